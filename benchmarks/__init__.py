@@ -1,0 +1,1 @@
+"""Times kgen beside other libraries. docs/performance.md has the method."""

@@ -1,0 +1,88 @@
+"""ONNX Runtime, with its input and output bound beforehand."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from benchmarks.layers import INPUT_SCALE, Layer
+from benchmarks.race import Entry, Setting
+from kgen.ops.arrays import Array
+
+
+def onnx_model(nodes: list[Any], x: Array, output_dtype: Any, constants: Mapping[str, Any]) -> bytes:
+    """A graph from "x" to "y"."""
+    from onnx import helper, numpy_helper
+
+    def value(name: str, dtype: Any, shape: tuple[int, ...] | None) -> Any:
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+    initializers = [numpy_helper.from_array(np.asarray(array), name) for name, array in constants.items()]
+    graph = helper.make_graph(
+        nodes, "benchmark", [value("x", x.dtype, x.shape)], [value("y", output_dtype, None)], initializers
+    )
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
+
+
+def ort_entry(model: bytes, x: Array, setting: Setting, convert: Callable[[Array], Array]) -> Entry:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = setting.threads, 3
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    (y,) = session.run(None, {"x": x})
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("y", "cpu", 0, y.dtype, y.shape, y.ctypes.data)
+    return Entry(lambda: session.run_with_iobinding(binding), lambda: convert(y))
+
+
+def conv_attributes(layer: Layer) -> dict[str, Any]:
+    before, after = layer.pads
+    return {
+        "kernel_shape": [layer.filter] * 2,
+        "strides": [layer.stride] * 2,
+        "dilations": [layer.dilation] * 2,
+        "pads": [before, before, after, after],
+        "group": layer.groups,
+    }
+
+
+def _unsigned(values: Array) -> Array:
+    return values.view(np.uint8) ^ 0x80
+
+
+def _quantized_conv(layer: Layer, setting: Setting, weight: Array, weight_zero_point: Any) -> Entry:
+    from onnx import helper
+
+    x = _unsigned(layer.data.x)
+    constants = {
+        "x_scale": np.float32(INPUT_SCALE),
+        "x_zero_point": np.uint8(128),
+        "weight": weight,
+        "weight_scale": layer.data.weight_scales,
+        "weight_zero_point": weight_zero_point,
+        "y_scale": np.float32(layer.data.output_scale),
+        "y_zero_point": np.uint8(0),
+        "bias": layer.data.bias,
+    }
+    node = helper.make_node(
+        "QLinearConv",
+        ["x", *constants],
+        ["y"],
+        domain="com.microsoft",
+        channels_last=1,
+        **conv_attributes(layer),
+    )
+    return ort_entry(onnx_model([node], x, np.uint8, constants), x, setting, lambda y: y.astype(int) - 128)
+
+
+def ort_u8u8_conv(layer: Layer, setting: Setting) -> Entry:
+    """Exact on every CPU."""
+    return _quantized_conv(layer, setting, _unsigned(layer.data.weight), np.uint8(128))
+
+
+def ort_u8s8_conv(layer: Layer, setting: Setting) -> Entry:
+    """The default, which saturates on x86 without VNNI."""
+    return _quantized_conv(layer, setting, layer.data.weight, np.int8(0))

@@ -1,0 +1,125 @@
+"""Runs contenders in turn, each in a process of its own that is stopped while another is timed."""
+
+import ctypes
+import multiprocessing
+import os
+import signal
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from kgen.runtime.cache import build_library
+from kgen.runtime.cpu import host
+
+ROUNDS = 7
+TURN_SECONDS = 0.03
+
+
+@dataclass(frozen=True)
+class Setting:
+    target: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A contender, set up for one problem."""
+
+    run: Callable[[], object]
+    result: Callable[[], Any] | None  # the last run's output; None if it cannot be checked
+
+
+class Problem(Protocol):
+    def share_wrong(self, result: Any, exact: bool) -> float: ...
+
+
+# Returns None if the library cannot express the problem.
+Contender = Callable[[Any, Setting], Entry | None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    microseconds: float
+    share_wrong: float
+
+
+def median_microseconds(run: Callable[[], object]) -> float:
+    """Short calls are timed in bursts, so that the clock's own cost does not count."""
+    run()
+    start = time.perf_counter()
+    run()
+    burst = range(1 + int(50e-6 / (time.perf_counter() - start)))
+    times: list[float] = []
+    end = time.perf_counter() + TURN_SECONDS
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        for _ in burst:
+            run()
+        times.append((time.perf_counter() - start) / len(burst))
+    return statistics.median(times) * 1e6
+
+
+def _hold_to_avx2() -> None:
+    library = build_library(Path(__file__).with_name("hide_avx512.c").read_text(), [])
+    if ctypes.CDLL(str(library)).hide_avx512():
+        raise SystemExit(
+            "This machine cannot hide AVX-512 from the peers; benchmark its best target instead."
+        )
+
+
+def _serve(name: str, contender: Contender, setting: Setting, pipe: Connection) -> None:
+    os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-setting.threads :])
+    if setting.target == "avx2" != host().targets[-1]:
+        _hold_to_avx2()
+    entry = None
+    while True:
+        problem: Problem | None = pipe.recv()
+        if problem is None:
+            pipe.send(entry and median_microseconds(entry.run))
+        elif entry := contender(problem, setting):
+            entry.run()
+            pipe.send(problem.share_wrong(entry.result(), exact=name == "kgen") if entry.result else 0.0)
+        else:
+            pipe.send(None)
+
+
+class _Runner:
+    def __init__(self, name: str, contender: Contender, setting: Setting) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(name, contender, setting, theirs))
+        self.process.start()
+        theirs.close()
+
+    def ask(self, problem: Problem | None) -> Any:
+        """Sets a problem up and returns the share of wrong outputs; None takes a timed turn."""
+        assert self.process.pid
+        os.kill(self.process.pid, signal.SIGCONT)
+        self._pipe.send(problem)
+        answer = self._pipe.recv()
+        os.kill(self.process.pid, signal.SIGSTOP)
+        return answer
+
+
+class Race:
+    def __init__(self, contenders: Mapping[str, tuple[Contender, Setting]]) -> None:
+        self._runners = {name: _Runner(name, *contender) for name, contender in contenders.items()}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for runner in self._runners.values():
+            runner.process.kill()
+
+    def time(self, problem: Problem) -> dict[str, Outcome]:
+        checks = {name: runner.ask(problem) for name, runner in self._runners.items()}
+        wrong = {name: share for name, share in checks.items() if share is not None}
+        turns = [{name: self._runners[name].ask(None) for name in wrong} for _ in range(ROUNDS)]
+        return {name: Outcome(statistics.median(turn[name] for turn in turns), wrong[name]) for name in wrong}

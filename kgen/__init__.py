@@ -1,0 +1,21 @@
+"""kgen: generated inference kernels that are exact, fast and readable."""
+
+from kgen.ops.activations import Clamp, PRelu
+from kgen.ops.conv2d import Conv2d
+from kgen.ops.quant import Quant
+from kgen.runtime.compiler import BuildError
+from kgen.runtime.loader import kernel
+from kgen.runtime.table import lookup
+from kgen.runtime.threads import get_num_threads, set_num_threads
+
+__all__ = [
+    "BuildError",
+    "Clamp",
+    "Conv2d",
+    "PRelu",
+    "Quant",
+    "get_num_threads",
+    "kernel",
+    "lookup",
+    "set_num_threads",
+]

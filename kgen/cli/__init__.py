@@ -1,0 +1,26 @@
+"""The `kgen` command."""
+
+from typing import Any
+
+import click
+
+from kgen.cli.generate import generate
+from kgen.cli.inspect import info, list_rows, show
+from kgen.cli.verify import verify
+from kgen.runtime.compiler import BuildError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on this one
+        except (ValueError, OSError, BuildError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, commands=[generate, list_rows, show, info, verify])
+@click.version_option(package_name="kgen")
+def main() -> None:
+    """Generate, inspect and verify inference kernels."""

@@ -1,0 +1,74 @@
+"""`kgen list`, `kgen show` and `kgen info`."""
+
+from itertools import groupby
+
+import click
+
+from kgen.cli.options import TARGET, family_option
+from kgen.codegen.render import render_standalone
+from kgen.families import spec_of_symbol
+from kgen.runtime.cache import cache_folder
+from kgen.runtime.compiler import BuildError, find_compiler
+from kgen.runtime.cpu import choose_target, host, require_runnable
+from kgen.runtime.table import all_rows, rows_for
+from kgen.runtime.threads import get_num_threads
+from kgen.targets import TARGETS
+
+
+def _cell(value: object) -> str:
+    return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+@click.command("list")
+@family_option
+@click.option("--target", type=TARGET, help="The rows on this target. Default: all of the dispatch table.")
+def list_rows(family: str | None, target: str | None) -> None:
+    """List the dispatch rows and their symbols."""
+    rows = [row for row in (rows_for(target) if target else all_rows()) if family in (None, row.spec.family)]
+    for name, group in groupby(rows, key=lambda row: row.spec.family):
+        members = list(group)
+        table = [["family", *members[0].spec.parameters, "symbol"]]
+        table += [[name, *map(_cell, row.spec.parameters.values()), row.symbol] for row in members]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        for line in table:
+            click.echo(
+                "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+            )
+
+
+@click.command()
+@click.argument("symbol")
+@click.option("--asm", is_flag=True, help="Print the assembly that the C compiler makes of it.")
+def show(symbol: str, asm: bool) -> None:
+    """Print a kernel as one C file, with its headers pasted in."""
+    spec = spec_of_symbol(symbol)
+    text, target = render_standalone(spec), TARGETS[spec.target]
+    if asm:
+        try:
+            text = find_compiler().compile(text, [*target.flags, "-S"], "-")
+        except BuildError as error:
+            if target.machine in (None, host().machine):
+                raise
+            raise BuildError(
+                f"{target.name} needs CC set to a compiler for {target.machine}; {error}"
+            ) from None
+    click.echo(text, nl=False)
+
+
+@click.command()
+def info() -> None:
+    """Show the CPU, the target, the compiler and the cache."""
+    target = choose_target()
+    require_runnable(target)
+    try:
+        compiler = find_compiler()
+        compiler_line = f"{' '.join(compiler.command)} ({compiler.version.partition(chr(10))[0]})"
+    except BuildError as error:
+        compiler_line = str(error)
+    libraries = list(cache_folder().glob("*.so"))
+    megabytes = sum(library.stat().st_size for library in libraries) / 1e6
+    click.echo(f"CPU       {host().machine} {' '.join(sorted(host().features))}")
+    click.echo(f"target    {target} (runs {', '.join(host().targets)})")
+    click.echo(f"threads   {get_num_threads()}")
+    click.echo(f"compiler  {compiler_line}")
+    click.echo(f"cache     {cache_folder()} ({len(libraries)} libraries, {megabytes:.1f} MB)")

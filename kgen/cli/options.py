@@ -1,0 +1,12 @@
+"""Options that several commands take."""
+
+import click
+
+from kgen.families import FAMILIES
+from kgen.targets import TARGETS
+
+TARGET = click.Choice(list(TARGETS), case_sensitive=False)
+
+family_option = click.option(
+    "--family", type=click.Choice(list(FAMILIES), case_sensitive=False), help="Only this family."
+)

@@ -1,0 +1,93 @@
+"""Reads a matrix file and expands it into specs."""
+
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from kgen.families import FAMILIES
+from kgen.families.axes import listing
+from kgen.families.spec import TARGET_AXIS, Spec
+
+DEFAULT_TARGETS = ("portable", "avx2", "neondot")
+MAX_FILE_BYTES = 1 << 20
+MAX_ROWS = 20_000
+
+
+class MatrixError(ValueError):
+    """A matrix file that cannot be read or expanded."""
+
+
+@dataclass(frozen=True)
+class _Table:
+    family: type[Spec]
+    label: str
+    values: dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    path: Path
+    targets: tuple[str, ...]
+    tables: tuple[_Table, ...]
+
+    def expand(self, targets: Sequence[str] = ()) -> list[Spec]:
+        """Every combination once, for `targets` or else the file's own."""
+        targets = targets or self.targets
+        count = len(targets) * sum(prod(map(len, table.values.values())) for table in self.tables)
+        if count > MAX_ROWS:
+            raise MatrixError(f"{self.path}: expands to {count} combinations; the limit is {MAX_ROWS}")
+        specs: set[Spec] = set()
+        for table in self.tables:
+            for target, *values in product(targets, *table.values.values()):
+                try:
+                    parameters = dict(zip(table.values, values, strict=True))
+                    specs.add(table.family.from_parameters({**parameters, "target": target}))
+                except ValueError as error:
+                    raise MatrixError(f"{self.path}: {table.label}: {error}") from None
+        return sorted(specs, key=lambda spec: (spec.family, *spec.parameters.values()))
+
+
+def read_matrix(path: Path) -> Matrix:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ValueError(f"is larger than the limit of {MAX_FILE_BYTES} bytes")
+        document = tomllib.loads(data.decode("utf-8-sig"))
+        targets = _values("targets", document.pop("targets", list(DEFAULT_TARGETS)))
+        tables = [table for name, entry in document.items() for table in _tables(name, entry)]
+        if not tables:
+            raise ValueError(f"asks for no kernels; add a table for one of {listing(FAMILIES)}")
+        names = dict.fromkeys(TARGET_AXIS.parse("targets", target) for target in targets)
+        return Matrix(path, tuple(names), tuple(tables))
+    except UnicodeDecodeError:
+        raise MatrixError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise MatrixError(f"{path}: is not valid TOML: {error}") from None
+    except (OSError, ValueError) as error:
+        raise MatrixError(f"{path}: {error}") from None
+
+
+def _values(key: str, value: object) -> list[Any]:
+    if value == []:
+        raise ValueError(f"{key}: is an empty list; give at least one value")
+    return value if isinstance(value, list) else [value]
+
+
+def _tables(name: str, entry: object) -> list[_Table]:
+    if name not in FAMILIES:
+        raise ValueError(f"unknown key {name!r}; the top-level keys are {listing(['targets', *FAMILIES])}")
+    tables = []
+    for number, table in enumerate(_values(name, entry), start=1):
+        label = f"[[{name}]] number {number}"
+        if not isinstance(table, dict):
+            raise ValueError(f"{name}: got {table!r}; write a table that starts with [[{name}]]")
+        if misplaced := {"target", "targets"} & table.keys():
+            raise ValueError(f"{label}: {min(misplaced)}: write `targets = [...]` above the first table")
+        values = {key: _values(f"{label}: {key}", value) for key, value in table.items()}
+        tables.append(_Table(FAMILIES[name], label, values))
+    return tables

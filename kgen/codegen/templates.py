@@ -1,0 +1,35 @@
+"""The Jinja environment, and a target's macros as templates see them."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from kgen.paths import TEMPLATES
+from kgen.targets import TARGETS
+
+
+@cache
+def environment() -> Environment:
+    return Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+
+
+class Isa:
+    """The macros of a target's files. Each file sees the merged set as `isa`, so overrides reach it."""
+
+
+@cache
+def isa_of(target_name: str) -> Isa:
+    isa, target = Isa(), TARGETS[target_name]
+    for name in target.macros:
+        template = environment().get_template(f"targets/{name}.jinja")
+        macros: dict[str, Any] = vars(template.make_module({"isa": isa, "target": target}))
+        vars(isa).update({key: value for key, value in macros.items() if not key.startswith("_")})
+    return isa

@@ -1,0 +1,52 @@
+"""The kinds of value that a spec's fields take. All text from users passes through here."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TypeGuard
+
+Pair = tuple[int, int]
+
+
+def is_integer(value: object) -> TypeGuard[int]:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def listing(values: Iterable[object]) -> str:
+    return ", ".join(repr(value) for value in values)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of a few words, in any letter case."""
+
+    allowed: tuple[str, ...]
+
+    def parse(self, key: str, value: object) -> str:
+        word = value.strip().lower() if isinstance(value, str) else None
+        if word not in self.allowed:
+            raise ValueError(f"{key}: got {value!r}; allowed values are {listing(self.allowed)}")
+        return word
+
+
+@dataclass(frozen=True)
+class Size:
+    """A height and a width: 3, (3, 5) or "3x5"."""
+
+    limit: int
+
+    def parse(self, key: str, value: object) -> Pair:
+        sides: list[object] = list(value) if isinstance(value, list | tuple) else [value, value]
+        if isinstance(value, str) and (match := re.fullmatch(r" *(\d{1,9})(?: *[xX×] *(\d{1,9}))? *", value)):
+            sides = [int(match[1]), int(match[2] or match[1])]
+        valid = [int(side) for side in sides if is_integer(side) and 1 <= side <= self.limit]
+        if len(sides) != 2 or len(valid) != 2:
+            raise ValueError(
+                f"{key}: got {value!r}; allowed values are an integer from 1 to {self.limit}, "
+                "or a [height, width] pair of them"
+            )
+        return valid[0], valid[1]
+
+
+Axis = Choice | Size

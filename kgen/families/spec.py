@@ -1,0 +1,62 @@
+"""What every family's spec has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, ClassVar, Self
+
+from kgen.families.axes import Axis, Choice, listing
+from kgen.targets import TARGETS
+
+TARGET_AXIS = Choice(tuple(TARGETS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec(ABC):
+    """Everything that is fixed when a kernel is generated.
+
+    Specs that differ only in what the kernel learns at pack time share a symbol and a file.
+    """
+
+    family: ClassVar[str]
+    interface: ClassVar[str]  # which C types and functions the kernel has: templates/interfaces
+    functions: ClassVar[tuple[str, ...]]
+    axes: ClassVar[Mapping[str, Axis]]
+
+    target: str
+
+    def __post_init__(self) -> None:
+        for key, axis in {"target": TARGET_AXIS, **self.axes}.items():
+            object.__setattr__(self, key, axis.parse(key, getattr(self, key)))
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
+        for key in parameters:
+            if key != "target" and key not in cls.axes:
+                raise ValueError(f"unknown key {key!r}; the keys of {cls.family} are {listing(cls.axes)}")
+        for field in fields(cls):
+            if field.default is MISSING and field.name not in parameters:
+                raise ValueError(f"{cls.family} needs the key {field.name!r}")
+        return cls(**parameters)
+
+    @classmethod
+    @abstractmethod
+    def parse_variant(cls, variant: str) -> dict[str, str] | None:
+        """The parameters of one spec with this `variant`, or None if the text has another form."""
+
+    @property
+    @abstractmethod
+    def variant(self) -> str:
+        """The part of the symbol between the family and the target."""
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("target", *self.axes)}
+
+    @property
+    def symbol(self) -> str:
+        return f"kgen_{self.family}_{self.variant}_{self.target}"
+
+    @property
+    def file(self) -> str:
+        return f"{self.target}/{self.family}/{self.variant}.c"

@@ -1,0 +1,53 @@
+"""The activations that take parameters, and the name of any activation in a spec."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kgen.ops.arrays import as_float32
+
+
+@dataclass(frozen=True)
+class Clamp:
+    """Keeps the real result between `lo` and `hi`. Either may be infinite."""
+
+    lo: float
+    hi: float
+
+    def __post_init__(self) -> None:
+        lo, hi = as_float32("lo", self.lo), as_float32("hi", self.hi)
+        if lo.ndim or hi.ndim or not lo <= hi:
+            raise ValueError(f"Clamp: got lo={self.lo!r}, hi={self.hi!r}; give two numbers with lo <= hi")
+        object.__setattr__(self, "lo", float(lo))
+        object.__setattr__(self, "hi", float(hi))
+
+
+@dataclass(frozen=True, eq=False)
+class PRelu:
+    """Multiplies negative results by `slope`: one number, or one per output channel."""
+
+    slope: Any
+
+    def __post_init__(self) -> None:
+        slope = as_float32("slope", self.slope)
+        if not np.isfinite(slope).all():
+            raise ValueError(f"slope: got {slope[~np.isfinite(slope)][0]}; give finite numbers")
+        object.__setattr__(self, "slope", slope)
+
+
+Activation = str | Clamp | PRelu | None
+
+_NAMED = ("relu", "relu6", "hswish")
+
+
+def activation_name(activation: object) -> str:
+    if activation is None:
+        return "none"
+    if isinstance(activation, Clamp | PRelu):
+        return "clamp" if isinstance(activation, Clamp) else "prelu"
+    if isinstance(activation, str) and activation in _NAMED:
+        return activation
+    raise ValueError(
+        f"activation: got {activation!r}; give None, {', '.join(map(repr, _NAMED))}, a kgen.Clamp or a kgen.PRelu"
+    )

@@ -1,0 +1,55 @@
+"""Takes users' arrays in, without a copy where their memory allows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_CACHE_LINE = 64
+
+
+def as_array(name: str, value: Any) -> Array:
+    """A NumPy view of an array, a DLPack tensor or a buffer."""
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    try:
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+        return np.asarray(memoryview(value))
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise TypeError(
+            f"{name}: got {type(value).__name__}; give a NumPy array, or a CPU array with DLPack or "
+            f"the buffer protocol ({error})"
+        ) from None
+
+
+def as_numbers(name: str, value: Any, kinds: str, wanted: str) -> Array:
+    """A parameter that may also be a number or a list, with a dtype of one of NumPy's `kinds`."""
+    try:
+        array = as_array(name, value) if hasattr(value, "__dlpack__") else np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name}: got a ragged list; give {wanted}") from None
+    if array.dtype.kind not in kinds:
+        got = array.dtype if array.ndim else repr(value)
+        raise TypeError(f"{name}: got {got}; give {wanted}")
+    return array
+
+
+def as_float32(name: str, value: Any) -> Array:
+    with np.errstate(over="ignore"):
+        return as_numbers(name, value, "fiu", "real numbers").astype(np.float32)
+
+
+def per_channel(name: str, values: Array, channels: int) -> Array:
+    """One value for each of `channels`, from one for each or one for all."""
+    if values.size not in (1, channels) or values.size != max(values.shape, default=1):
+        raise ValueError(f"{name}: got shape {values.shape}; give one value, or {channels}: one per channel")
+    return np.ascontiguousarray(np.broadcast_to(values.reshape(-1), channels))
+
+
+def aligned_bytes(size: int) -> Array:
+    buffer = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -buffer.ctypes.data % _CACHE_LINE
+    return buffer[start : start + size]

@@ -1,0 +1,132 @@
+"""A layer's weights and arithmetic: checked, copied, and packed by a kernel."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kgen.families.epilogue import ACTIVATIONS, BYTE_DTYPES
+from kgen.ops.activations import Activation, Clamp, PRelu, activation_name
+from kgen.ops.arrays import Array, aligned_bytes, as_numbers, per_channel
+from kgen.ops.geometry import LAYOUTS
+from kgen.ops.quant import Quant, c_quant, per_tensor, require_in_range, require_quant
+from kgen.runtime.loader import Kernel, ffi
+
+# What only packing can find out.
+_REFUSALS = {
+    "KGEN_SUM_TOO_WIDE": "weight: a channel's sum could overflow int32; 255 * sum(|w - zero_point|) must stay "
+    "below 2**31",
+    "KGEN_BAD_SCALE": "input_quant, weight_quant, output_quant: the scales together overflow float32; give "
+    "scales nearer to 1",
+    "KGEN_BAD_CHANNELS": "weight: too large; the limits are 2**24 channels, and 2**26 for the input channels "
+    "times the filter's height and width",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    weight: Array  # (output, height, width, input / groups)
+    bias: Array | None
+    groups: int
+    layout: str
+    activation: Activation
+    slopes: Array | None
+    input_quant: Quant
+    output_quant: Quant | None
+    weight_scales: Array
+    weight_zero_points: Array
+
+    @classmethod
+    def checked(
+        cls,
+        weight: Array,
+        bias: Any,
+        *,
+        groups: int,
+        layout: str,
+        activation: Activation,
+        input_quant: Quant | None,
+        weight_quant: Quant | None,
+        output_quant: Quant | None,
+    ) -> "Layer":
+        if weight.dtype.name not in BYTE_DTYPES:
+            raise TypeError(f"weight: got dtype {weight.dtype}; give int8 or uint8")
+        outputs = len(weight)
+        if outputs % groups:
+            raise ValueError(f"groups: got {groups}; give a divisor of the {outputs} output channels")
+        if activation_name(activation) not in ("none", "relu") and output_quant is None:
+            raise ValueError(f"activation: got {activation!r}; without an output_quant give None or 'relu'")
+        weight_quant = Quant(1.0) if weight_quant is None else require_quant("weight_quant", weight_quant)
+        require_in_range("weight_quant.zero_point", weight_quant.zero_point, weight.dtype.name)
+        return cls(
+            weight=weight.copy(order="C"),
+            bias=None if bias is None else _checked_bias(bias, outputs),
+            groups=groups,
+            layout=layout,
+            activation=activation,
+            slopes=per_channel("slope", activation.slope, outputs) if isinstance(activation, PRelu) else None,
+            input_quant=Quant(1.0) if input_quant is None else per_tensor("input_quant", input_quant),
+            output_quant=None if output_quant is None else per_tensor("output_quant", output_quant),
+            weight_scales=per_channel(
+                "weight_quant.scale", np.asarray(weight_quant.scale, np.float32), outputs
+            ),
+            weight_zero_points=per_channel(
+                "weight_quant.zero_point", np.asarray(weight_quant.zero_point, np.int32), outputs
+            ),
+        )
+
+    @property
+    def input_channels(self) -> int:
+        return int(self.weight.shape[3]) * self.groups
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """Its part of the kernel's spec."""
+        return {
+            "dtype": self.input_quant.dtype,
+            "bias": "none" if self.bias is None else "per_channel",
+            "activation": activation_name(self.activation),
+            "output": self.output_quant.dtype if self.output_quant else "int32",
+            "rounding": self.output_quant.rounding if self.output_quant else "half_even",
+        }
+
+    def c_fields(self) -> dict[str, Any]:
+        """The fields of its kgen_conv_layer, with arrays for the pointers that are not null."""
+        fields = {
+            "input_channels": self.input_channels,
+            "output_channels": len(self.weight),
+            "groups": self.groups,
+            "layout": LAYOUTS.index(self.layout),
+            "weights": self.weight,
+            "bias": self.bias,
+            "activation": ACTIVATIONS.index(activation_name(self.activation)),
+            "slopes": self.slopes,
+            "input": c_quant(self.input_quant),
+            "output": self.output_quant and c_quant(self.output_quant),
+            "weight_type": BYTE_DTYPES.index(self.weight.dtype.name),
+            "weight_scales": self.weight_scales,
+            "weight_zero_points": self.weight_zero_points if self.weight_zero_points.any() else None,
+        }
+        if isinstance(self.activation, Clamp):
+            fields |= {"clamp_min": self.activation.lo, "clamp_max": self.activation.hi}
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def pack(self, kernel: Kernel) -> Any:
+        """The packed layer, as a cffi buffer that owns its memory."""
+        fields = {
+            name: ffi.cast("void *", value.ctypes.data) if isinstance(value, np.ndarray) else value
+            for name, value in self.c_fields().items()
+        }
+        layer = ffi.new("kgen_conv_layer *", fields)
+        packed = ffi.from_buffer(aligned_bytes(kernel.packed_size(layer)).data)
+        if status := kernel.pack(layer, packed):
+            raise ValueError(_REFUSALS[str(ffi.string(ffi.cast("kgen_status", status)))])
+        return packed
+
+
+def _checked_bias(bias: Any, outputs: int) -> Array:
+    values = as_numbers("bias", bias, "iu", "int32 values for 8-bit weights")
+    if values.shape != (outputs,):
+        raise ValueError(f"bias: got shape {values.shape}; give ({outputs},): one per output channel")
+    require_in_range("bias", values, "int32")
+    return values.astype(np.int32)

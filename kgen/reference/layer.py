@@ -1,0 +1,70 @@
+"""A whole layer: the sums, then bias, activation and requantization.
+
+Quants and activations are read by their attributes, so this needs none of kgen's classes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from kgen.reference.conv import Array, correlate
+
+f32 = np.float32
+
+
+def round_to_integers(values: Array, rounding: str) -> Array:
+    wide = np.asarray(values, np.float64)  # where adding one half is exact
+    rounded: Array = np.rint(wide) if rounding == "half_even" else np.trunc(wide + np.copysign(0.5, wide))
+    return rounded
+
+
+def _clamp_ends(activation: Any) -> tuple[float, float]:
+    if hasattr(activation, "lo"):
+        return activation.lo, activation.hi
+    return {"relu": (0, np.inf), "relu6": (0, 6)}.get(activation, (-np.inf, np.inf))
+
+
+def requantize(acc: Array, sum_scale: Array, activation: Any, quant: Any) -> Array:
+    scale = f32(quant.scale)
+    with np.errstate(over="ignore"):
+        real = acc.astype(f32) * sum_scale
+        if activation == "hswish":
+            scaled = (real * np.clip(real + f32(3), f32(0), f32(6))) * (f32(1) / f32(6)) * (f32(1) / scale)
+        elif hasattr(activation, "slope"):
+            scaled = np.where(real < 0, real * activation.slope.reshape(-1), real) * (f32(1) / scale)
+        else:
+            scaled = acc.astype(f32) * (sum_scale / scale)
+        low, high = round_to_integers(np.array(_clamp_ends(activation), f32) / scale, quant.rounding)
+    steps = np.clip(round_to_integers(scaled, quant.rounding), low, high)
+    limits = np.iinfo(quant.dtype)
+    result: Array = np.clip(steps + quant.zero_point, *(quant.bounds or (limits.min, limits.max)))
+    return result.astype(quant.dtype)
+
+
+def conv2d(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    activation: Any = None,
+    input_quant: Any = None,
+    weight_quant: Any = None,
+    output_quant: Any = None,
+) -> Array:
+    """What `kgen.Conv2d` must give for NHWC images and OIHW weights."""
+    centred_x = x.astype(np.int64) - getattr(input_quant, "zero_point", 0)
+    centred_weight = weight.astype(np.int64) - np.reshape(
+        getattr(weight_quant, "zero_point", 0), (-1, 1, 1, 1)
+    )
+    sums = correlate(
+        centred_x, centred_weight, stride=stride, dilation=dilation, padding=padding, groups=groups
+    )
+    acc: Array = np.clip(sums + (0 if bias is None else bias), -(2**31), 2**31 - 1).astype(np.int32)
+    if output_quant is None:
+        return np.maximum(acc, 0) if activation == "relu" else acc
+    sum_scale = f32(getattr(input_quant, "scale", 1)) * np.asarray(getattr(weight_quant, "scale", 1), f32)
+    return requantize(acc, sum_scale, activation, output_quant)

@@ -1,0 +1,1 @@
+"""From a spec to a loaded function: target, compiler, cache, loader and threads."""

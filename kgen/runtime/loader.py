@@ -1,0 +1,72 @@
+"""Loads compiled kernels with cffi."""
+
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from cffi import FFI
+
+from kgen.codegen.render import render_standalone, render_text
+from kgen.families import spec_of_symbol
+from kgen.families.spec import Spec
+from kgen.runtime.cache import build_library
+from kgen.runtime.cpu import require_runnable
+from kgen.targets import TARGETS
+
+ffi = FFI()
+_declared: set[str] = set()
+_declaring = threading.Lock()
+
+
+def declare(template: str) -> None:
+    """Makes the types and functions of a C interface known to `ffi`."""
+    _declare_once(render_text(template))
+
+
+def _declare_once(declarations: str) -> None:
+    with _declaring:
+        if declarations not in _declared:
+            ffi.cdef(declarations)
+            _declared.add(declarations)
+
+
+def load_library(source: str, flags: Sequence[str]) -> Any:
+    return ffi.dlopen(str(build_library(source, flags)))
+
+
+class Kernel:
+    """A compiled kernel. Its C functions are attributes: `kernel.run` is `<symbol>_run` in kgen.h.
+
+    `ffi` makes their arguments, and `lib` has the header's constants.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        require_runnable(spec.target)
+        self.symbol = spec.symbol
+        self.source = render_standalone(spec)
+        self.ffi = ffi
+        declare("interfaces/common.h")
+        declare(f"interfaces/{spec.interface}.h")
+        _declare_once(
+            "".join(f"kgen_{spec.interface}_{name}_fn {self.symbol}_{name};" for name in spec.functions)
+        )
+        self.lib = load_library(self.source, TARGETS[spec.target].flags)
+        self._functions = {name: getattr(self.lib, f"{self.symbol}_{name}") for name in spec.functions}
+
+    def __getattr__(self, name: str) -> Any:
+        functions = vars(self).get("_functions", {})
+        if name not in functions:
+            raise AttributeError(f"the kernel has no function {name!r}; it has {', '.join(functions)}")
+        return functions[name]
+
+    def __repr__(self) -> str:
+        return f"kgen.kernel({self.symbol!r})"
+
+
+@cache
+def kernel(symbol: str) -> Kernel:
+    """The kernel that `symbol` names, in the default matrix or not, compiled on first use."""
+    if not isinstance(symbol, str):
+        raise TypeError(f"symbol: got {type(symbol).__name__}; give a str, such as kgen.lookup(...).symbol")
+    return Kernel(spec_of_symbol(symbol))

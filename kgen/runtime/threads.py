@@ -1,0 +1,56 @@
+"""The thread count, and the pool that runs kernels."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from kgen.codegen.render import render_text
+from kgen.families.axes import is_integer
+from kgen.runtime.loader import declare, load_library
+
+MAX_THREADS = 1024
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+_count: int | None = None
+
+
+def _checked(name: str, count: object) -> int:
+    if not is_integer(count) or not 1 <= count <= MAX_THREADS:
+        raise ValueError(f"{name}: got {count!r}; give an integer from 1 to {MAX_THREADS}")
+    return int(count)
+
+
+def _default_count() -> int:
+    if text := os.environ.get("KGEN_NUM_THREADS", "").strip():
+        return _checked("KGEN_NUM_THREADS", int(text) if text.isdecimal() else text)
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no container, or a quota of "max"
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        count = min(count, max(1, quota // period))
+    return min(count, MAX_THREADS)
+
+
+def get_num_threads() -> int:
+    """The most threads that one call uses."""
+    global _count
+    if _count is None:
+        _count = _default_count()
+    return _count
+
+
+def set_num_threads(n: int) -> None:
+    """Sets the most threads that one call uses. Results do not depend on it."""
+    global _count
+    _count = _checked("n", n)
+    if pool.cache_info().currsize:
+        pool().kgen_set_threads(_count)
+
+
+@cache
+def pool() -> Any:
+    declare("runtime/pool_interface.h")
+    library = load_library(render_text("runtime/pool.c"), ["-pthread"])
+    library.kgen_set_threads(get_num_threads())
+    return library
