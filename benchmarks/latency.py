@@ -40,6 +40,5 @@ def main(setting: Setting, seed: int) -> None:
         with tempfile.TemporaryDirectory() as cache:
             cold.append(_seconds_to_first_result(setting.target, cache))
             warm.append(_seconds_to_first_result(setting.target, cache))
-    print(
-        f"- First result: {statistics.median(cold):.2f} s on an empty cache, {statistics.median(warm):.2f} s warm"
-    )
+    print(f"- First result: {statistics.median(cold):.2f} s on an empty cache", end="")
+    print(f", {statistics.median(warm):.2f} s on a warm one")

@@ -84,7 +84,9 @@ def _serve(name: str, contender: Contender, setting: Setting, pipe: Connection) 
             pipe.send(entry and median_microseconds(entry.run))
         elif entry := contender(problem, setting):
             entry.run()
-            pipe.send(problem.share_wrong(entry.result(), exact=name == "kgen") if entry.result else 0.0)
+            pipe.send(
+                problem.share_wrong(entry.result(), exact=name.startswith("kgen")) if entry.result else 0.0
+            )
         else:
             pipe.send(None)
 

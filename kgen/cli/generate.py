@@ -29,7 +29,7 @@ from kgen.paths import DEFAULT_MATRIX, GENERATED, IN_CHECKOUT
     "targets",
     type=TARGET,
     multiple=True,
-    help="Generate for this target instead of the matrix's; those that the folder already has stay. Repeatable.",
+    help="Generate for this target, and those of the matrix that the folder has already. Repeatable.",
 )
 @click.option("--check", is_flag=True, help="Write nothing; fail if a file is changed, missing or orphaned.")
 @click.option("--diff", is_flag=True, help="Write nothing; print what would change.")

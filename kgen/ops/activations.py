@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kgen.families.axes import listing
 from kgen.ops.arrays import as_float32
 
 
@@ -49,5 +50,5 @@ def activation_name(activation: object) -> str:
     if isinstance(activation, str) and activation in _NAMED:
         return activation
     raise ValueError(
-        f"activation: got {activation!r}; give None, {', '.join(map(repr, _NAMED))}, a kgen.Clamp or a kgen.PRelu"
+        f"activation: got {activation!r}; give None, {listing(_NAMED)}, a kgen.Clamp or a kgen.PRelu"
     )

@@ -1,21 +1,18 @@
 """Two-dimensional convolution."""
 
 from math import prod
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from kgen.families.axes import Choice, is_integer
-from kgen.families.conv import ConvSpec
+from kgen.families.axes import Choice
 from kgen.ops.activations import Activation
 from kgen.ops.arrays import as_array
-from kgen.ops.geometry import LAYOUTS, Image, output_extent, parse_padding, to_ohwi
+from kgen.ops.convolution import Convolution
 from kgen.ops.launch import Launch
-from kgen.ops.layer import Layer
 from kgen.ops.quant import Quant
 from kgen.runtime.loader import ffi, kernel
-from kgen.runtime.table import lookup
 
 _REMEMBERED_SHAPES = 256
 # Less than this is done before a second thread can help. An output costs about as much as 32 products.
@@ -48,25 +45,24 @@ class Conv2d:
         target: str | None = None,
     ) -> None:
         Choice(("cpu",)).parse("device", device)
-        if not is_integer(groups) or groups < 1:
-            raise ValueError(f"groups: got {groups!r}; give an integer from 1 up")
-        layer = Layer.checked(
-            to_ohwi(as_array("weight", weight), weight_layout, groups),
+        self._convolution = convolution = Convolution.checked(
+            weight,
             bias,
-            groups=int(groups),
-            layout=Choice(LAYOUTS).parse("layout", layout),
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            groups=groups,
             activation=activation,
             input_quant=input_quant,
             weight_quant=weight_quant,
             output_quant=output_quant,
+            layout=layout,
+            weight_layout=weight_layout,
+            target=target,
         )
-        self._layer, self._padding = layer, parse_padding(padding)
-        window = {"filter": layer.weight.shape[1:3], "stride": stride, "dilation": dilation}
-        row = lookup("conv", target=target, **window, **layer.parameters)
-        self._spec = cast(ConvSpec, row.spec)
-        self._kernel = kernel(row.symbol)
-        self._packed = layer.pack(self._kernel)
-        self._dtype = np.dtype(self._spec.dtype)
+        self._kernel = kernel(convolution.row.symbol)
+        self._packed = convolution.layer.pack(self._kernel)
+        self._dtype = np.dtype(convolution.spec.dtype)
         self._launches: dict[tuple[int, ...], Launch] = {}
 
     @property
@@ -89,28 +85,17 @@ class Conv2d:
         return (self._launches.get(x.shape) or self._prepare(x.shape)).run(x, out)
 
     def _prepare(self, shape: tuple[int, ...]) -> Launch:
-        layer, spec, padding = self._layer, self._spec, self._padding
-        x = Image.of("x", shape, layer.layout, layer.input_channels)
-        vertical, horizontal = (
-            (padding, padding) if isinstance(padding, str) else (padding[::2], padding[1::2])
-        )
-        height, top = output_extent(x.height, spec.rows, vertical)
-        width, left = output_extent(x.width, spec.columns, horizontal)
-        if min(x.height, x.width, height, width) < 1:
-            raise ValueError(
-                f"x: got images of {x.height}x{x.width}; give ones that are not empty and, with their padding, "
-                f"cover the filter's {spec.rows.reach}x{spec.columns.reach}"
-            )
-        y = Image(x.batch, height, width, len(layer.weight))
-        c_shape = ffi.new("kgen_conv_shape *", (x.batch, x.height, x.width, height, width, top, left))
-        products = y.batch * height * width * (layer.weight.size + y.channels * _PRODUCTS_PER_OUTPUT)
+        layer = self._convolution.layer
+        y, shape_fields = self._convolution.shapes(shape)
+        c_shape = ffi.new("kgen_conv_shape *", shape_fields)
+        products = y.batch * y.height * y.width * (layer.weight.size + y.channels * _PRODUCTS_PER_OUTPUT)
         launch = Launch(
             self._kernel.run,
             self._packed,
             c_shape,
             input_size=prod(shape) * self._dtype.itemsize,
             shape=y.shape(layer.layout),
-            dtype=np.dtype(spec.output),
+            dtype=np.dtype(self._convolution.spec.output),
             workspace_size=self._kernel.workspace_size(self._packed, c_shape),
             max_parts=products // _PRODUCTS_PER_PART,
         )
@@ -120,6 +105,5 @@ class Conv2d:
         return launch
 
     def __repr__(self) -> str:
-        return (
-            f"<kgen.Conv2d {self._layer.input_channels} to {len(self._layer.weight)} channels, {self.symbol}>"
-        )
+        layer = self._convolution.layer
+        return f"<kgen.Conv2d from {layer.input_channels} to {len(layer.weight)} channels: {self.symbol}>"

@@ -14,8 +14,8 @@ from kgen.runtime.loader import Kernel, ffi
 
 # What only packing can find out.
 _REFUSALS = {
-    "KGEN_SUM_TOO_WIDE": "weight: a channel's sum could overflow int32; 255 * sum(|w - zero_point|) must stay "
-    "below 2**31",
+    "KGEN_SUM_TOO_WIDE": "weight: a channel's sum could overflow int32; 255 * sum(|w - zero_point|) must "
+    "stay below 2**31",
     "KGEN_BAD_SCALE": "input_quant, weight_quant, output_quant: the scales together overflow float32; give "
     "scales nearer to 1",
     "KGEN_BAD_CHANNELS": "weight: too large; the limits are 2**24 channels, and 2**26 for the input channels "
@@ -41,13 +41,13 @@ class Layer:
         cls,
         weight: Array,
         bias: Any,
-        *,
         groups: int,
         layout: str,
-        activation: Activation,
-        input_quant: Quant | None,
-        weight_quant: Quant | None,
-        output_quant: Quant | None,
+        *,
+        activation: Activation = None,
+        input_quant: Quant | None = None,
+        weight_quant: Quant | None = None,
+        output_quant: Quant | None = None,
     ) -> "Layer":
         if weight.dtype.name not in BYTE_DTYPES:
             raise TypeError(f"weight: got dtype {weight.dtype}; give int8 or uint8")

@@ -18,9 +18,9 @@ def cache_folder() -> Path:
     return (Path(root).expanduser() if root else user_cache_path("kgen")).absolute() / f"user-{os.geteuid()}"
 
 
-def build_library(source: str, flags: Sequence[str]) -> Path:
+def build_library(source: str, flags: Sequence[str], compiler: Compiler | None = None) -> Path:
     """The shared library of `source`, compiled now unless the cache has it."""
-    compiler, flags = find_compiler(), (*flags, "-fPIC", "-shared")
+    compiler, flags = compiler or find_compiler(), (*flags, "-fPIC", "-shared")
     key = repr((source, FLAGS, flags, compiler, platform.system(), platform.machine()))
     library = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
     try:

@@ -41,9 +41,9 @@ class Compiler:
         return _run([*self.command, *FLAGS, *flags, "-x", "c", "-", "-o", str(output)], source)
 
 
-def find_compiler() -> Compiler:
-    """The one that CC names, or else the first of cc, gcc and clang on the PATH."""
-    return _identify(os.environ.get("CC", "").strip(), os.environ.get("PATH"))
+def find_compiler(command: str = "") -> Compiler:
+    """`command`, or else the one that CC names, or else the first of cc, gcc and clang on the PATH."""
+    return _identify(command or os.environ.get("CC", "").strip(), os.environ.get("PATH"))
 
 
 @cache

@@ -5,7 +5,7 @@ import platform
 from dataclasses import dataclass
 from functools import cache
 
-from numpy._core import _multiarray_umath
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from kgen.families.spec import TARGET_AXIS
 from kgen.targets import TARGETS, Target
@@ -42,7 +42,7 @@ class Cpu:
 @cache
 def host() -> Cpu:
     machine = platform.machine().lower()
-    found = getattr(_multiarray_umath, "__cpu_features__")  # noqa: B009 - missing from NumPy's stubs
+    found = _multiarray_umath.__cpu_features__
     features = frozenset(ours for theirs, ours in _NUMPY_FEATURES.items() if found.get(theirs))
     return Cpu(_MACHINE_ALIASES.get(machine, machine), features)
 

@@ -24,6 +24,11 @@ def declare(template: str) -> None:
     _declare_once(render_text(template))
 
 
+def declare_interface(spec: Spec) -> None:
+    declare("interfaces/common.h")
+    declare(f"interfaces/{spec.interface}.h")
+
+
 def _declare_once(declarations: str) -> None:
     with _declaring:
         if declarations not in _declared:
@@ -46,8 +51,7 @@ class Kernel:
         self.symbol = spec.symbol
         self.source = render_standalone(spec)
         self.ffi = ffi
-        declare("interfaces/common.h")
-        declare(f"interfaces/{spec.interface}.h")
+        declare_interface(spec)
         _declare_once(
             "".join(f"kgen_{spec.interface}_{name}_fn {self.symbol}_{name};" for name in spec.functions)
         )

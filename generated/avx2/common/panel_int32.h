@@ -10,35 +10,41 @@
 typedef void full_tiles(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                         size_t tiles, output_t *y, size_t pitch);
 
-static void full_tiles_6x8(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-                           size_t tiles, output_t *y, size_t pitch) {
+static void tiles_6x8(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                      size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start)), acc_x1_o0 = acc_x0_o0, acc_x2_o0 = acc_x0_o0, acc_x3_o0 = acc_x0_o0,
-        acc_x4_o0 = acc_x0_o0, acc_x5_o0 = acc_x0_o0;
-    const dot_input_t *pixel0 = panel->input + pixels[0];
-    const dot_input_t *pixel1 = panel->input + pixels[1];
-    const dot_input_t *pixel2 = panel->input + pixels[2];
-    const dot_input_t *pixel3 = panel->input + pixels[3];
-    const dot_input_t *pixel4 = panel->input + pixels[4];
-    const dot_input_t *pixel5 = panel->input + pixels[5];
+    const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
+    register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
+    register __m256i acc_x1_o0 IN_REGISTER(1) = start_o0;
+    register __m256i acc_x2_o0 IN_REGISTER(2) = start_o0;
+    register __m256i acc_x3_o0 IN_REGISTER(3) = start_o0;
+    register __m256i acc_x4_o0 IN_REGISTER(4) = start_o0;
+    register __m256i acc_x5_o0 IN_REGISTER(5) = start_o0;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+    const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
     const dot_weight_t *w = panel->weights;
-    for (const uint32_t *step = panel->steps, *end = step + panel->depth; step != end; step++) {
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       w += 16;
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
-      acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
+      DOT(acc_x0_o0, x0, w_o0);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
-      acc_x1_o0 = dot(acc_x1_o0, x1, w_o0);
+      DOT(acc_x1_o0, x1, w_o0);
       const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
-      acc_x2_o0 = dot(acc_x2_o0, x2, w_o0);
+      DOT(acc_x2_o0, x2, w_o0);
       const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
-      acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
+      DOT(acc_x3_o0, x3, w_o0);
       const __m256i x4 = _mm256_set1_epi32(load_word(pixel4 + *step));
-      acc_x4_o0 = dot(acc_x4_o0, x4, w_o0);
+      DOT(acc_x4_o0, x4, w_o0);
       const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
-      acc_x5_o0 = dot(acc_x5_o0, x5, w_o0);
-    }
+      DOT(acc_x5_o0, x5, w_o0);
+    } while (++step != end);
 
     const __m256i floor = _mm256_set1_epi32(output->floor);
     store_first_i32(y, _mm256_max_epi32(acc_x0_o0, floor), channels);
@@ -50,44 +56,108 @@ static void full_tiles_6x8(const dot_panel *panel, const output_constants *outpu
   }
 }
 
-static void full_tiles_6x16(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-                            size_t tiles, output_t *y, size_t pitch) {
+static void tiles_folded_6x2(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start)), acc_x1_o0 = acc_x0_o0, acc_x2_o0 = acc_x0_o0, acc_x3_o0 = acc_x0_o0,
-        acc_x4_o0 = acc_x0_o0, acc_x5_o0 = acc_x0_o0;
-    __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->constants[1].start)), acc_x1_o1 = acc_x0_o1, acc_x2_o1 = acc_x0_o1, acc_x3_o1 = acc_x0_o1,
-        acc_x4_o1 = acc_x0_o1, acc_x5_o1 = acc_x0_o1;
-    const dot_input_t *pixel0 = panel->input + pixels[0];
-    const dot_input_t *pixel1 = panel->input + pixels[1];
-    const dot_input_t *pixel2 = panel->input + pixels[2];
-    const dot_input_t *pixel3 = panel->input + pixels[3];
-    const dot_input_t *pixel4 = panel->input + pixels[4];
-    const dot_input_t *pixel5 = panel->input + pixels[5];
+    const __m256i start_o0 = _mm256_set1_epi32(0);
+    register __m256i part_x0_o0 IN_REGISTER(0) = start_o0;
+    register __m256i part_x1_o0 IN_REGISTER(1) = start_o0;
+    register __m256i part_x2_o0 IN_REGISTER(2) = start_o0;
+    register __m256i part_x3_o0 IN_REGISTER(3) = start_o0;
+    register __m256i part_x4_o0 IN_REGISTER(4) = start_o0;
+    register __m256i part_x5_o0 IN_REGISTER(5) = start_o0;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+    const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
     const dot_weight_t *w = panel->weights;
-    for (const uint32_t *step = panel->steps, *end = step + panel->depth; step != end; step++) {
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+      w += 16;
+      const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
+      DOT(part_x0_o0, x0, w_o0);
+      const __m256i x1 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel1 + *step)));
+      DOT(part_x1_o0, x1, w_o0);
+      const __m256i x2 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel2 + *step)));
+      DOT(part_x2_o0, x2, w_o0);
+      const __m256i x3 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel3 + *step)));
+      DOT(part_x3_o0, x3, w_o0);
+      const __m256i x4 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel4 + *step)));
+      DOT(part_x4_o0, x4, w_o0);
+      const __m256i x5 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel5 + *step)));
+      DOT(part_x5_o0, x5, w_o0);
+    } while (++step != end);
+    const __m256i start = _mm256_loadu_si256((const void *)(panel->constants->start));
+    const __m256i acc_x0_o0 = _mm256_add_epi32(start, fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0));
+    const __m256i acc_x1_o0 = _mm256_add_epi32(start, fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0));
+    const __m256i acc_x2_o0 = _mm256_add_epi32(start, fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0));
+    const __m256i acc_x3_o0 = _mm256_add_epi32(start, fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0));
+    const __m256i acc_x4_o0 = _mm256_add_epi32(start, fold(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0));
+    const __m256i acc_x5_o0 = _mm256_add_epi32(start, fold(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0));
+
+    const __m256i floor = _mm256_set1_epi32(output->floor);
+    store_first_i32(y, _mm256_max_epi32(acc_x0_o0, floor), channels);
+    store_first_i32(y + 1 * pitch, _mm256_max_epi32(acc_x1_o0, floor), channels);
+    store_first_i32(y + 2 * pitch, _mm256_max_epi32(acc_x2_o0, floor), channels);
+    store_first_i32(y + 3 * pitch, _mm256_max_epi32(acc_x3_o0, floor), channels);
+    store_first_i32(y + 4 * pitch, _mm256_max_epi32(acc_x4_o0, floor), channels);
+    store_first_i32(y + 5 * pitch, _mm256_max_epi32(acc_x5_o0, floor), channels);
+  }
+}
+
+static void tiles_6x16(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                       size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
+    const __m256i start_o1 = _mm256_loadu_si256((const void *)(panel->constants[1].start));
+    register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
+    register __m256i acc_x0_o1 IN_REGISTER(1) = start_o1;
+    register __m256i acc_x1_o0 IN_REGISTER(2) = start_o0;
+    register __m256i acc_x1_o1 IN_REGISTER(3) = start_o1;
+    register __m256i acc_x2_o0 IN_REGISTER(4) = start_o0;
+    register __m256i acc_x2_o1 IN_REGISTER(5) = start_o1;
+    register __m256i acc_x3_o0 IN_REGISTER(6) = start_o0;
+    register __m256i acc_x3_o1 IN_REGISTER(7) = start_o1;
+    register __m256i acc_x4_o0 IN_REGISTER(8) = start_o0;
+    register __m256i acc_x4_o1 IN_REGISTER(9) = start_o1;
+    register __m256i acc_x5_o0 IN_REGISTER(10) = start_o0;
+    register __m256i acc_x5_o1 IN_REGISTER(11) = start_o1;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+    const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+    const dot_weight_t *w = panel->weights;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       w += 32;
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
-      acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
-      acc_x0_o1 = dot(acc_x0_o1, x0, w_o1);
+      DOT(acc_x0_o0, x0, w_o0);
+      DOT(acc_x0_o1, x0, w_o1);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
-      acc_x1_o0 = dot(acc_x1_o0, x1, w_o0);
-      acc_x1_o1 = dot(acc_x1_o1, x1, w_o1);
+      DOT(acc_x1_o0, x1, w_o0);
+      DOT(acc_x1_o1, x1, w_o1);
       const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
-      acc_x2_o0 = dot(acc_x2_o0, x2, w_o0);
-      acc_x2_o1 = dot(acc_x2_o1, x2, w_o1);
+      DOT(acc_x2_o0, x2, w_o0);
+      DOT(acc_x2_o1, x2, w_o1);
       const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
-      acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
-      acc_x3_o1 = dot(acc_x3_o1, x3, w_o1);
+      DOT(acc_x3_o0, x3, w_o0);
+      DOT(acc_x3_o1, x3, w_o1);
       const __m256i x4 = _mm256_set1_epi32(load_word(pixel4 + *step));
-      acc_x4_o0 = dot(acc_x4_o0, x4, w_o0);
-      acc_x4_o1 = dot(acc_x4_o1, x4, w_o1);
+      DOT(acc_x4_o0, x4, w_o0);
+      DOT(acc_x4_o1, x4, w_o1);
       const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
-      acc_x5_o0 = dot(acc_x5_o0, x5, w_o0);
-      acc_x5_o1 = dot(acc_x5_o1, x5, w_o1);
-    }
+      DOT(acc_x5_o0, x5, w_o0);
+      DOT(acc_x5_o1, x5, w_o1);
+    } while (++step != end);
 
     const __m256i floor = _mm256_set1_epi32(output->floor);
     _mm256_storeu_si256((void *)(y), _mm256_max_epi32(acc_x0_o0, floor));
@@ -102,6 +172,73 @@ static void full_tiles_6x16(const dot_panel *panel, const output_constants *outp
     store_first_i32(y + 4 * pitch + 8, _mm256_max_epi32(acc_x4_o1, floor), channels - 8);
     _mm256_storeu_si256((void *)(y + 5 * pitch), _mm256_max_epi32(acc_x5_o0, floor));
     store_first_i32(y + 5 * pitch + 8, _mm256_max_epi32(acc_x5_o1, floor), channels - 8);
+  }
+}
+
+static void tiles_folded_6x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    const __m256i start_o0 = _mm256_set1_epi32(0);
+    const __m256i start_o1 = _mm256_set1_epi32(0);
+    register __m256i part_x0_o0 IN_REGISTER(0) = start_o0;
+    register __m256i part_x0_o1 IN_REGISTER(1) = start_o1;
+    register __m256i part_x1_o0 IN_REGISTER(2) = start_o0;
+    register __m256i part_x1_o1 IN_REGISTER(3) = start_o1;
+    register __m256i part_x2_o0 IN_REGISTER(4) = start_o0;
+    register __m256i part_x2_o1 IN_REGISTER(5) = start_o1;
+    register __m256i part_x3_o0 IN_REGISTER(6) = start_o0;
+    register __m256i part_x3_o1 IN_REGISTER(7) = start_o1;
+    register __m256i part_x4_o0 IN_REGISTER(8) = start_o0;
+    register __m256i part_x4_o1 IN_REGISTER(9) = start_o1;
+    register __m256i part_x5_o0 IN_REGISTER(10) = start_o0;
+    register __m256i part_x5_o1 IN_REGISTER(11) = start_o1;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+    const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+    const dot_weight_t *w = panel->weights;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+      w += 32;
+      const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
+      DOT(part_x0_o0, x0, w_o0);
+      DOT(part_x0_o1, x0, w_o1);
+      const __m256i x1 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel1 + *step)));
+      DOT(part_x1_o0, x1, w_o0);
+      DOT(part_x1_o1, x1, w_o1);
+      const __m256i x2 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel2 + *step)));
+      DOT(part_x2_o0, x2, w_o0);
+      DOT(part_x2_o1, x2, w_o1);
+      const __m256i x3 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel3 + *step)));
+      DOT(part_x3_o0, x3, w_o0);
+      DOT(part_x3_o1, x3, w_o1);
+      const __m256i x4 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel4 + *step)));
+      DOT(part_x4_o0, x4, w_o0);
+      DOT(part_x4_o1, x4, w_o1);
+      const __m256i x5 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel5 + *step)));
+      DOT(part_x5_o0, x5, w_o0);
+      DOT(part_x5_o1, x5, w_o1);
+    } while (++step != end);
+    const __m256i start = _mm256_loadu_si256((const void *)(panel->constants->start));
+    const __m256i acc_x0_o0 = _mm256_add_epi32(start, fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1));
+    const __m256i acc_x1_o0 = _mm256_add_epi32(start, fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1));
+    const __m256i acc_x2_o0 = _mm256_add_epi32(start, fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1));
+    const __m256i acc_x3_o0 = _mm256_add_epi32(start, fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1));
+    const __m256i acc_x4_o0 = _mm256_add_epi32(start, fold(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1));
+    const __m256i acc_x5_o0 = _mm256_add_epi32(start, fold(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1));
+
+    const __m256i floor = _mm256_set1_epi32(output->floor);
+    store_first_i32(y, _mm256_max_epi32(acc_x0_o0, floor), channels);
+    store_first_i32(y + 1 * pitch, _mm256_max_epi32(acc_x1_o0, floor), channels);
+    store_first_i32(y + 2 * pitch, _mm256_max_epi32(acc_x2_o0, floor), channels);
+    store_first_i32(y + 3 * pitch, _mm256_max_epi32(acc_x3_o0, floor), channels);
+    store_first_i32(y + 4 * pitch, _mm256_max_epi32(acc_x4_o0, floor), channels);
+    store_first_i32(y + 5 * pitch, _mm256_max_epi32(acc_x5_o0, floor), channels);
   }
 }
 
@@ -131,12 +268,15 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
   }
 }
 
-static full_tiles *const FULL_TILES[TILE_VECTORS] = {full_tiles_6x8, full_tiles_6x16};
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_6x8, tiles_folded_6x2},
+    {tiles_6x16, tiles_folded_6x4},
+};
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_8, finish_sums_16};
 
 KGEN_INLINE bool needs_correction(const dot_panel *panel) {
   int32_t any = 0;
-  for (size_t vector = 0; vector < panel->vectors; vector++) {
+  for (size_t vector = 0; vector * LANES < panel->channels; vector++) {
     const channel_constants *constants = &panel->constants[vector];
     for (size_t lane = 0; lane < LANES; lane++) any |= constants->late_bias[lane] | constants->residual[lane];
   }
@@ -146,7 +286,7 @@ KGEN_INLINE bool needs_correction(const dot_panel *panel) {
 // Adds to one pixel's sums what packing could not fold in: the weights' residual times the sum of
 // the pixel's inputs, and then, with saturation, a bias near the limits of int32.
 KGEN_FUNCTION void correct_sums(const dot_panel *panel, int32_t input_sum, int32_t *restrict sums) {
-  for (size_t vector = 0; vector < panel->vectors; vector++, sums += LANES) {
+  for (size_t vector = 0; vector * LANES < panel->channels; vector++, sums += LANES) {
     const channel_constants *constants = &panel->constants[vector];
     for (size_t lane = 0; lane < LANES; lane++) {
       const int32_t sum = (int32_t)((uint32_t)sums[lane] + (uint32_t)constants->residual[lane] * (uint32_t)input_sum);
@@ -160,16 +300,16 @@ KGEN_FUNCTION void compute_panel(const dot_panel *panel, const output_constants 
                                  const int32_t *input_sums, size_t count, output_t *y, size_t pitch) {
   const bool correct = needs_correction(panel);
   const size_t tiles = correct ? 0 : count / TILE_PIXELS;
-  FULL_TILES[panel->vectors - 1](panel, output, pixels, tiles, y, pitch);
+  FULL_TILES[panel->vectors - 1][panel->folded](panel, output, pixels, tiles, y, pitch);
 
   _Alignas(CACHE_LINE) int32_t sums[TILE_PIXELS * TILE_CHANNELS];
   for (size_t first = tiles * TILE_PIXELS; first < count; first += TILE_PIXELS) {
     const size_t width = min_size(TILE_PIXELS, count - first);
-    DOT_TILES[panel->vectors - 1][width - 1](panel, pixels + first, sums);
+    select_tile(panel, width)(panel, pixels + first, sums);
     for (size_t x = 0; correct && x < width; x++) {
       correct_sums(panel, input_sums ? input_sums[first + x] : 0, sums + x * TILE_CHANNELS);
     }
-    FINISH_SUMS[panel->vectors - 1](panel, output, sums, width, y + first * pitch, pitch);
+    FINISH_SUMS[(panel->channels - 1) / LANES](panel, output, sums, width, y + first * pitch, pitch);
   }
 }
 

@@ -11,16 +11,13 @@
 enum { LANES = 8, VECTOR_BYTES = 32 };
 
 // acc += x0 * w0 + x1 * w1 in each lane.
-KGEN_INLINE __m256i dot(__m256i acc, __m256i x, __m256i w) {
 #if defined(__GNUC__) && !defined(__clang__)
-  // Given the intrinsics, gcc copies the accumulator after most additions.
-  __m256i products;
-  __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(acc), "=&x"(products) : "x"(x), "x"(w));
-  return acc;
+// Given the intrinsics, gcc copies the accumulator after most additions.
+#define DOT(acc, x, w) \
+  __asm__("vpmaddwd %2, %1, %%ymm15\n\tvpaddd %%ymm15, %0, %0" : "+x"(acc) : "x"(x), "x"(w) : "xmm15")
 #else
-  return _mm256_add_epi32(acc, _mm256_madd_epi16(x, w));
+#define DOT(acc, x, w) (acc = _mm256_add_epi32(acc, _mm256_madd_epi16(x, w)))
 #endif
-}
 
 KGEN_INLINE void store_first_bytes(uint8_t *to, __m128i v, size_t count) {
   if (KGEN_LIKELY(count == 16)) {
@@ -39,19 +36,37 @@ KGEN_INLINE void store_first_i32(int32_t *to, __m256i v, size_t count) {
   }
 }
 
+// Left to itself, gcc copies accumulators around the inner loop, or spills them for the epilogue's sake.
+#if defined(__GNUC__) && !defined(__clang__)
+#define IN_REGISTER(number) __asm__("xmm" #number)
+#else
+#define IN_REGISTER(number)
+#endif
+
 // Adding the float just below one half keeps 0.49999997 from rounding up.
 KGEN_INLINE __m256i round_half_away(__m256 v) {
   const __m256 sign = _mm256_and_ps(v, _mm256_set1_ps(-0.0f));
   return _mm256_cvttps_epi32(_mm256_add_ps(v, _mm256_or_ps(sign, _mm256_set1_ps(0.49999997f))));
 }
 
+// Instructions that work within 128-bit lanes leave the words of four vectors interleaved.
+KGEN_INLINE __m256i deinterleave(__m256i v) {
+  const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  return _mm256_permutevar8x32_epi32(v, order);
+}
+
+// Sums each four neighbouring lanes of four vectors.
+KGEN_INLINE __m256i fold(__m256i a, __m256i b, __m256i c, __m256i d) {
+  const __m256i ab = _mm256_add_epi32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+  const __m256i cd = _mm256_add_epi32(_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+  return deinterleave(_mm256_add_epi32(_mm256_unpacklo_epi64(ab, cd), _mm256_unpackhi_epi64(ab, cd)));
+}
+
 // Adds the zero point to four vectors and saturates them to one of int8.
 KGEN_INLINE __m256i narrow(__m256i a, __m256i b, __m256i c, __m256i d, __m256i zero_point) {
   const __m256i ab = _mm256_adds_epi16(_mm256_packs_epi32(a, b), zero_point);
   const __m256i cd = _mm256_adds_epi16(_mm256_packs_epi32(c, d), zero_point);
-  // Packing works within 128-bit lanes, which leaves the words out of order.
-  const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-  return _mm256_permutevar8x32_epi32(_mm256_packs_epi16(ab, cd), order);
+  return deinterleave(_mm256_packs_epi16(ab, cd));
 }
 
 #endif  // KGEN_AVX2_COMMON_VECTOR_H

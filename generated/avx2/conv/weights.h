@@ -5,54 +5,31 @@
 
 #include "packed.h"
 
-// Packs `vectors` vectors of output channels from `first` on, of which `channels` exist.
-// Without `constants`, packs ones wherever a weight would be.
-KGEN_FUNCTION void pack_panel(const conv_kernel *kernel, const kgen_conv_layer *layer, const conv_packed *packed,
-                              size_t first, size_t channels, size_t vectors, const channel_constants *constants,
-                              dot_weight_t *to) {
+// Packs a panel's weights, each less its channel's `taken_off`. Without that, packs ones instead.
+KGEN_FUNCTION void pack_weights(const conv_kernel *kernel, const kgen_conv_layer *layer, conv_packed *packed,
+                                conv_panel panel, const int32_t *taken_off) {
   const size_t inputs = packed->group_inputs, taps = kernel->rows.taps * kernel->columns.taps;
-  const size_t skew = layer->layout == KGEN_NHWC ? 0 : first / packed->group_outputs * inputs % packed->block;
-  int32_t taken_off[TILE_CHANNELS];
-  for (size_t o = 0; constants && o < channels; o++) {
-    taken_off[o] = weight_zero_point(layer, first + o) + constants[o / LANES].residual[o % LANES];
-  }
+  const size_t group = panel.first_channel / packed->group_outputs;
+  const size_t skew = layer->layout == KGEN_NHWC ? 0 : group * inputs % packed->block;
+  const size_t step_values = packed->tiling.step_values, step_pitch = panel.vectors * LANES * DOT_DEPTH;
+  dot_weight_t *to = (void *)((uint8_t *)packed + panel.weights_at);
 
   for (size_t plane = 0; plane < packed->group_planes; plane++) {
     for (size_t row = 0; row < kernel->rows.taps; row++) {
-      for (size_t run = 0; run < packed->runs; run++) {
-        for (size_t i = 0; i < packed->run_steps * DOT_DEPTH; i++) {
+      for (size_t run = 0; run < packed->runs; run++, to += packed->tiling.run_steps * step_pitch) {
+        for (size_t i = 0; i < packed->tiling.run_steps * step_values; i++) {
           const size_t column = run + i / packed->block;
           const size_t input = plane * packed->block + i % packed->block - skew;
           // What else a step reads belongs to other taps or groups, and keeps a weight of zero.
           if (column >= (packed->joined ? kernel->columns.taps : run + 1) || input >= inputs) continue;
-          const size_t index = (first * taps + row * kernel->columns.taps + column) * inputs + input;
-          dot_weight_t *lanes = to + i / DOT_DEPTH * vectors * LANES * DOT_DEPTH + i % DOT_DEPTH;
-          for (size_t o = 0; o < channels; o++) {
-            lanes[o * DOT_DEPTH] = (dot_weight_t)(constants ? weight_at(layer, index + o * taps * inputs) - taken_off[o] : 1);
+          const size_t index = (panel.first_channel * taps + row * kernel->columns.taps + column) * inputs + input;
+          dot_weight_t *slot = to + i / step_values * step_pitch + i % step_values;
+          for (size_t o = 0; o < panel.channels; o++) {
+            const int32_t weight = taken_off ? weight_at(layer, index + o * taps * inputs) - taken_off[o] : 1;
+            slot[o * step_values] = (dot_weight_t)weight;
           }
         }
-        to += packed->run_steps * vectors * LANES * DOT_DEPTH;
       }
-    }
-  }
-}
-
-// Packs all weights, once the constants hold their residuals.
-KGEN_FUNCTION void pack_weights(const conv_kernel *kernel, const kgen_conv_layer *layer, conv_packed *packed) {
-  uint8_t *base = (uint8_t *)packed;
-  const channel_constants *constants = (const void *)(base + packed->constants_at);
-  for (size_t group = 0; group < packed->groups; group++) {
-    const size_t first = group * packed->group_outputs;
-    for (size_t panel = 0; panel < packed->group_panels; panel++) {
-      const size_t start = panel_start(packed, panel), vectors = panel_start(packed, panel + 1) - start;
-      const size_t vector = group * packed->group_vectors + start;
-      const size_t channels = min_size(vectors * LANES, packed->group_outputs - start * LANES);
-      void *weights = base + packed->weights_at + vector * packed->depth * VECTOR_BYTES;
-      pack_panel(kernel, layer, packed, first + start * LANES, channels, vectors, constants + vector, weights);
-    }
-    if (packed->has_residual) {
-      void *ones = base + packed->ones_at + group * packed->depth * VECTOR_BYTES;
-      pack_panel(kernel, layer, packed, first, 1, 1, NULL, ones);
     }
   }
 }

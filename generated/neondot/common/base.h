@@ -38,6 +38,14 @@ KGEN_INLINE size_t reserve(size_t *size, size_t bytes) {
 
 KGEN_INLINE uint8_t *align_to_line(void *buffer) { return (uint8_t *)buffer + -(uintptr_t)buffer % CACHE_LINE; }
 
+// Keeps a pointer in a register of its own, where gcc would work it out again at every use.
+KGEN_INLINE const void *pinned(const void *pointer) {
+#ifdef __GNUC__
+  __asm__("" : "+r"(pointer));
+#endif
+  return pointer;
+}
+
 KGEN_INLINE int32_t load_word(const void *from) {
   int32_t word;
   memcpy(&word, from, sizeof word);

@@ -10,41 +10,49 @@
 typedef void full_tiles(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                         size_t tiles, output_t *y, size_t pitch);
 
-static void full_tiles_8x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-                           size_t tiles, output_t *y, size_t pitch) {
+static void tiles_8x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                      size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    int32x4_t acc_x0_o0 = vld1q_s32(panel->constants[0].start), acc_x1_o0 = acc_x0_o0, acc_x2_o0 = acc_x0_o0, acc_x3_o0 = acc_x0_o0,
-        acc_x4_o0 = acc_x0_o0, acc_x5_o0 = acc_x0_o0, acc_x6_o0 = acc_x0_o0, acc_x7_o0 = acc_x0_o0;
-    const dot_input_t *pixel0 = panel->input + pixels[0];
-    const dot_input_t *pixel1 = panel->input + pixels[1];
-    const dot_input_t *pixel2 = panel->input + pixels[2];
-    const dot_input_t *pixel3 = panel->input + pixels[3];
-    const dot_input_t *pixel4 = panel->input + pixels[4];
-    const dot_input_t *pixel5 = panel->input + pixels[5];
-    const dot_input_t *pixel6 = panel->input + pixels[6];
-    const dot_input_t *pixel7 = panel->input + pixels[7];
+    const int32x4_t start_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x0_o0 = start_o0;
+    int32x4_t acc_x1_o0 = start_o0;
+    int32x4_t acc_x2_o0 = start_o0;
+    int32x4_t acc_x3_o0 = start_o0;
+    int32x4_t acc_x4_o0 = start_o0;
+    int32x4_t acc_x5_o0 = start_o0;
+    int32x4_t acc_x6_o0 = start_o0;
+    int32x4_t acc_x7_o0 = start_o0;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+    const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+    const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
+    const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
-    for (const uint32_t *step = panel->steps, *end = step + panel->depth; step != end; step++) {
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
       const int8x16_t w_o0 = vld1q_s8(w);
       w += 16;
       const int8x8_t x0 = vld1_s8(pixel0 + *step);
-      acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
+      acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
       const int8x8_t x1 = vld1_s8(pixel1 + *step);
-      acc_x1_o0 = dot(acc_x1_o0, x1, w_o0);
+      acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
       const int8x8_t x2 = vld1_s8(pixel2 + *step);
-      acc_x2_o0 = dot(acc_x2_o0, x2, w_o0);
+      acc_x2_o0 = vdotq_lane_s32(acc_x2_o0, w_o0, x2, 0);
       const int8x8_t x3 = vld1_s8(pixel3 + *step);
-      acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
+      acc_x3_o0 = vdotq_lane_s32(acc_x3_o0, w_o0, x3, 0);
       const int8x8_t x4 = vld1_s8(pixel4 + *step);
-      acc_x4_o0 = dot(acc_x4_o0, x4, w_o0);
+      acc_x4_o0 = vdotq_lane_s32(acc_x4_o0, w_o0, x4, 0);
       const int8x8_t x5 = vld1_s8(pixel5 + *step);
-      acc_x5_o0 = dot(acc_x5_o0, x5, w_o0);
+      acc_x5_o0 = vdotq_lane_s32(acc_x5_o0, w_o0, x5, 0);
       const int8x8_t x6 = vld1_s8(pixel6 + *step);
-      acc_x6_o0 = dot(acc_x6_o0, x6, w_o0);
+      acc_x6_o0 = vdotq_lane_s32(acc_x6_o0, w_o0, x6, 0);
       const int8x8_t x7 = vld1_s8(pixel7 + *step);
-      acc_x7_o0 = dot(acc_x7_o0, x7, w_o0);
-    }
+      acc_x7_o0 = vdotq_lane_s32(acc_x7_o0, w_o0, x7, 0);
+    } while (++step != end);
 
     const output_vectors range = load_output_vectors(output);
     const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
@@ -69,52 +77,143 @@ static void full_tiles_8x4(const dot_panel *panel, const output_constants *outpu
   }
 }
 
-static void full_tiles_8x8(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-                           size_t tiles, output_t *y, size_t pitch) {
+static void tiles_folded_8x1(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    int32x4_t acc_x0_o0 = vld1q_s32(panel->constants[0].start), acc_x1_o0 = acc_x0_o0, acc_x2_o0 = acc_x0_o0, acc_x3_o0 = acc_x0_o0,
-        acc_x4_o0 = acc_x0_o0, acc_x5_o0 = acc_x0_o0, acc_x6_o0 = acc_x0_o0, acc_x7_o0 = acc_x0_o0;
-    int32x4_t acc_x0_o1 = vld1q_s32(panel->constants[1].start), acc_x1_o1 = acc_x0_o1, acc_x2_o1 = acc_x0_o1, acc_x3_o1 = acc_x0_o1,
-        acc_x4_o1 = acc_x0_o1, acc_x5_o1 = acc_x0_o1, acc_x6_o1 = acc_x0_o1, acc_x7_o1 = acc_x0_o1;
-    const dot_input_t *pixel0 = panel->input + pixels[0];
-    const dot_input_t *pixel1 = panel->input + pixels[1];
-    const dot_input_t *pixel2 = panel->input + pixels[2];
-    const dot_input_t *pixel3 = panel->input + pixels[3];
-    const dot_input_t *pixel4 = panel->input + pixels[4];
-    const dot_input_t *pixel5 = panel->input + pixels[5];
-    const dot_input_t *pixel6 = panel->input + pixels[6];
-    const dot_input_t *pixel7 = panel->input + pixels[7];
+    const int32x4_t start_o0 = vdupq_n_s32(0);
+    int32x4_t part_x0_o0 = start_o0;
+    int32x4_t part_x1_o0 = start_o0;
+    int32x4_t part_x2_o0 = start_o0;
+    int32x4_t part_x3_o0 = start_o0;
+    int32x4_t part_x4_o0 = start_o0;
+    int32x4_t part_x5_o0 = start_o0;
+    int32x4_t part_x6_o0 = start_o0;
+    int32x4_t part_x7_o0 = start_o0;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+    const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+    const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
+    const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
-    for (const uint32_t *step = panel->steps, *end = step + panel->depth; step != end; step++) {
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      const int8x16_t w_o0 = vld1q_s8(w);
+      w += 16;
+      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
+      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
+      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
+      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
+      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
+      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
+      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
+      const int8x16_t x4 = vld1q_s8(pixel4 + *step);
+      part_x4_o0 = vdotq_s32(part_x4_o0, w_o0, x4);
+      const int8x16_t x5 = vld1q_s8(pixel5 + *step);
+      part_x5_o0 = vdotq_s32(part_x5_o0, w_o0, x5);
+      const int8x16_t x6 = vld1q_s8(pixel6 + *step);
+      part_x6_o0 = vdotq_s32(part_x6_o0, w_o0, x6);
+      const int8x16_t x7 = vld1q_s8(pixel7 + *step);
+      part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
+    } while (++step != end);
+    const int32x4_t start = vld1q_s32(panel->constants->start);
+    const int32x4_t acc_x0_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0))));
+    const int32x4_t acc_x1_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0))));
+    const int32x4_t acc_x2_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0))));
+    const int32x4_t acc_x3_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0))));
+    const int32x4_t acc_x4_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0))));
+    const int32x4_t acc_x5_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0))));
+    const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o0, part_x6_o0, part_x6_o0))));
+    const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o0, part_x7_o0, part_x7_o0))));
+
+    const output_vectors range = load_output_vectors(output);
+    const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
+    const int32x4_t q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
+    const int32x4_t q_x1_o0 = requantize(acc_x1_o0, channels_o0, range);
+    const int32x4_t q_x2_o0 = requantize(acc_x2_o0, channels_o0, range);
+    const int32x4_t q_x3_o0 = requantize(acc_x3_o0, channels_o0, range);
+    const int8x16_t bytes_x0123 = to_bytes(q_x0_o0, q_x1_o0, q_x2_o0, q_x3_o0, range);
+    store_first_bytes(y, bytes_x0123, channels);
+    store_first_bytes(y + 1 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 4), channels);
+    store_first_bytes(y + 2 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 8), channels);
+    store_first_bytes(y + 3 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 12), channels);
+    const int32x4_t q_x4_o0 = requantize(acc_x4_o0, channels_o0, range);
+    const int32x4_t q_x5_o0 = requantize(acc_x5_o0, channels_o0, range);
+    const int32x4_t q_x6_o0 = requantize(acc_x6_o0, channels_o0, range);
+    const int32x4_t q_x7_o0 = requantize(acc_x7_o0, channels_o0, range);
+    const int8x16_t bytes_x4567 = to_bytes(q_x4_o0, q_x5_o0, q_x6_o0, q_x7_o0, range);
+    store_first_bytes(y + 4 * pitch, bytes_x4567, channels);
+    store_first_bytes(y + 5 * pitch, vextq_s8(bytes_x4567, bytes_x4567, 4), channels);
+    store_first_bytes(y + 6 * pitch, vextq_s8(bytes_x4567, bytes_x4567, 8), channels);
+    store_first_bytes(y + 7 * pitch, vextq_s8(bytes_x4567, bytes_x4567, 12), channels);
+  }
+}
+
+static void tiles_8x8(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                      size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    const int32x4_t start_o0 = vld1q_s32(panel->constants[0].start);
+    const int32x4_t start_o1 = vld1q_s32(panel->constants[1].start);
+    int32x4_t acc_x0_o0 = start_o0;
+    int32x4_t acc_x0_o1 = start_o1;
+    int32x4_t acc_x1_o0 = start_o0;
+    int32x4_t acc_x1_o1 = start_o1;
+    int32x4_t acc_x2_o0 = start_o0;
+    int32x4_t acc_x2_o1 = start_o1;
+    int32x4_t acc_x3_o0 = start_o0;
+    int32x4_t acc_x3_o1 = start_o1;
+    int32x4_t acc_x4_o0 = start_o0;
+    int32x4_t acc_x4_o1 = start_o1;
+    int32x4_t acc_x5_o0 = start_o0;
+    int32x4_t acc_x5_o1 = start_o1;
+    int32x4_t acc_x6_o0 = start_o0;
+    int32x4_t acc_x6_o1 = start_o1;
+    int32x4_t acc_x7_o0 = start_o0;
+    int32x4_t acc_x7_o1 = start_o1;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+    const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+    const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
+    const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
+    const dot_weight_t *w = panel->weights;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
       const int8x16_t w_o0 = vld1q_s8(w);
       const int8x16_t w_o1 = vld1q_s8(w + 16);
       w += 32;
       const int8x8_t x0 = vld1_s8(pixel0 + *step);
-      acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
-      acc_x0_o1 = dot(acc_x0_o1, x0, w_o1);
+      acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+      acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
       const int8x8_t x1 = vld1_s8(pixel1 + *step);
-      acc_x1_o0 = dot(acc_x1_o0, x1, w_o0);
-      acc_x1_o1 = dot(acc_x1_o1, x1, w_o1);
+      acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
+      acc_x1_o1 = vdotq_lane_s32(acc_x1_o1, w_o1, x1, 0);
       const int8x8_t x2 = vld1_s8(pixel2 + *step);
-      acc_x2_o0 = dot(acc_x2_o0, x2, w_o0);
-      acc_x2_o1 = dot(acc_x2_o1, x2, w_o1);
+      acc_x2_o0 = vdotq_lane_s32(acc_x2_o0, w_o0, x2, 0);
+      acc_x2_o1 = vdotq_lane_s32(acc_x2_o1, w_o1, x2, 0);
       const int8x8_t x3 = vld1_s8(pixel3 + *step);
-      acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
-      acc_x3_o1 = dot(acc_x3_o1, x3, w_o1);
+      acc_x3_o0 = vdotq_lane_s32(acc_x3_o0, w_o0, x3, 0);
+      acc_x3_o1 = vdotq_lane_s32(acc_x3_o1, w_o1, x3, 0);
       const int8x8_t x4 = vld1_s8(pixel4 + *step);
-      acc_x4_o0 = dot(acc_x4_o0, x4, w_o0);
-      acc_x4_o1 = dot(acc_x4_o1, x4, w_o1);
+      acc_x4_o0 = vdotq_lane_s32(acc_x4_o0, w_o0, x4, 0);
+      acc_x4_o1 = vdotq_lane_s32(acc_x4_o1, w_o1, x4, 0);
       const int8x8_t x5 = vld1_s8(pixel5 + *step);
-      acc_x5_o0 = dot(acc_x5_o0, x5, w_o0);
-      acc_x5_o1 = dot(acc_x5_o1, x5, w_o1);
+      acc_x5_o0 = vdotq_lane_s32(acc_x5_o0, w_o0, x5, 0);
+      acc_x5_o1 = vdotq_lane_s32(acc_x5_o1, w_o1, x5, 0);
       const int8x8_t x6 = vld1_s8(pixel6 + *step);
-      acc_x6_o0 = dot(acc_x6_o0, x6, w_o0);
-      acc_x6_o1 = dot(acc_x6_o1, x6, w_o1);
+      acc_x6_o0 = vdotq_lane_s32(acc_x6_o0, w_o0, x6, 0);
+      acc_x6_o1 = vdotq_lane_s32(acc_x6_o1, w_o1, x6, 0);
       const int8x8_t x7 = vld1_s8(pixel7 + *step);
-      acc_x7_o0 = dot(acc_x7_o0, x7, w_o0);
-      acc_x7_o1 = dot(acc_x7_o1, x7, w_o1);
-    }
+      acc_x7_o0 = vdotq_lane_s32(acc_x7_o0, w_o0, x7, 0);
+      acc_x7_o1 = vdotq_lane_s32(acc_x7_o1, w_o1, x7, 0);
+    } while (++step != end);
 
     const output_vectors range = load_output_vectors(output);
     const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
@@ -150,63 +249,179 @@ static void full_tiles_8x8(const dot_panel *panel, const output_constants *outpu
   }
 }
 
-static void full_tiles_8x12(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-                            size_t tiles, output_t *y, size_t pitch) {
+static void tiles_folded_8x2(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    int32x4_t acc_x0_o0 = vld1q_s32(panel->constants[0].start), acc_x1_o0 = acc_x0_o0, acc_x2_o0 = acc_x0_o0, acc_x3_o0 = acc_x0_o0,
-        acc_x4_o0 = acc_x0_o0, acc_x5_o0 = acc_x0_o0, acc_x6_o0 = acc_x0_o0, acc_x7_o0 = acc_x0_o0;
-    int32x4_t acc_x0_o1 = vld1q_s32(panel->constants[1].start), acc_x1_o1 = acc_x0_o1, acc_x2_o1 = acc_x0_o1, acc_x3_o1 = acc_x0_o1,
-        acc_x4_o1 = acc_x0_o1, acc_x5_o1 = acc_x0_o1, acc_x6_o1 = acc_x0_o1, acc_x7_o1 = acc_x0_o1;
-    int32x4_t acc_x0_o2 = vld1q_s32(panel->constants[2].start), acc_x1_o2 = acc_x0_o2, acc_x2_o2 = acc_x0_o2, acc_x3_o2 = acc_x0_o2,
-        acc_x4_o2 = acc_x0_o2, acc_x5_o2 = acc_x0_o2, acc_x6_o2 = acc_x0_o2, acc_x7_o2 = acc_x0_o2;
-    const dot_input_t *pixel0 = panel->input + pixels[0];
-    const dot_input_t *pixel1 = panel->input + pixels[1];
-    const dot_input_t *pixel2 = panel->input + pixels[2];
-    const dot_input_t *pixel3 = panel->input + pixels[3];
-    const dot_input_t *pixel4 = panel->input + pixels[4];
-    const dot_input_t *pixel5 = panel->input + pixels[5];
-    const dot_input_t *pixel6 = panel->input + pixels[6];
-    const dot_input_t *pixel7 = panel->input + pixels[7];
+    const int32x4_t start_o0 = vdupq_n_s32(0);
+    const int32x4_t start_o1 = vdupq_n_s32(0);
+    int32x4_t part_x0_o0 = start_o0;
+    int32x4_t part_x0_o1 = start_o1;
+    int32x4_t part_x1_o0 = start_o0;
+    int32x4_t part_x1_o1 = start_o1;
+    int32x4_t part_x2_o0 = start_o0;
+    int32x4_t part_x2_o1 = start_o1;
+    int32x4_t part_x3_o0 = start_o0;
+    int32x4_t part_x3_o1 = start_o1;
+    int32x4_t part_x4_o0 = start_o0;
+    int32x4_t part_x4_o1 = start_o1;
+    int32x4_t part_x5_o0 = start_o0;
+    int32x4_t part_x5_o1 = start_o1;
+    int32x4_t part_x6_o0 = start_o0;
+    int32x4_t part_x6_o1 = start_o1;
+    int32x4_t part_x7_o0 = start_o0;
+    int32x4_t part_x7_o1 = start_o1;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+    const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+    const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
+    const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
-    for (const uint32_t *step = panel->steps, *end = step + panel->depth; step != end; step++) {
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      const int8x16_t w_o0 = vld1q_s8(w);
+      const int8x16_t w_o1 = vld1q_s8(w + 16);
+      w += 32;
+      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
+      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+      part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
+      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
+      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
+      part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
+      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
+      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
+      part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
+      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
+      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
+      part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
+      const int8x16_t x4 = vld1q_s8(pixel4 + *step);
+      part_x4_o0 = vdotq_s32(part_x4_o0, w_o0, x4);
+      part_x4_o1 = vdotq_s32(part_x4_o1, w_o1, x4);
+      const int8x16_t x5 = vld1q_s8(pixel5 + *step);
+      part_x5_o0 = vdotq_s32(part_x5_o0, w_o0, x5);
+      part_x5_o1 = vdotq_s32(part_x5_o1, w_o1, x5);
+      const int8x16_t x6 = vld1q_s8(pixel6 + *step);
+      part_x6_o0 = vdotq_s32(part_x6_o0, w_o0, x6);
+      part_x6_o1 = vdotq_s32(part_x6_o1, w_o1, x6);
+      const int8x16_t x7 = vld1q_s8(pixel7 + *step);
+      part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
+      part_x7_o1 = vdotq_s32(part_x7_o1, w_o1, x7);
+    } while (++step != end);
+    const int32x4_t start = vld1q_s32(panel->constants->start);
+    const int32x4_t acc_x0_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1))));
+    const int32x4_t acc_x1_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1))));
+    const int32x4_t acc_x2_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1))));
+    const int32x4_t acc_x3_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1))));
+    const int32x4_t acc_x4_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1))));
+    const int32x4_t acc_x5_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1))));
+    const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o1, part_x6_o0, part_x6_o1))));
+    const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o1, part_x7_o0, part_x7_o1))));
+
+    const output_vectors range = load_output_vectors(output);
+    const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
+    const int32x4_t q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
+    const int32x4_t q_x1_o0 = requantize(acc_x1_o0, channels_o0, range);
+    const int32x4_t q_x2_o0 = requantize(acc_x2_o0, channels_o0, range);
+    const int32x4_t q_x3_o0 = requantize(acc_x3_o0, channels_o0, range);
+    const int8x16_t bytes_x0123 = to_bytes(q_x0_o0, q_x1_o0, q_x2_o0, q_x3_o0, range);
+    store_first_bytes(y, bytes_x0123, channels);
+    store_first_bytes(y + 1 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 4), channels);
+    store_first_bytes(y + 2 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 8), channels);
+    store_first_bytes(y + 3 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 12), channels);
+    const int32x4_t q_x4_o0 = requantize(acc_x4_o0, channels_o0, range);
+    const int32x4_t q_x5_o0 = requantize(acc_x5_o0, channels_o0, range);
+    const int32x4_t q_x6_o0 = requantize(acc_x6_o0, channels_o0, range);
+    const int32x4_t q_x7_o0 = requantize(acc_x7_o0, channels_o0, range);
+    const int8x16_t bytes_x4567 = to_bytes(q_x4_o0, q_x5_o0, q_x6_o0, q_x7_o0, range);
+    store_first_bytes(y + 4 * pitch, bytes_x4567, channels);
+    store_first_bytes(y + 5 * pitch, vextq_s8(bytes_x4567, bytes_x4567, 4), channels);
+    store_first_bytes(y + 6 * pitch, vextq_s8(bytes_x4567, bytes_x4567, 8), channels);
+    store_first_bytes(y + 7 * pitch, vextq_s8(bytes_x4567, bytes_x4567, 12), channels);
+  }
+}
+
+static void tiles_8x12(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                       size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    const int32x4_t start_o0 = vld1q_s32(panel->constants[0].start);
+    const int32x4_t start_o1 = vld1q_s32(panel->constants[1].start);
+    const int32x4_t start_o2 = vld1q_s32(panel->constants[2].start);
+    int32x4_t acc_x0_o0 = start_o0;
+    int32x4_t acc_x0_o1 = start_o1;
+    int32x4_t acc_x0_o2 = start_o2;
+    int32x4_t acc_x1_o0 = start_o0;
+    int32x4_t acc_x1_o1 = start_o1;
+    int32x4_t acc_x1_o2 = start_o2;
+    int32x4_t acc_x2_o0 = start_o0;
+    int32x4_t acc_x2_o1 = start_o1;
+    int32x4_t acc_x2_o2 = start_o2;
+    int32x4_t acc_x3_o0 = start_o0;
+    int32x4_t acc_x3_o1 = start_o1;
+    int32x4_t acc_x3_o2 = start_o2;
+    int32x4_t acc_x4_o0 = start_o0;
+    int32x4_t acc_x4_o1 = start_o1;
+    int32x4_t acc_x4_o2 = start_o2;
+    int32x4_t acc_x5_o0 = start_o0;
+    int32x4_t acc_x5_o1 = start_o1;
+    int32x4_t acc_x5_o2 = start_o2;
+    int32x4_t acc_x6_o0 = start_o0;
+    int32x4_t acc_x6_o1 = start_o1;
+    int32x4_t acc_x6_o2 = start_o2;
+    int32x4_t acc_x7_o0 = start_o0;
+    int32x4_t acc_x7_o1 = start_o1;
+    int32x4_t acc_x7_o2 = start_o2;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+    const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+    const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
+    const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
+    const dot_weight_t *w = panel->weights;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
       const int8x16_t w_o0 = vld1q_s8(w);
       const int8x16_t w_o1 = vld1q_s8(w + 16);
       const int8x16_t w_o2 = vld1q_s8(w + 32);
       w += 48;
       const int8x8_t x0 = vld1_s8(pixel0 + *step);
-      acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
-      acc_x0_o1 = dot(acc_x0_o1, x0, w_o1);
-      acc_x0_o2 = dot(acc_x0_o2, x0, w_o2);
+      acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+      acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+      acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
       const int8x8_t x1 = vld1_s8(pixel1 + *step);
-      acc_x1_o0 = dot(acc_x1_o0, x1, w_o0);
-      acc_x1_o1 = dot(acc_x1_o1, x1, w_o1);
-      acc_x1_o2 = dot(acc_x1_o2, x1, w_o2);
+      acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
+      acc_x1_o1 = vdotq_lane_s32(acc_x1_o1, w_o1, x1, 0);
+      acc_x1_o2 = vdotq_lane_s32(acc_x1_o2, w_o2, x1, 0);
       const int8x8_t x2 = vld1_s8(pixel2 + *step);
-      acc_x2_o0 = dot(acc_x2_o0, x2, w_o0);
-      acc_x2_o1 = dot(acc_x2_o1, x2, w_o1);
-      acc_x2_o2 = dot(acc_x2_o2, x2, w_o2);
+      acc_x2_o0 = vdotq_lane_s32(acc_x2_o0, w_o0, x2, 0);
+      acc_x2_o1 = vdotq_lane_s32(acc_x2_o1, w_o1, x2, 0);
+      acc_x2_o2 = vdotq_lane_s32(acc_x2_o2, w_o2, x2, 0);
       const int8x8_t x3 = vld1_s8(pixel3 + *step);
-      acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
-      acc_x3_o1 = dot(acc_x3_o1, x3, w_o1);
-      acc_x3_o2 = dot(acc_x3_o2, x3, w_o2);
+      acc_x3_o0 = vdotq_lane_s32(acc_x3_o0, w_o0, x3, 0);
+      acc_x3_o1 = vdotq_lane_s32(acc_x3_o1, w_o1, x3, 0);
+      acc_x3_o2 = vdotq_lane_s32(acc_x3_o2, w_o2, x3, 0);
       const int8x8_t x4 = vld1_s8(pixel4 + *step);
-      acc_x4_o0 = dot(acc_x4_o0, x4, w_o0);
-      acc_x4_o1 = dot(acc_x4_o1, x4, w_o1);
-      acc_x4_o2 = dot(acc_x4_o2, x4, w_o2);
+      acc_x4_o0 = vdotq_lane_s32(acc_x4_o0, w_o0, x4, 0);
+      acc_x4_o1 = vdotq_lane_s32(acc_x4_o1, w_o1, x4, 0);
+      acc_x4_o2 = vdotq_lane_s32(acc_x4_o2, w_o2, x4, 0);
       const int8x8_t x5 = vld1_s8(pixel5 + *step);
-      acc_x5_o0 = dot(acc_x5_o0, x5, w_o0);
-      acc_x5_o1 = dot(acc_x5_o1, x5, w_o1);
-      acc_x5_o2 = dot(acc_x5_o2, x5, w_o2);
+      acc_x5_o0 = vdotq_lane_s32(acc_x5_o0, w_o0, x5, 0);
+      acc_x5_o1 = vdotq_lane_s32(acc_x5_o1, w_o1, x5, 0);
+      acc_x5_o2 = vdotq_lane_s32(acc_x5_o2, w_o2, x5, 0);
       const int8x8_t x6 = vld1_s8(pixel6 + *step);
-      acc_x6_o0 = dot(acc_x6_o0, x6, w_o0);
-      acc_x6_o1 = dot(acc_x6_o1, x6, w_o1);
-      acc_x6_o2 = dot(acc_x6_o2, x6, w_o2);
+      acc_x6_o0 = vdotq_lane_s32(acc_x6_o0, w_o0, x6, 0);
+      acc_x6_o1 = vdotq_lane_s32(acc_x6_o1, w_o1, x6, 0);
+      acc_x6_o2 = vdotq_lane_s32(acc_x6_o2, w_o2, x6, 0);
       const int8x8_t x7 = vld1_s8(pixel7 + *step);
-      acc_x7_o0 = dot(acc_x7_o0, x7, w_o0);
-      acc_x7_o1 = dot(acc_x7_o1, x7, w_o1);
-      acc_x7_o2 = dot(acc_x7_o2, x7, w_o2);
-    }
+      acc_x7_o0 = vdotq_lane_s32(acc_x7_o0, w_o0, x7, 0);
+      acc_x7_o1 = vdotq_lane_s32(acc_x7_o1, w_o1, x7, 0);
+      acc_x7_o2 = vdotq_lane_s32(acc_x7_o2, w_o2, x7, 0);
+    } while (++step != end);
 
     const output_vectors range = load_output_vectors(output);
     const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
@@ -252,6 +467,118 @@ static void full_tiles_8x12(const dot_panel *panel, const output_constants *outp
     const int32x4_t q_x7_o2 = requantize(acc_x7_o2, channels_o2, range);
     const int8x16_t bytes_x7 = to_bytes(q_x7_o0, q_x7_o1, q_x7_o2, q_x7_o0, range);
     store_first_bytes(y + 7 * pitch, bytes_x7, channels);
+  }
+}
+
+static void tiles_folded_8x3(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    const int32x4_t start_o0 = vdupq_n_s32(0);
+    const int32x4_t start_o1 = vdupq_n_s32(0);
+    const int32x4_t start_o2 = vdupq_n_s32(0);
+    int32x4_t part_x0_o0 = start_o0;
+    int32x4_t part_x0_o1 = start_o1;
+    int32x4_t part_x0_o2 = start_o2;
+    int32x4_t part_x1_o0 = start_o0;
+    int32x4_t part_x1_o1 = start_o1;
+    int32x4_t part_x1_o2 = start_o2;
+    int32x4_t part_x2_o0 = start_o0;
+    int32x4_t part_x2_o1 = start_o1;
+    int32x4_t part_x2_o2 = start_o2;
+    int32x4_t part_x3_o0 = start_o0;
+    int32x4_t part_x3_o1 = start_o1;
+    int32x4_t part_x3_o2 = start_o2;
+    int32x4_t part_x4_o0 = start_o0;
+    int32x4_t part_x4_o1 = start_o1;
+    int32x4_t part_x4_o2 = start_o2;
+    int32x4_t part_x5_o0 = start_o0;
+    int32x4_t part_x5_o1 = start_o1;
+    int32x4_t part_x5_o2 = start_o2;
+    int32x4_t part_x6_o0 = start_o0;
+    int32x4_t part_x6_o1 = start_o1;
+    int32x4_t part_x6_o2 = start_o2;
+    int32x4_t part_x7_o0 = start_o0;
+    int32x4_t part_x7_o1 = start_o1;
+    int32x4_t part_x7_o2 = start_o2;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+    const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+    const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
+    const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
+    const dot_weight_t *w = panel->weights;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      const int8x16_t w_o0 = vld1q_s8(w);
+      const int8x16_t w_o1 = vld1q_s8(w + 16);
+      const int8x16_t w_o2 = vld1q_s8(w + 32);
+      w += 48;
+      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
+      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+      part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
+      part_x0_o2 = vdotq_s32(part_x0_o2, w_o2, x0);
+      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
+      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
+      part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
+      part_x1_o2 = vdotq_s32(part_x1_o2, w_o2, x1);
+      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
+      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
+      part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
+      part_x2_o2 = vdotq_s32(part_x2_o2, w_o2, x2);
+      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
+      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
+      part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
+      part_x3_o2 = vdotq_s32(part_x3_o2, w_o2, x3);
+      const int8x16_t x4 = vld1q_s8(pixel4 + *step);
+      part_x4_o0 = vdotq_s32(part_x4_o0, w_o0, x4);
+      part_x4_o1 = vdotq_s32(part_x4_o1, w_o1, x4);
+      part_x4_o2 = vdotq_s32(part_x4_o2, w_o2, x4);
+      const int8x16_t x5 = vld1q_s8(pixel5 + *step);
+      part_x5_o0 = vdotq_s32(part_x5_o0, w_o0, x5);
+      part_x5_o1 = vdotq_s32(part_x5_o1, w_o1, x5);
+      part_x5_o2 = vdotq_s32(part_x5_o2, w_o2, x5);
+      const int8x16_t x6 = vld1q_s8(pixel6 + *step);
+      part_x6_o0 = vdotq_s32(part_x6_o0, w_o0, x6);
+      part_x6_o1 = vdotq_s32(part_x6_o1, w_o1, x6);
+      part_x6_o2 = vdotq_s32(part_x6_o2, w_o2, x6);
+      const int8x16_t x7 = vld1q_s8(pixel7 + *step);
+      part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
+      part_x7_o1 = vdotq_s32(part_x7_o1, w_o1, x7);
+      part_x7_o2 = vdotq_s32(part_x7_o2, w_o2, x7);
+    } while (++step != end);
+    const int32x4_t start = vld1q_s32(panel->constants->start);
+    const int32x4_t acc_x0_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0))));
+    const int32x4_t acc_x1_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o0))));
+    const int32x4_t acc_x2_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o0))));
+    const int32x4_t acc_x3_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o0))));
+    const int32x4_t acc_x4_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x4_o0, part_x4_o1, part_x4_o2, part_x4_o0))));
+    const int32x4_t acc_x5_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x5_o0, part_x5_o1, part_x5_o2, part_x5_o0))));
+    const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o1, part_x6_o2, part_x6_o0))));
+    const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o1, part_x7_o2, part_x7_o0))));
+
+    const output_vectors range = load_output_vectors(output);
+    const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
+    const int32x4_t q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
+    const int32x4_t q_x1_o0 = requantize(acc_x1_o0, channels_o0, range);
+    const int32x4_t q_x2_o0 = requantize(acc_x2_o0, channels_o0, range);
+    const int32x4_t q_x3_o0 = requantize(acc_x3_o0, channels_o0, range);
+    const int8x16_t bytes_x0123 = to_bytes(q_x0_o0, q_x1_o0, q_x2_o0, q_x3_o0, range);
+    store_first_bytes(y, bytes_x0123, channels);
+    store_first_bytes(y + 1 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 4), channels);
+    store_first_bytes(y + 2 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 8), channels);
+    store_first_bytes(y + 3 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 12), channels);
+    const int32x4_t q_x4_o0 = requantize(acc_x4_o0, channels_o0, range);
+    const int32x4_t q_x5_o0 = requantize(acc_x5_o0, channels_o0, range);
+    const int32x4_t q_x6_o0 = requantize(acc_x6_o0, channels_o0, range);
+    const int32x4_t q_x7_o0 = requantize(acc_x7_o0, channels_o0, range);
+    const int8x16_t bytes_x4567 = to_bytes(q_x4_o0, q_x5_o0, q_x6_o0, q_x7_o0, range);
+    store_first_bytes(y + 4 * pitch, bytes_x4567, channels);
+    store_first_bytes(y + 5 * pitch, vextq_s8(bytes_x4567, bytes_x4567, 4), channels);
+    store_first_bytes(y + 6 * pitch, vextq_s8(bytes_x4567, bytes_x4567, 8), channels);
+    store_first_bytes(y + 7 * pitch, vextq_s8(bytes_x4567, bytes_x4567, 12), channels);
   }
 }
 
@@ -307,12 +634,16 @@ static void finish_sums_12(const dot_panel *panel, const output_constants *outpu
   }
 }
 
-static full_tiles *const FULL_TILES[TILE_VECTORS] = {full_tiles_8x4, full_tiles_8x8, full_tiles_8x12};
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_8x4, tiles_folded_8x1},
+    {tiles_8x8, tiles_folded_8x2},
+    {tiles_8x12, tiles_folded_8x3},
+};
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_4, finish_sums_8, finish_sums_12};
 
 KGEN_INLINE bool needs_correction(const dot_panel *panel) {
   int32_t any = 0;
-  for (size_t vector = 0; vector < panel->vectors; vector++) {
+  for (size_t vector = 0; vector * LANES < panel->channels; vector++) {
     const channel_constants *constants = &panel->constants[vector];
     for (size_t lane = 0; lane < LANES; lane++) any |= constants->late_bias[lane] | constants->residual[lane];
   }
@@ -322,7 +653,7 @@ KGEN_INLINE bool needs_correction(const dot_panel *panel) {
 // Adds to one pixel's sums what packing could not fold in: the weights' residual times the sum of
 // the pixel's inputs, and then, with saturation, a bias near the limits of int32.
 KGEN_FUNCTION void correct_sums(const dot_panel *panel, int32_t input_sum, int32_t *restrict sums) {
-  for (size_t vector = 0; vector < panel->vectors; vector++, sums += LANES) {
+  for (size_t vector = 0; vector * LANES < panel->channels; vector++, sums += LANES) {
     const channel_constants *constants = &panel->constants[vector];
     for (size_t lane = 0; lane < LANES; lane++) {
       const int32_t sum = (int32_t)((uint32_t)sums[lane] + (uint32_t)constants->residual[lane] * (uint32_t)input_sum);
@@ -336,16 +667,16 @@ KGEN_FUNCTION void compute_panel(const dot_panel *panel, const output_constants 
                                  const int32_t *input_sums, size_t count, output_t *y, size_t pitch) {
   const bool correct = needs_correction(panel);
   const size_t tiles = correct ? 0 : count / TILE_PIXELS;
-  FULL_TILES[panel->vectors - 1](panel, output, pixels, tiles, y, pitch);
+  FULL_TILES[panel->vectors - 1][panel->folded](panel, output, pixels, tiles, y, pitch);
 
   _Alignas(CACHE_LINE) int32_t sums[TILE_PIXELS * TILE_CHANNELS];
   for (size_t first = tiles * TILE_PIXELS; first < count; first += TILE_PIXELS) {
     const size_t width = min_size(TILE_PIXELS, count - first);
-    DOT_TILES[panel->vectors - 1][width - 1](panel, pixels + first, sums);
+    select_tile(panel, width)(panel, pixels + first, sums);
     for (size_t x = 0; correct && x < width; x++) {
       correct_sums(panel, input_sums ? input_sums[first + x] : 0, sums + x * TILE_CHANNELS);
     }
-    FINISH_SUMS[panel->vectors - 1](panel, output, sums, width, y + first * pitch, pitch);
+    FINISH_SUMS[(panel->channels - 1) / LANES](panel, output, sums, width, y + first * pitch, pitch);
   }
 }
 

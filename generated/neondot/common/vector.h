@@ -10,8 +10,10 @@
 
 enum { LANES = 4, VECTOR_BYTES = 16 };
 
-// acc += x0 * w0 + ... + x3 * w3 in each lane.
-KGEN_INLINE int32x4_t dot(int32x4_t acc, int8x8_t x, int8x16_t w) { return vdotq_lane_s32(acc, w, x, 0); }
+// Sums the lanes of each of four vectors.
+KGEN_INLINE int32x4_t fold(int32x4_t a, int32x4_t b, int32x4_t c, int32x4_t d) {
+  return vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d));
+}
 
 // Adds the zero point to four vectors and saturates them to one of int8.
 KGEN_INLINE int8x16_t narrow(int32x4_t a, int32x4_t b, int32x4_t c, int32x4_t d, int16x8_t zero_point) {

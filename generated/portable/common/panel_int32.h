@@ -10,28 +10,33 @@
 typedef void full_tiles(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                         size_t tiles, output_t *y, size_t pitch);
 
-static void full_tiles_4x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-                           size_t tiles, output_t *y, size_t pitch) {
+static void tiles_4x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                      size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    vector_i32 acc_x0_o0 = load_i32(panel->constants[0].start), acc_x1_o0 = acc_x0_o0, acc_x2_o0 = acc_x0_o0, acc_x3_o0 = acc_x0_o0;
-    const dot_input_t *pixel0 = panel->input + pixels[0];
-    const dot_input_t *pixel1 = panel->input + pixels[1];
-    const dot_input_t *pixel2 = panel->input + pixels[2];
-    const dot_input_t *pixel3 = panel->input + pixels[3];
+    const vector_i32 start_o0 = load_i32(panel->constants[0].start);
+    vector_i32 acc_x0_o0 = start_o0;
+    vector_i32 acc_x1_o0 = start_o0;
+    vector_i32 acc_x2_o0 = start_o0;
+    vector_i32 acc_x3_o0 = start_o0;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
-    for (const uint32_t *step = panel->steps, *end = step + panel->depth; step != end; step++) {
-      const vector_i16 w_o0 = load_pairs(w);
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      const vector_pairs w_o0 = load_pairs(w);
       w += 8;
-      const vector_i16 x0 = load_pair(pixel0 + *step);
+      const vector_pairs x0 = load_pair(pixel0 + *step);
       acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
-      const vector_i16 x1 = load_pair(pixel1 + *step);
+      const vector_pairs x1 = load_pair(pixel1 + *step);
       acc_x1_o0 = dot(acc_x1_o0, x1, w_o0);
-      const vector_i16 x2 = load_pair(pixel2 + *step);
+      const vector_pairs x2 = load_pair(pixel2 + *step);
       acc_x2_o0 = dot(acc_x2_o0, x2, w_o0);
-      const vector_i16 x3 = load_pair(pixel3 + *step);
+      const vector_pairs x3 = load_pair(pixel3 + *step);
       acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
-    }
+    } while (++step != end);
 
     const vector_i32 floor = splat_i32(output->floor);
     store_first_i32(y, max_i32(acc_x0_o0, floor), channels);
@@ -41,34 +46,84 @@ static void full_tiles_4x4(const dot_panel *panel, const output_constants *outpu
   }
 }
 
-static void full_tiles_4x8(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-                           size_t tiles, output_t *y, size_t pitch) {
+static void tiles_folded_4x1(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    vector_i32 acc_x0_o0 = load_i32(panel->constants[0].start), acc_x1_o0 = acc_x0_o0, acc_x2_o0 = acc_x0_o0, acc_x3_o0 = acc_x0_o0;
-    vector_i32 acc_x0_o1 = load_i32(panel->constants[1].start), acc_x1_o1 = acc_x0_o1, acc_x2_o1 = acc_x0_o1, acc_x3_o1 = acc_x0_o1;
-    const dot_input_t *pixel0 = panel->input + pixels[0];
-    const dot_input_t *pixel1 = panel->input + pixels[1];
-    const dot_input_t *pixel2 = panel->input + pixels[2];
-    const dot_input_t *pixel3 = panel->input + pixels[3];
+    const vector_i32 start_o0 = splat_i32(0);
+    vector_i32 part_x0_o0 = start_o0;
+    vector_i32 part_x1_o0 = start_o0;
+    vector_i32 part_x2_o0 = start_o0;
+    vector_i32 part_x3_o0 = start_o0;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
-    for (const uint32_t *step = panel->steps, *end = step + panel->depth; step != end; step++) {
-      const vector_i16 w_o0 = load_pairs(w);
-      const vector_i16 w_o1 = load_pairs(w + 8);
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      const vector_pairs w_o0 = load_pairs(w);
+      w += 8;
+      const vector_pairs x0 = load_pairs(pixel0 + *step);
+      part_x0_o0 = dot(part_x0_o0, x0, w_o0);
+      const vector_pairs x1 = load_pairs(pixel1 + *step);
+      part_x1_o0 = dot(part_x1_o0, x1, w_o0);
+      const vector_pairs x2 = load_pairs(pixel2 + *step);
+      part_x2_o0 = dot(part_x2_o0, x2, w_o0);
+      const vector_pairs x3 = load_pairs(pixel3 + *step);
+      part_x3_o0 = dot(part_x3_o0, x3, w_o0);
+    } while (++step != end);
+    const vector_i32 start = load_i32(panel->constants->start);
+    const vector_i32 acc_x0_o0 = add_i32(start, fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0));
+    const vector_i32 acc_x1_o0 = add_i32(start, fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0));
+    const vector_i32 acc_x2_o0 = add_i32(start, fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0));
+    const vector_i32 acc_x3_o0 = add_i32(start, fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0));
+
+    const vector_i32 floor = splat_i32(output->floor);
+    store_first_i32(y, max_i32(acc_x0_o0, floor), channels);
+    store_first_i32(y + 1 * pitch, max_i32(acc_x1_o0, floor), channels);
+    store_first_i32(y + 2 * pitch, max_i32(acc_x2_o0, floor), channels);
+    store_first_i32(y + 3 * pitch, max_i32(acc_x3_o0, floor), channels);
+  }
+}
+
+static void tiles_4x8(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                      size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    const vector_i32 start_o0 = load_i32(panel->constants[0].start);
+    const vector_i32 start_o1 = load_i32(panel->constants[1].start);
+    vector_i32 acc_x0_o0 = start_o0;
+    vector_i32 acc_x0_o1 = start_o1;
+    vector_i32 acc_x1_o0 = start_o0;
+    vector_i32 acc_x1_o1 = start_o1;
+    vector_i32 acc_x2_o0 = start_o0;
+    vector_i32 acc_x2_o1 = start_o1;
+    vector_i32 acc_x3_o0 = start_o0;
+    vector_i32 acc_x3_o1 = start_o1;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      const vector_pairs w_o0 = load_pairs(w);
+      const vector_pairs w_o1 = load_pairs(w + 8);
       w += 16;
-      const vector_i16 x0 = load_pair(pixel0 + *step);
+      const vector_pairs x0 = load_pair(pixel0 + *step);
       acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
       acc_x0_o1 = dot(acc_x0_o1, x0, w_o1);
-      const vector_i16 x1 = load_pair(pixel1 + *step);
+      const vector_pairs x1 = load_pair(pixel1 + *step);
       acc_x1_o0 = dot(acc_x1_o0, x1, w_o0);
       acc_x1_o1 = dot(acc_x1_o1, x1, w_o1);
-      const vector_i16 x2 = load_pair(pixel2 + *step);
+      const vector_pairs x2 = load_pair(pixel2 + *step);
       acc_x2_o0 = dot(acc_x2_o0, x2, w_o0);
       acc_x2_o1 = dot(acc_x2_o1, x2, w_o1);
-      const vector_i16 x3 = load_pair(pixel3 + *step);
+      const vector_pairs x3 = load_pair(pixel3 + *step);
       acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
       acc_x3_o1 = dot(acc_x3_o1, x3, w_o1);
-    }
+    } while (++step != end);
 
     const vector_i32 floor = splat_i32(output->floor);
     store_first_i32(y, max_i32(acc_x0_o0, floor), 4);
@@ -79,6 +134,57 @@ static void full_tiles_4x8(const dot_panel *panel, const output_constants *outpu
     store_first_i32(y + 2 * pitch + 4, max_i32(acc_x2_o1, floor), channels - 4);
     store_first_i32(y + 3 * pitch, max_i32(acc_x3_o0, floor), 4);
     store_first_i32(y + 3 * pitch + 4, max_i32(acc_x3_o1, floor), channels - 4);
+  }
+}
+
+static void tiles_folded_4x2(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    const vector_i32 start_o0 = splat_i32(0);
+    const vector_i32 start_o1 = splat_i32(0);
+    vector_i32 part_x0_o0 = start_o0;
+    vector_i32 part_x0_o1 = start_o1;
+    vector_i32 part_x1_o0 = start_o0;
+    vector_i32 part_x1_o1 = start_o1;
+    vector_i32 part_x2_o0 = start_o0;
+    vector_i32 part_x2_o1 = start_o1;
+    vector_i32 part_x3_o0 = start_o0;
+    vector_i32 part_x3_o1 = start_o1;
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      const vector_pairs w_o0 = load_pairs(w);
+      const vector_pairs w_o1 = load_pairs(w + 8);
+      w += 16;
+      const vector_pairs x0 = load_pairs(pixel0 + *step);
+      part_x0_o0 = dot(part_x0_o0, x0, w_o0);
+      part_x0_o1 = dot(part_x0_o1, x0, w_o1);
+      const vector_pairs x1 = load_pairs(pixel1 + *step);
+      part_x1_o0 = dot(part_x1_o0, x1, w_o0);
+      part_x1_o1 = dot(part_x1_o1, x1, w_o1);
+      const vector_pairs x2 = load_pairs(pixel2 + *step);
+      part_x2_o0 = dot(part_x2_o0, x2, w_o0);
+      part_x2_o1 = dot(part_x2_o1, x2, w_o1);
+      const vector_pairs x3 = load_pairs(pixel3 + *step);
+      part_x3_o0 = dot(part_x3_o0, x3, w_o0);
+      part_x3_o1 = dot(part_x3_o1, x3, w_o1);
+    } while (++step != end);
+    const vector_i32 start = load_i32(panel->constants->start);
+    const vector_i32 acc_x0_o0 = add_i32(start, fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1));
+    const vector_i32 acc_x1_o0 = add_i32(start, fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1));
+    const vector_i32 acc_x2_o0 = add_i32(start, fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1));
+    const vector_i32 acc_x3_o0 = add_i32(start, fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1));
+
+    const vector_i32 floor = splat_i32(output->floor);
+    store_first_i32(y, max_i32(acc_x0_o0, floor), channels);
+    store_first_i32(y + 1 * pitch, max_i32(acc_x1_o0, floor), channels);
+    store_first_i32(y + 2 * pitch, max_i32(acc_x2_o0, floor), channels);
+    store_first_i32(y + 3 * pitch, max_i32(acc_x3_o0, floor), channels);
   }
 }
 
@@ -108,12 +214,15 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   }
 }
 
-static full_tiles *const FULL_TILES[TILE_VECTORS] = {full_tiles_4x4, full_tiles_4x8};
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_4x4, tiles_folded_4x1},
+    {tiles_4x8, tiles_folded_4x2},
+};
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_4, finish_sums_8};
 
 KGEN_INLINE bool needs_correction(const dot_panel *panel) {
   int32_t any = 0;
-  for (size_t vector = 0; vector < panel->vectors; vector++) {
+  for (size_t vector = 0; vector * LANES < panel->channels; vector++) {
     const channel_constants *constants = &panel->constants[vector];
     for (size_t lane = 0; lane < LANES; lane++) any |= constants->late_bias[lane] | constants->residual[lane];
   }
@@ -123,7 +232,7 @@ KGEN_INLINE bool needs_correction(const dot_panel *panel) {
 // Adds to one pixel's sums what packing could not fold in: the weights' residual times the sum of
 // the pixel's inputs, and then, with saturation, a bias near the limits of int32.
 KGEN_FUNCTION void correct_sums(const dot_panel *panel, int32_t input_sum, int32_t *restrict sums) {
-  for (size_t vector = 0; vector < panel->vectors; vector++, sums += LANES) {
+  for (size_t vector = 0; vector * LANES < panel->channels; vector++, sums += LANES) {
     const channel_constants *constants = &panel->constants[vector];
     for (size_t lane = 0; lane < LANES; lane++) {
       const int32_t sum = (int32_t)((uint32_t)sums[lane] + (uint32_t)constants->residual[lane] * (uint32_t)input_sum);
@@ -137,16 +246,16 @@ KGEN_FUNCTION void compute_panel(const dot_panel *panel, const output_constants 
                                  const int32_t *input_sums, size_t count, output_t *y, size_t pitch) {
   const bool correct = needs_correction(panel);
   const size_t tiles = correct ? 0 : count / TILE_PIXELS;
-  FULL_TILES[panel->vectors - 1](panel, output, pixels, tiles, y, pitch);
+  FULL_TILES[panel->vectors - 1][panel->folded](panel, output, pixels, tiles, y, pitch);
 
   _Alignas(CACHE_LINE) int32_t sums[TILE_PIXELS * TILE_CHANNELS];
   for (size_t first = tiles * TILE_PIXELS; first < count; first += TILE_PIXELS) {
     const size_t width = min_size(TILE_PIXELS, count - first);
-    DOT_TILES[panel->vectors - 1][width - 1](panel, pixels + first, sums);
+    select_tile(panel, width)(panel, pixels + first, sums);
     for (size_t x = 0; correct && x < width; x++) {
       correct_sums(panel, input_sums ? input_sums[first + x] : 0, sums + x * TILE_CHANNELS);
     }
-    FINISH_SUMS[panel->vectors - 1](panel, output, sums, width, y + first * pitch, pitch);
+    FINISH_SUMS[(panel->channels - 1) / LANES](panel, output, sums, width, y + first * pitch, pitch);
   }
 }
 

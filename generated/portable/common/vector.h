@@ -9,7 +9,7 @@ enum { LANES = 4, VECTOR_BYTES = 16 };
 
 typedef struct { int32_t lane[4]; } vector_i32;
 typedef struct { float lane[4]; } vector_f32;
-typedef struct { int16_t lane[8]; } vector_i16;
+typedef struct { float first[4], second[4]; } vector_pairs;
 typedef struct { int8_t lane[16]; } vector_i8;
 
 KGEN_INLINE vector_i32 load_i32(const int32_t *from) {
@@ -45,6 +45,12 @@ KGEN_INLINE vector_f32 splat_f32(float value) {
 KGEN_INLINE vector_f32 max_f32(vector_f32 a, vector_f32 b) {
   vector_f32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i];
+  return result;
+}
+
+KGEN_INLINE vector_i32 add_i32(vector_i32 a, vector_i32 b) {
+  vector_i32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)((uint32_t)a.lane[i] + (uint32_t)b.lane[i]);
   return result;
 }
 
@@ -107,34 +113,53 @@ KGEN_INLINE vector_i8 max_bytes(vector_i8 a, vector_i8 b) {
   return result;
 }
 
-KGEN_INLINE vector_i16 load_pair(const int16_t *from) {
-  vector_i16 result;
-  for (int i = 0; i < 8; i++) result.lane[i] = from[i % 2];
+// Pairs of int16 are multiplied as floats: their products are exact, and even the oldest vector
+// units have that multiply.
+KGEN_INLINE vector_pairs split_pairs(vector_i32 words) {
+  vector_pairs result;
+  for (int i = 0; i < 4; i++) {
+    result.first[i] = (float)((int32_t)((uint32_t)words.lane[i] << 16) >> 16);
+    result.second[i] = (float)(words.lane[i] >> 16);
+  }
   return result;
 }
 
-KGEN_INLINE vector_i16 load_pairs(const int16_t *from) {
-  vector_i16 result;
-  for (int i = 0; i < 8; i++) result.lane[i] = from[i];
-  return result;
+KGEN_INLINE vector_pairs load_pair(const int16_t *from) { return split_pairs(splat_i32(load_word(from))); }
+
+KGEN_INLINE vector_pairs load_pairs(const int16_t *from) {
+  vector_i32 words;
+  memcpy(&words, from, sizeof words);
+  return split_pairs(words);
 }
 
 // acc += x0 * w0 + x1 * w1 in each lane, modulo 2^32.
-KGEN_INLINE vector_i32 dot(vector_i32 acc, vector_i16 x, vector_i16 w) {
+KGEN_INLINE vector_i32 dot(vector_i32 acc, vector_pairs x, vector_pairs w) {
   for (int i = 0; i < 4; i++) {
-    const int32_t products = x.lane[2 * i] * w.lane[2 * i] + x.lane[2 * i + 1] * w.lane[2 * i + 1];
+    const int32_t products = (int32_t)(x.first[i] * w.first[i] + x.second[i] * w.second[i]);
     acc.lane[i] = (int32_t)((uint32_t)acc.lane[i] + (uint32_t)products);
   }
   return acc;
 }
 
+KGEN_INLINE int32_t sum_lanes(vector_i32 v) {
+  return (int32_t)((uint32_t)v.lane[0] + (uint32_t)v.lane[1] + (uint32_t)v.lane[2] + (uint32_t)v.lane[3]);
+}
+
+KGEN_INLINE vector_i32 fold(vector_i32 a, vector_i32 b, vector_i32 c, vector_i32 d) {
+  return (vector_i32){.lane = {sum_lanes(a), sum_lanes(b), sum_lanes(c), sum_lanes(d)}};
+}
+
 // Adds the zero point to four vectors and saturates them to one of int8.
 KGEN_INLINE vector_i8 narrow(vector_i32 a, vector_i32 b, vector_i32 c, vector_i32 d, int32_t zero_point) {
-  const vector_i32 quarters[4] = {a, b, c, d};
+  int32_t words[16];
+  memcpy(words + 0, &a, sizeof a);
+  memcpy(words + 4, &b, sizeof b);
+  memcpy(words + 8, &c, sizeof c);
+  memcpy(words + 12, &d, sizeof d);
   vector_i8 result;
   for (int i = 0; i < 16; i++) {
-    const int32_t value = quarters[i / 4].lane[i % 4] + zero_point;
-    result.lane[i] = (int8_t)(value < -128 ? -128 : value > 127 ? 127 : value);
+    const int16_t value = (int16_t)(words[i] + zero_point), floored = value < -128 ? -128 : value;
+    result.lane[i] = (int8_t)(floored > 127 ? 127 : floored);
   }
   return result;
 }

@@ -6,6 +6,31 @@
 #include "../common/epilogue_hswish.h"
 #include "weights.h"
 
+KGEN_FUNCTION kgen_status pack_panel(const conv_kernel *kernel, const kgen_conv_layer *layer, conv_packed *packed,
+                                     conv_panel panel) {
+  channel_constants *panel_constants = (void *)((uint8_t *)packed + panel.constants_at);
+  int32_t taken_off[TILE_CHANNELS];
+  for (size_t o = 0; o < panel.channels; o++) {
+    const size_t channel = panel.first_channel + o, lane = o % LANES;
+    channel_constants *constants = &panel_constants[o / LANES];
+    if (!fits_type(weight_zero_point(layer, channel), layer->weight_type)) return KGEN_BAD_RANGE;
+
+    const weight_summary weights =
+        summarize_weights(layer, channel, kernel->rows.taps * kernel->columns.taps * packed->group_inputs);
+    constants->residual[lane] = weights.min < DOT_WEIGHT_MIN   ? weights.min - DOT_WEIGHT_MIN
+                                : weights.max > DOT_WEIGHT_MAX ? weights.max - DOT_WEIGHT_MAX
+                                                               : 0;
+    packed->has_residual |= constants->residual[lane] != 0;
+    taken_off[o] = weight_zero_point(layer, channel) + constants->residual[lane];
+
+    kgen_status status = fold_bias(layer, channel, &weights, packed->staged_zero, constants, lane);
+    if (status == KGEN_OK) status = fold_scale(layer, channel, constants, lane);
+    if (status != KGEN_OK) return status;
+  }
+  pack_weights(kernel, layer, packed, panel, taken_off);
+  return KGEN_OK;
+}
+
 KGEN_FUNCTION kgen_status conv_pack(const conv_kernel *kernel, const kgen_conv_layer *layer, conv_packed *packed) {
   const conv_packed arrangement = conv_arrange(kernel, layer);
   if (arrangement.size == 0) return KGEN_BAD_CHANNELS;
@@ -19,24 +44,15 @@ KGEN_FUNCTION kgen_status conv_pack(const conv_kernel *kernel, const kgen_conv_l
   packed->input_flip = layer->input.type == STAGED_TYPE ? 0 : 0x80;
   packed->staged_zero = (dot_input_t)(layer->input.zero_point - type_min(layer->input.type) + type_min(STAGED_TYPE));
 
-  channel_constants *all_constants = (void *)((uint8_t *)packed + packed->constants_at);
-  for (size_t channel = 0; channel < packed->output_channels; channel++) {
-    if (!fits_type(weight_zero_point(layer, channel), layer->weight_type)) return KGEN_BAD_RANGE;
-    const size_t group = channel / packed->group_outputs, in_group = channel % packed->group_outputs;
-    channel_constants *constants = &all_constants[group * packed->group_vectors + in_group / LANES];
-    const size_t lane = in_group % LANES;
-
-    const weight_summary weights =
-        summarize_weights(layer, channel, kernel->rows.taps * kernel->columns.taps * packed->group_inputs);
-    constants->residual[lane] = weights.min < DOT_WEIGHT_MIN   ? weights.min - DOT_WEIGHT_MIN
-                                : weights.max > DOT_WEIGHT_MAX ? weights.max - DOT_WEIGHT_MAX
-                                                               : 0;
-    packed->has_residual |= constants->residual[lane] != 0;
-    status = fold_bias(layer, channel, &weights, packed->staged_zero, constants, lane);
-    if (status == KGEN_OK) status = fold_scale(layer, channel, constants, lane);
-    if (status != KGEN_OK) return status;
+  for (size_t group = 0; group < packed->groups; group++) {
+    for (size_t index = 0; index < packed->tiling.panels; index++) {
+      status = pack_panel(kernel, layer, packed, locate_panel(packed, group, index));
+      if (status != KGEN_OK) return status;
+    }
   }
-  pack_weights(kernel, layer, packed);
+  for (size_t group = 0; packed->has_residual && group < packed->groups; group++) {
+    pack_weights(kernel, layer, packed, locate_ones(packed, group), NULL);
+  }
   packed->kernel_id = kernel->id;
   return KGEN_OK;
 }

@@ -3,7 +3,7 @@
 //
 // The input is staged as planes of pixels, `block` channels to a pixel: one plane of whole pixels
 // for NHWC, and planes of four channels for the other layouts. The dot tile then walks plane by
-// plane and filter row by filter row over runs of adjacent values, DOT_DEPTH of them a step.
+// plane and filter row by filter row over runs of adjacent values, a few of them a step.
 #ifndef KGEN_PORTABLE_CONV_PACKED_H
 #define KGEN_PORTABLE_CONV_PACKED_H
 
@@ -20,6 +20,13 @@ typedef struct {
   filter_axis rows, columns;
 } conv_kernel;
 
+// How the dot tile covers one group.
+typedef struct {
+  bool folded;
+  size_t step_values, run_steps, depth;
+  size_t vector_channels, vectors, panels;
+} conv_tiling;
+
 // The head of a packed layer.
 typedef struct {
   uint32_t kernel_id;
@@ -27,12 +34,11 @@ typedef struct {
   size_t input_channels, output_channels, groups, group_inputs, group_outputs;
 
   size_t block, planes, group_planes;
-  bool joined;                    // whether a whole filter row is one run, or each tap is
-  size_t runs, run_steps, depth;  // runs in a filter row, steps in a run, steps in all
+  bool joined;  // whether a whole filter row is one run, or each tap is
+  size_t runs;  // in a filter row
+  conv_tiling tiling;
 
-  size_t group_vectors, group_panels;
-  size_t constants_at, weights_at;
-  size_t ones_at;  // weights of 1, which sum a pixel's inputs
+  size_t constants_at, weights_at, ones_at;
   bool has_residual;
   size_t size;
 
@@ -52,6 +58,22 @@ KGEN_INLINE bool channels_are_valid(const conv_kernel *kernel, const kgen_conv_l
   return inputs > 0 && outputs > 0 && groups > 0 && inputs % groups == 0 && outputs % groups == 0 &&
          inputs <= MAX_CHANNELS && outputs <= MAX_CHANNELS &&
          round_up(inputs, 4) <= MAX_FILTER_VALUES / (kernel->rows.taps * kernel->columns.taps);
+}
+
+KGEN_INLINE conv_tiling cover_group(bool folded, size_t runs, size_t run_values, size_t outputs) {
+  conv_tiling tiling = {.folded = folded, .step_values = DOT_DEPTH * (folded ? 4 : 1)};
+  tiling.run_steps = divide_up(run_values, tiling.step_values);
+  tiling.depth = runs * tiling.run_steps;
+  tiling.vector_channels = LANES / (folded ? 4 : 1);
+  tiling.vectors = divide_up(outputs, tiling.vector_channels);
+  tiling.panels = divide_up(tiling.vectors, TILE_VECTORS);
+  return tiling;
+}
+
+// The time of a pixel, in thirds of a dot instruction. A lone vector waits for its loads.
+KGEN_INLINE size_t tiling_cost(conv_tiling tiling) {
+  enum { FOLD_COST = 3 * 12 };
+  return tiling.depth * max_size(3 * tiling.vectors, 4) + (tiling.folded ? tiling.panels * FOLD_COST : 0);
 }
 
 // Everything about a packed layer but its values. The size is 0 if the channels are refused.
@@ -77,23 +99,46 @@ KGEN_FUNCTION conv_packed conv_arrange(const conv_kernel *kernel, const kgen_con
   packed.joined = kernel->columns.dilation == 1 && !(nhwc && layer->groups > 1) && !split_is_free;
   packed.runs = packed.joined ? 1 : kernel->columns.taps;
   const size_t tap_values = nhwc ? packed.group_inputs : packed.block;
-  packed.run_steps = divide_up(packed.joined ? kernel->columns.taps * tap_values : tap_values, DOT_DEPTH);
-  packed.depth = packed.group_planes * kernel->rows.taps * packed.runs * packed.run_steps;
+  const size_t run_values = packed.joined ? kernel->columns.taps * tap_values : tap_values;
+  const size_t all_runs = packed.group_planes * kernel->rows.taps * packed.runs;
+  const conv_tiling wide = cover_group(false, all_runs, run_values, packed.group_outputs);
+  const conv_tiling folded = cover_group(true, all_runs, run_values, packed.group_outputs);
+  packed.tiling = tiling_cost(folded) < tiling_cost(wide) ? folded : wide;
 
-  packed.group_vectors = divide_up(packed.group_outputs, LANES);
-  packed.group_panels = divide_up(packed.group_vectors, TILE_VECTORS);
-  const size_t vectors = packed.groups * packed.group_vectors;
+  const size_t vectors = packed.groups * packed.tiling.vectors, vector_size = packed.tiling.depth * VECTOR_BYTES;
   const bool may_have_residual = DOT_WEIGHT_MAX < 255 && (layer->weight_zero_points || layer->weight_type == KGEN_UINT8);
   reserve(&packed.size, sizeof packed);
   packed.constants_at = reserve(&packed.size, vectors * sizeof(channel_constants));
-  packed.weights_at = reserve(&packed.size, vectors * packed.depth * VECTOR_BYTES);
-  packed.ones_at = reserve(&packed.size, may_have_residual ? packed.groups * packed.depth * VECTOR_BYTES : 0);
+  packed.weights_at = reserve(&packed.size, vectors * vector_size);
+  packed.ones_at = reserve(&packed.size, may_have_residual ? packed.groups * vector_size : 0);
   return packed;
 }
 
-// A panel's vectors, counted within its group. Panels are of nearly equal width: 3 + 2, not 4 + 1.
-KGEN_INLINE size_t panel_start(const conv_packed *packed, size_t panel) {
-  return share_start(packed->group_vectors, panel, packed->group_panels);
+// A panel's output channels, and where its parts are in the packed layer.
+typedef struct {
+  size_t first_channel, channels, vectors;
+  size_t constants_at, weights_at;
+} conv_panel;
+
+// A group's panels are of nearly equal width: 3 + 2 vectors, not 4 + 1.
+KGEN_INLINE conv_panel locate_panel(const conv_packed *packed, size_t group, size_t index) {
+  const conv_tiling *tiling = &packed->tiling;
+  const size_t start = share_start(tiling->vectors, index, tiling->panels);
+  const size_t end = share_start(tiling->vectors, index + 1, tiling->panels);
+  const size_t vector = group * tiling->vectors + start;
+  return (conv_panel){
+      .first_channel = group * packed->group_outputs + start * tiling->vector_channels,
+      .channels = min_size(end * tiling->vector_channels, packed->group_outputs) - start * tiling->vector_channels,
+      .vectors = end - start,
+      .constants_at = packed->constants_at + vector * sizeof(channel_constants),
+      .weights_at = packed->weights_at + vector * tiling->depth * VECTOR_BYTES,
+  };
+}
+
+// The panel of one channel whose weights are all 1.
+KGEN_INLINE conv_panel locate_ones(const conv_packed *packed, size_t group) {
+  const size_t weights_at = packed->ones_at + group * packed->tiling.depth * VECTOR_BYTES;
+  return (conv_panel){.first_channel = group * packed->group_outputs, .channels = 1, .vectors = 1, .weights_at = weights_at};
 }
 
 #endif  // KGEN_PORTABLE_CONV_PACKED_H

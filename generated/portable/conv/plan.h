@@ -76,7 +76,7 @@ KGEN_INLINE conv_plan plan_strips(const conv_kernel *kernel, const conv_packed *
   const size_t height = plan.shape.output_height, width = plan.shape.output_width;
 
   // Every strip reads all the weights, so heavy weights earn larger strips.
-  const size_t least = kernel->rows.taps == 1 ? POINTWISE_STRIP_BYTES : STRIP_BYTES;
+  const size_t least = kernel->rows.taps == 1 && packed->planes == 1 ? POINTWISE_STRIP_BYTES : STRIP_BYTES;
   const size_t budget = max_size(least, min_size(packed->size / 4, MAX_STRIP_BYTES));
   size_t rows = min_size(height, max_size(1, MAX_STRIP_PIXELS / width)), columns = min_size(width, MAX_STRIP_PIXELS);
   while ((plan.strip = lay_out_strip(kernel, packed, rows, columns)).bytes > budget) {
@@ -90,8 +90,8 @@ KGEN_INLINE conv_plan plan_strips(const conv_kernel *kernel, const conv_packed *
       break;
     }
   }
-  plan.steps_at = reserve(&plan.workspace_size, packed->depth * sizeof(uint32_t));
-  plan.pixels_at = reserve(&plan.workspace_size, rows * columns * sizeof(uint32_t));
+  plan.steps_at = reserve(&plan.workspace_size, packed->tiling.depth * sizeof(uint32_t));
+  plan.pixels_at = reserve(&plan.workspace_size, (rows * columns + TILE_PIXELS) * sizeof(uint32_t));
   plan.input_sums_at = reserve(&plan.workspace_size, rows * columns * sizeof(int32_t));
   plan.staged_at = reserve(&plan.workspace_size, plan.strip.bytes + STAGING_SLACK);
   plan.workspace_size += CACHE_LINE;
@@ -99,7 +99,7 @@ KGEN_INLINE conv_plan plan_strips(const conv_kernel *kernel, const conv_packed *
   // Cut finer until the parts get equal shares, or so many that one more does not matter.
   plan.down = divide_up(height, rows);
   plan.across = divide_up(width, columns);
-  const size_t panels = plan.shape.batch * packed->groups * packed->group_panels;
+  const size_t panels = plan.shape.batch * packed->groups * packed->tiling.panels;
   for (size_t units; (units = panels * plan.down * plan.across) % parts != 0 && units < 32 * parts;) {
     if (plan.down < height) {
       plan.down++;
@@ -126,11 +126,13 @@ KGEN_INLINE void list_steps(const conv_kernel *kernel, const conv_packed *packed
     for (size_t run = 0; run < packed->runs; run++) {
       const size_t start = run % columns->phases * strip->phase_pitch + line * strip->row_pitch +
                            run / columns->phases * columns->shift * packed->block;
-      for (size_t step = 0; step < packed->run_steps; step++) *next++ = (uint32_t)(start + step * DOT_DEPTH);
+      for (size_t step = 0; step < packed->tiling.run_steps; step++) {
+        *next++ = (uint32_t)(start + step * packed->tiling.step_values);
+      }
     }
   }
   // Each further plane repeats the one before.
-  for (const uint32_t *before = steps; next != steps + packed->depth;) *next++ = *before++ + (uint32_t)strip->plane_pitch;
+  for (const uint32_t *before = steps; next != steps + packed->tiling.depth;) *next++ = *before++ + (uint32_t)strip->plane_pitch;
 }
 
 KGEN_INLINE void list_pixels(const conv_packed *packed, const conv_plan *plan, uint32_t *pixels) {
@@ -140,6 +142,7 @@ KGEN_INLINE void list_pixels(const conv_packed *packed, const conv_plan *plan, u
       *pixels++ = (uint32_t)(row * plan->strip.row_pitch + column * column_pitch);
     }
   }
+  memset(pixels, 0, TILE_PIXELS * sizeof *pixels);
 }
 
 typedef struct {

@@ -15,9 +15,23 @@ KGEN_FUNCTION void sum_inputs(dot_panel ones, const uint32_t *pixels, size_t cou
   int32_t sums[TILE_PIXELS * TILE_CHANNELS];
   for (size_t first = 0; first < count; first += TILE_PIXELS) {
     const size_t width = min_size(TILE_PIXELS, count - first);
-    DOT_TILES[0][width - 1](&ones, pixels + first, sums);
+    select_tile(&ones, width)(&ones, pixels + first, sums);
     for (size_t x = 0; x < width; x++) input_sums[first + x] = sums[x * TILE_CHANNELS];
   }
+}
+
+KGEN_INLINE dot_panel open_panel(const conv_packed *packed, conv_panel panel, const dot_input_t *input,
+                                 const uint32_t *steps) {
+  return (dot_panel){
+      .input = input,
+      .steps = steps,
+      .depth = packed->tiling.depth,
+      .weights = (const void *)((const uint8_t *)packed + panel.weights_at),
+      .constants = (const void *)((const uint8_t *)packed + panel.constants_at),
+      .vectors = panel.vectors,
+      .channels = panel.channels,
+      .folded = packed->tiling.folded,
+  };
 }
 
 // Computes a panel into NCHW or NCHW44, a few tiles at a time. `y` is the first pixel in the first
@@ -69,13 +83,12 @@ KGEN_INLINE kgen_status conv_run(const conv_kernel *kernel, const conv_packed *p
   list_steps(kernel, packed, &plan.strip, steps);
   list_pixels(packed, &plan, pixels);
 
-  const uint8_t *base = (const uint8_t *)packed;
   const bool nhwc = packed->layout == KGEN_NHWC;
   const size_t block = nhwc ? packed->output_channels : packed->layout == KGEN_NCHW44 ? 4 : 1;
   const size_t image_pixels = plan.shape.output_height * plan.shape.output_width;
 
   // A unit of work is one panel over one strip.
-  const size_t panels = packed->groups * packed->group_panels;
+  const size_t panels = packed->groups * packed->tiling.panels;
   const size_t units = plan.shape.batch * plan.down * plan.across * panels;
   const size_t first = share_start(units, part, parts), end = share_start(units, part + 1, parts);
   for (size_t unit = first; unit < end;) {
@@ -86,28 +99,18 @@ KGEN_INLINE kgen_status conv_run(const conv_kernel *kernel, const conv_packed *p
                   (strip.row * plan.shape.output_width + strip.column) * block;
 
     for (size_t index = unit % panels; index < panels && unit < end; index++, unit++) {
-      const size_t group = index / packed->group_panels, in_group = index % packed->group_panels;
-      const size_t group_input = group * packed->group_inputs;
-      dot_panel panel = {
-          .input = staged + (nhwc ? group_input : group_input / packed->block * plan.strip.plane_pitch),
-          .steps = steps,
-          .depth = packed->depth,
-      };
+      const size_t group = index / packed->tiling.panels, in_group = index % packed->tiling.panels;
+      const size_t first_input = group * packed->group_inputs;
+      const dot_input_t *group_input = staged + (nhwc ? first_input : first_input / packed->block * plan.strip.plane_pitch);
       if (input_sums && (in_group == 0 || unit == first)) {
-        panel.weights = (const void *)(base + packed->ones_at + group * packed->depth * VECTOR_BYTES);
-        sum_inputs(panel, pixels, count, input_sums);
+        sum_inputs(open_panel(packed, locate_ones(packed, group), group_input, steps), pixels, count, input_sums);
       }
-
-      const size_t start = panel_start(packed, in_group), vector = group * packed->group_vectors + start;
-      panel.weights = (const void *)(base + packed->weights_at + vector * packed->depth * VECTOR_BYTES);
-      panel.constants = (const channel_constants *)(const void *)(base + packed->constants_at) + vector;
-      panel.vectors = panel_start(packed, in_group + 1) - start;
-      panel.channels = min_size(panel.vectors * LANES, packed->group_outputs - start * LANES);
-      const size_t channel = group * packed->group_outputs + start * LANES;
+      const conv_panel place = locate_panel(packed, group, in_group);
+      const dot_panel panel = open_panel(packed, place, group_input, steps);
       if (nhwc) {
-        compute_panel(&panel, &packed->output, pixels, input_sums, count, y + channel, block);
+        compute_panel(&panel, &packed->output, pixels, input_sums, count, y + place.first_channel, block);
       } else {
-        compute_planes(&panel, packed, pixels, input_sums, count, channel, block, image_pixels * block, y);
+        compute_planes(&panel, packed, pixels, input_sums, count, place.first_channel, block, image_pixels * block, y);
       }
     }
   }

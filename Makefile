@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint generate bench
+
+# Each set of extras is installed once, and again when pyproject.toml changes.
+.venv/with-%: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter-out nothing,$*),[$*])"
+	touch $@
+
+demo: .venv/with-nothing
+	$(BIN)/kgen generate
+	$(BIN)/python examples/demo.py
+
+generate: .venv/with-nothing
+	$(BIN)/kgen generate
+
+test: .venv/with-dev
+	$(BIN)/pytest -q -n auto $(ARGS)
+
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/kgen generate --check
+
+bench: .venv/with-bench
+	$(BIN)/python -m benchmarks $(ARGS)

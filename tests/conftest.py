@@ -1,0 +1,81 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from harness.remote import Remote
+
+import kgen
+from kgen.cli import main
+from kgen.runtime.cpu import host
+from kgen.targets import TARGETS
+
+ROOT = Path(__file__).resolve().parents[1]
+
+os.environ["KGEN_CACHE_DIR"] = str(ROOT / ".cache")
+for name in ("KGEN_TARGET", "KGEN_NUM_THREADS"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """Starts a server for each target and set of options, and again after a crash."""
+    started = {}
+
+    def server(target, **options):
+        key = (target, repr(options))
+        if key not in started or started[key].process.poll() is not None:
+            started[key] = Remote(target, tmp_path_factory.mktemp("server"), **options)
+        return started[key]
+
+    yield server
+    for remote in started.values():
+        remote.close()
+
+
+@pytest.fixture(params=TARGETS)
+def remote(request, servers):
+    """Every target, whether this machine runs it or qemu does."""
+    return servers(request.param)
+
+
+@pytest.fixture(params=host().targets)
+def native_target(request):
+    return request.param
+
+
+@pytest.fixture
+def threads():
+    """Sets the thread count for one test."""
+    before = kgen.get_num_threads()
+    yield kgen.set_num_threads
+    kgen.set_num_threads(before)
+
+
+@pytest.fixture
+def cli():
+    return lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def python():
+    """Runs code in a new interpreter, and returns what it printed."""
+
+    def run(code, *, root=ROOT, **environment):
+        environment = (
+            os.environ | {"PYTHONPATH": ""} | {key: str(value) for key, value in environment.items()}
+        )
+        result = subprocess.run(
+            [sys.executable, "-c", code],
+            cwd=root,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    return run

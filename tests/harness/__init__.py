@@ -1,0 +1,1 @@
+"""Runs generated C outside Python: between guard pages, under sanitizers, or under qemu."""

@@ -1,0 +1,108 @@
+"""Calls a target's kernels in server.c. Every buffer touches a protected page at one of its ends."""
+
+import os
+import struct
+import subprocess
+from functools import cache
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+
+from harness.tools import compiler_for, emulator_for
+from kgen.codegen.render import render_standalone
+from kgen.ops.convolution import Convolution
+from kgen.runtime.cache import build_library
+from kgen.runtime.compiler import find_compiler
+from kgen.runtime.loader import declare_interface, ffi
+from kgen.targets import TARGETS
+
+PUT, GET, CALL, FREE_ALL = range(4)
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
+
+
+class Remote:
+    def __init__(self, target, folder, *, family=None, flags=()):
+        self.target, self.flags = target, [*TARGETS[target].flags, *WARNINGS, *flags]
+        emulator = emulator_for(target)
+        self.compiler = find_compiler(compiler_for(target, family))
+        program = folder / f"server-{target}"
+        self.compiler.compile(Path(__file__).with_name("server.c").read_text(), flags, program)
+        self.process = subprocess.Popen(
+            [*emulator, program],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"ASAN_OPTIONS": "detect_leaks=0"},
+        )
+        self._library = cache(self._build)
+        # Mostly at the end, where over-reads are; and each way with each count of parts.
+        self._ends, self._parts = cycle([True, True, False]), cycle([1, 2, 1, 5])
+        self._at_end = True
+
+    def close(self):
+        self.process.communicate()
+
+    def _build(self, spec):
+        declare_interface(spec)
+        return build_library(render_standalone(spec), self.flags, self.compiler)
+
+    def _ask(self, *words, send=b"", receive=0):
+        self.process.stdin.write(struct.pack("10Q", *words, *[0] * (10 - len(words))) + send)
+        self.process.stdin.flush()
+        answer = self.process.stdout.read(receive + 8)
+        assert len(answer) == receive + 8, f"the kernel crashed with status {self.process.wait()}"
+        return answer[:receive] if receive else struct.unpack("Q", answer)[0]
+
+    def begin(self):
+        self._ask(FREE_ALL)
+        self._at_end = next(self._ends)
+
+    def put(self, data, writable=False):
+        data = data.tobytes() if isinstance(data, np.ndarray) else data
+        return self._ask(PUT, len(data), self._at_end, writable, send=data)
+
+    def scratch(self, size):
+        return self.put(b"\xff" * size, writable=True)  # as floats these are NaNs
+
+    def put_struct(self, name, fields):
+        if isinstance(fields, dict):
+            fields = {
+                key: ffi.cast("void *", self.put(value)) if isinstance(value, np.ndarray) else value
+                for key, value in fields.items()
+            }
+        return self.put(ffi.buffer(ffi.new(f"{name} *", fields))[:])
+
+    def get(self, address, shape, dtype):
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        return np.frombuffer(self._ask(GET, address, size, receive=size) or b"", dtype).reshape(shape)
+
+    def call(self, spec, function, *arguments):
+        names = [
+            self.put(f"{name}\0".encode()) for name in (self._library(spec), f"{spec.symbol}_{function}")
+        ]
+        return self._ask(CALL, *names, *arguments)
+
+    def run_in_parts(self, spec, *arguments):
+        parts = next(self._parts)
+        for part in reversed(range(parts)):
+            assert self.call(spec, "run", *arguments, part, parts) & 0xFFFFFFFF == 0
+
+    def conv2d(self, x, weight, bias=None, **arguments):
+        """What kgen.Conv2d(weight, bias, ...)(x) does, through the C functions alone."""
+        self.begin()
+        convolution = Convolution.checked(weight, bias, target=self.target, **arguments)
+        spec, (y, shape_fields) = convolution.spec, convolution.shapes(x.shape)
+        declare_interface(spec)
+        layer = self.put_struct("kgen_conv_layer", convolution.layer.c_fields())
+        packed = self.scratch(self.call(spec, "packed_size", layer))
+        assert self.call(spec, "pack", layer, packed) & 0xFFFFFFFF == 0
+        shape = self.put_struct("kgen_conv_shape", shape_fields)
+        workspace = self.scratch(self.call(spec, "workspace_size", packed, shape))
+        y_shape = y.shape(convolution.layer.layout)
+        output = self.scratch(int(np.prod(y_shape)) * np.dtype(spec.output).itemsize)
+        self.run_in_parts(spec, packed, shape, self.put(x), output, workspace)
+        return self.get(output, y_shape, spec.output)
+
+    def check(self, case):
+        result = self.conv2d(case.x, **case.arguments, layout=case.layout)
+        assert case.count_wrong(result) == 0, str(case)

@@ -1,0 +1,153 @@
+"""Choosing a target, compiling, and the cache."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import kgen
+from kgen.paths import ROOT
+from kgen.runtime import cpu
+from kgen.runtime.cache import build_library, cache_folder
+from kgen.runtime.compiler import find_compiler
+from kgen.targets import TARGETS
+
+SOURCE = "int answer(void) { return 42; }"
+BUILD = f"""
+import ctypes
+from kgen.runtime.cache import build_library
+print(ctypes.CDLL(build_library({SOURCE!r}, [])).answer())
+"""
+CONVOLVE = """
+import numpy as np, kgen
+op = kgen.Conv2d(np.full((1, 1, 1, 1), -2, np.int8), target="portable")
+print(op(np.full((1, 1, 1, 1), 3, np.int8)).item())
+"""
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("KGEN_CACHE_DIR", str(tmp_path / "a cache"))
+
+
+def wrapper(path, before):
+    """A compiler that runs the shell code `before` first."""
+    compiler = shlex.join(find_compiler().command)
+    path.write_text(f'#!/bin/sh\n[ "$1" = --version ] || {{ {before}; }}\nexec {compiler} "$@"\n')
+    path.chmod(0o755)
+    os.utime(path, (0, 0))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("machine", "features", "best"),
+    [
+        ("x86_64", {"avx2"}, "portable"),
+        ("x86_64", TARGETS["avx2"].features | {"avx512f", "avx512bw"}, "avx2"),
+        ("x86_64", TARGETS["avx512vnni"].features, "avx512vnni"),
+        ("aarch64", {"dotprod"}, "neondot"),
+        ("riscv64", {"dotprod"}, "portable"),
+    ],
+)
+def test_best_target_of_pretend_cpus(monkeypatch, machine, features, best):
+    monkeypatch.setattr(cpu, "host", lambda: cpu.Cpu(machine, frozenset(features)))
+    assert cpu.choose_target() == best
+
+
+def test_forced_targets(monkeypatch):
+    monkeypatch.setenv("KGEN_TARGET", "portable")
+    assert kgen.lookup("conv", filter=3).spec.target == "portable"
+    monkeypatch.setenv("KGEN_TARGET", "fast")
+    with pytest.raises(ValueError, match="KGEN_TARGET: got 'fast'"):
+        kgen.lookup("conv", filter=3)
+
+
+def test_a_weaker_cpu_never_loads_a_stronger_ones_code(monkeypatch):
+    monkeypatch.setattr(cpu, "host", lambda: cpu.Cpu("x86_64", frozenset()))
+    with pytest.raises(ValueError, match="cannot run 'avx2'; it runs portable"):
+        kgen.kernel(kgen.lookup("conv", filter=11, target="avx2").symbol)
+
+
+def test_source_and_flags_are_in_the_key():
+    library = build_library(SOURCE, [])
+    built = library.stat().st_mtime_ns
+    assert len({library, build_library(SOURCE + "\n", []), build_library(SOURCE, ["-O1"])}) == 3
+    assert build_library(SOURCE, []).stat().st_mtime_ns == built
+
+
+def test_a_changed_compiler_rebuilds(python, tmp_path):
+    for version in "ab":
+        assert python(BUILD, CC=wrapper(tmp_path / "my cc", f": {version}")) == "42"
+    assert len(list(cache_folder().glob("*.so"))) == 2
+
+
+def test_a_changed_template_rebuilds(python, tmp_path):
+    for folder in ("kgen", "templates", "generated"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    assert python(CONVOLVE, root=tmp_path) == "-6"
+    template = tmp_path / "templates/common/epilogue_int32.jinja"
+    times = template.stat()
+    template.write_text(template.read_text().replace("INT32_MIN", "-5       "))
+    os.utime(template, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert python(CONVOLVE, root=tmp_path) == "-5"
+
+
+def test_racing_processes_build_once(tmp_path):
+    log = tmp_path / "log"
+    environment = os.environ | {"CC": str(wrapper(tmp_path / "cc", f"echo built >> '{log}'; sleep 1"))}
+    racers = [
+        subprocess.Popen([sys.executable, "-c", BUILD], cwd=ROOT, env=environment, stdout=subprocess.PIPE)
+        for _ in range(16)
+    ]
+    assert [racer.communicate(timeout=120)[0] for racer in racers] == [b"42\n"] * 16
+    assert log.read_text() == "built\n"
+
+
+def test_a_killed_builder_blocks_nobody(python, tmp_path):
+    started = tmp_path / "started"
+    compiler = wrapper(tmp_path / "cc", f"[ -e '{started}' ] || {{ touch '{started}'; sleep 600; }}")
+    builder = subprocess.Popen(
+        [sys.executable, "-c", BUILD],
+        cwd=ROOT,
+        env=os.environ | {"CC": str(compiler)},
+        start_new_session=True,
+    )
+    try:
+        while not started.exists() and builder.poll() is None:
+            time.sleep(0.01)
+        builder.kill()
+        assert python(BUILD, CC=compiler) == "42"
+    finally:
+        os.killpg(builder.pid, signal.SIGKILL)
+        builder.wait()
+
+
+def test_a_truncated_library_is_rebuilt(python):
+    os.truncate(build_library(SOURCE, []), 5000)
+    assert python(BUILD) == "42"
+
+
+def test_a_cache_that_others_can_write_is_refused():
+    build_library(SOURCE, [])
+    cache_folder().chmod(0o777)
+    with pytest.raises(kgen.BuildError, match="another user can write"):
+        build_library(SOURCE, [])
+
+
+def test_compiler_errors(monkeypatch):
+    with pytest.raises(kgen.BuildError, match="failed with status"):
+        build_library("not C", [])
+    assert not list(cache_folder().glob("*.so"))
+    monkeypatch.setenv("CC", "no-such-cc")
+    with pytest.raises(kgen.BuildError, match="CC is 'no-such-cc'"):
+        build_library(SOURCE, [])
+
+
+def test_importing_writes_nothing(python):
+    python("import kgen")
+    assert not cache_folder().parent.exists()

@@ -1,0 +1,106 @@
+"""The committed C as people take it: size, warnings, other compilers' flags, and hot loops."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+from harness.remote import WARNINGS
+from harness.tools import compiler_for, is_foreign, require
+
+from kgen.codegen.render import render_standalone
+from kgen.families.conv import ConvSpec
+from kgen.paths import GENERATED, ROOT
+from kgen.runtime.compiler import find_compiler
+from kgen.runtime.table import all_rows
+from kgen.targets import TARGETS
+from kgen.verify import cases
+
+COMMITTED = sorted({row.spec.target for row in all_rows()})
+FILES = [path for path in GENERATED.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+
+# One spec for each way in which a product meets an addition.
+FUSABLE = [
+    (ConvSpec, {"filter": 3, "stride": 2, "activation": "hswish"}),
+    (ConvSpec, {"filter": 2, "activation": "prelu", "rounding": "half_away"}),
+]
+
+
+def test_it_is_up_to_date(cli):
+    assert cli("generate", "--check").exit_code == 0
+
+
+def test_it_fits_the_size_budget():
+    assert sum(path.stat().st_size for path in FILES) < 3_000_000
+
+
+def test_it_shows_no_trace_of_its_templates():
+    for path in FILES:
+        assert not re.search(r"\{[{%#]|[%#]\}|[ \t]\n|\n\n\n|\t", path.read_text()), path
+
+
+@pytest.mark.parametrize("family", ["gcc", "clang"])
+@pytest.mark.parametrize("target", COMMITTED)
+def test_each_kind_of_file_compiles_without_warnings(target, family):
+    # The kernel tests compile each file fully, with the default compiler and these warnings.
+    first_of_each = {(path.parent, path.stem.split("_")[0], path.stem.split("_")[-1]): path for path in FILES}
+    sources = [path for path in first_of_each.values() if path.suffix == ".c" and path.parts[-3] == target]
+    command = [*shlex.split(compiler_for(target, family)), "-std=c11", *TARGETS[target].flags, *WARNINGS]
+    result = subprocess.run([*command, "-fsyntax-only", *sources], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("family", ["gcc", "clang"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_results_hold_when_the_compiler_may_fuse(servers, target, family):
+    native = ["-march=native"] if target == "portable" else []
+    remote = servers(target, family=family, flags=["-O3", "-ffp-contract=fast", *native])
+    for kind, parameters in FUSABLE:
+        for case in cases(kind(target=target, **parameters), 40):
+            remote.check(case)
+
+
+def test_clean_under_sanitizers(servers, native_target):
+    flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    remote = servers(native_target, family="gcc", flags=flags)
+    kind, parameters = FUSABLE[0]
+    for case in cases(kind(target=native_target, **parameters), 100, seed=1):
+        remote.check(case)
+
+
+def innermost_loops(assembly, function):
+    body = re.search(rf"^{function}:.*?\.size\s+{function}", assembly, re.MULTILINE | re.DOTALL)[0]
+    return [
+        match[2] for match in re.finditer(r"^(\.L\w+):((?:(?!^\.L).)*?)\s\1$", body, re.MULTILINE | re.DOTALL)
+    ]
+
+
+@pytest.mark.parametrize("family", ["gcc", "clang"])
+@pytest.mark.parametrize(
+    ("target", "instruction"), [("avx2", "vpmaddwd"), ("avx512vnni", "vpdpbusd"), ("neondot", "sdot")]
+)
+def test_the_hot_loop_has_no_spills(target, instruction, family):
+    facts = TARGETS[target]
+    source = render_standalone(ConvSpec(target=target, filter=3))
+    assembly = find_compiler(compiler_for(target, family)).compile(source, [*facts.flags, "-S"], "-")
+    loops = innermost_loops(assembly, f"tiles_{facts.tile.pixels}x{facts.tile.vectors * facts.lanes}")
+    (loop,) = [loop for loop in loops if instruction in loop]
+    assert loop.count(instruction) == facts.tile.pixels * facts.tile.vectors
+    assert not re.search(r"\(%rsp\)|\(%rbp\)|\[sp|vmov\w+\s+%.mm\d+, %", loop)
+
+
+def test_the_c_example(tmp_path):
+    kernel = GENERATED / "portable/conv/q8_3x3_s1_int32.c"
+    command = [*find_compiler().command, *WARNINGS, "-O1", "-I", GENERATED, ROOT / "examples/conv.c", kernel]
+    subprocess.run([*command, "-o", tmp_path / "conv"], check=True)
+    assert subprocess.run([tmp_path / "conv"], capture_output=True, text=True).stdout == "right\n"
+
+
+def test_the_header_is_valid_cpp():
+    command = [require("g++"), *WARNINGS, "-fsyntax-only", "-x", "c++", GENERATED / "kgen.h"]
+    assert subprocess.run(command).returncode == 0
+
+
+def test_asm_of_a_foreign_target_asks_for_its_compiler(cli):
+    row = next(row for row in all_rows() if is_foreign(row.spec.target))
+    assert "needs CC set to a compiler for" in cli("show", row.symbol, "--asm").output

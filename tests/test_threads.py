@@ -1,0 +1,71 @@
+"""The thread pool."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import kgen
+from kgen.ops.geometry import LAYOUTS
+from kgen.reference.conv import to_layout
+from kgen.reference.layer import conv2d
+
+rng = np.random.default_rng(0)
+WEIGHT = rng.integers(-128, 128, (70, 48, 3, 3), np.int8)
+X = rng.integers(-128, 128, (1, 29, 31, 48), np.int8)
+
+THREADED_CALL = """
+import os, time, numpy as np, kgen
+kgen.set_num_threads(4)
+op, x = kgen.Conv2d(np.ones((64, 64, 3, 3), np.int8)), np.ones((1, 40, 40, 64), np.int8)
+op(x)
+"""
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_same_bits_at_every_thread_count(threads, native_target, layout):
+    op, expected = (
+        kgen.Conv2d(WEIGHT, layout=layout, target=native_target),
+        to_layout(conv2d(X, WEIGHT), layout),
+    )
+    for count in (1, 2, 3, 6, 2):
+        threads(count)
+        assert kgen.get_num_threads() == count
+        assert np.array_equal(op(to_layout(X, layout), out=np.full_like(expected, 7)), expected)
+
+
+def test_one_op_from_several_python_threads(threads):
+    threads(3)
+    op, expected = kgen.Conv2d(WEIGHT), conv2d(X, WEIGHT)
+    with ThreadPoolExecutor(4) as callers:
+        assert all(callers.map(lambda i: np.array_equal(op(X[:, i % 9 :]), expected[:, i % 9 :]), range(200)))
+
+
+def test_fork(python):
+    code = """
+child = os.fork()
+right = all((op(x) == 576).all() for _ in range(20))
+if child == 0:
+    os._exit(0 if right else 1)
+print(right, os.waitpid(child, 0)[1])
+"""
+    assert python(THREADED_CALL + code) == "True 0"
+
+
+def test_idle_threads_sleep(python):
+    code = "start = time.process_time(); time.sleep(1); print(time.process_time() - start)"
+    assert float(python(THREADED_CALL + code, OPENBLAS_NUM_THREADS=1)) < 0.02
+
+
+def test_default_count(python):
+    code = "import kgen; print(kgen.get_num_threads())"
+    assert python(code, KGEN_NUM_THREADS=5) == "5"
+    if hasattr(os, "sched_setaffinity"):
+        assert python(f"import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); {code}") == "1"
+
+
+@pytest.mark.parametrize("count", [0, -1, 2.0, "2", None, 10**6])
+def test_bad_counts(count):
+    with pytest.raises(ValueError, match="give an integer from 1 to 1024"):
+        kgen.set_num_threads(count)
