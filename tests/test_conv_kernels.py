@@ -56,7 +56,7 @@ def test_every_remaining_width_and_channel_count(remote, inputs, output):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     ("shape", "size", "stride"),
-    [((2, 70, 45, 40), 3, 1), ((1, 3, 2500, 3), 3, 2), ((1, 5, 150, 500), 3, 2), ((3, 41, 29, 35), 1, 1)],
+    [((2, 70, 45, 40), 3, 1), ((1, 3, 2500, 3), 3, 2), ((1, 5, 150, 500), 3, 2), ((3, 41, 29, 35), 1, 1), ((1, 9, 99, 35), 1, 2)],
 )
 def test_images_of_many_strips(remote, layout, shape, size, stride):
     zero_points = {"input_quant": Quant(1, -7), "weight_quant": Quant(1, 9)}

@@ -11,10 +11,12 @@
 #define KGEN_INLINE static inline __attribute__((always_inline, unused))
 #define KGEN_FUNCTION static __attribute__((noinline, unused))
 #define KGEN_LIKELY(condition) __builtin_expect(condition, 1)
+#define KGEN_PREFETCH(address) __builtin_prefetch((const void *)(address))
 #else
 #define KGEN_INLINE static inline
 #define KGEN_FUNCTION static
 #define KGEN_LIKELY(condition) (condition)
+#define KGEN_PREFETCH(address) ((void)(address))
 #endif
 
 enum { CACHE_LINE = 64 };
@@ -37,6 +39,11 @@ KGEN_INLINE size_t reserve(size_t *size, size_t bytes) {
 }
 
 KGEN_INLINE uint8_t *align_to_line(void *buffer) { return (uint8_t *)buffer + -(uintptr_t)buffer % CACHE_LINE; }
+
+// The address is an integer, because it may lie outside every buffer.
+KGEN_INLINE void prefetch(uintptr_t address, size_t bytes) {
+  for (uintptr_t line = address & -(uintptr_t)CACHE_LINE; line < address + bytes; line += CACHE_LINE) KGEN_PREFETCH(line);
+}
 
 // Keeps a pointer in a register of its own, where gcc would work it out again at every use.
 KGEN_INLINE const void *pinned(const void *pointer) {

@@ -38,7 +38,7 @@ typedef void dot_tile(const dot_panel *panel, const uint32_t *pixels, int32_t *s
 
 static void dot_1x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
+  __m256i acc_x0_o0 = start_o0;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_weight_t *w = panel->weights;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
@@ -48,13 +48,14 @@ static void dot_1x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
   } while (++step != end);
+  FENCE(acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
 }
 
 static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i acc_x1_o0 IN_REGISTER(1) = start_o0;
+  __m256i acc_x0_o0 = start_o0;
+  __m256i acc_x1_o0 = start_o0;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_weight_t *w = panel->weights;
@@ -67,15 +68,17 @@ static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
     const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
     DOT(acc_x1_o0, x1, w_o0);
   } while (++step != end);
+  FENCE(acc_x0_o0);
+  FENCE(acc_x1_o0);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
 }
 
 static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i acc_x1_o0 IN_REGISTER(1) = start_o0;
-  register __m256i acc_x2_o0 IN_REGISTER(2) = start_o0;
+  __m256i acc_x0_o0 = start_o0;
+  __m256i acc_x1_o0 = start_o0;
+  __m256i acc_x2_o0 = start_o0;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -91,6 +94,9 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
     const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
     DOT(acc_x2_o0, x2, w_o0);
   } while (++step != end);
+  FENCE(acc_x0_o0);
+  FENCE(acc_x1_o0);
+  FENCE(acc_x2_o0);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
   _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
@@ -98,10 +104,10 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
 
 static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i acc_x1_o0 IN_REGISTER(1) = start_o0;
-  register __m256i acc_x2_o0 IN_REGISTER(2) = start_o0;
-  register __m256i acc_x3_o0 IN_REGISTER(3) = start_o0;
+  __m256i acc_x0_o0 = start_o0;
+  __m256i acc_x1_o0 = start_o0;
+  __m256i acc_x2_o0 = start_o0;
+  __m256i acc_x3_o0 = start_o0;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -120,6 +126,10 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
     const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
     DOT(acc_x3_o0, x3, w_o0);
   } while (++step != end);
+  FENCE(acc_x0_o0);
+  FENCE(acc_x1_o0);
+  FENCE(acc_x2_o0);
+  FENCE(acc_x3_o0);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
   _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
@@ -128,11 +138,11 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
 
 static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i acc_x1_o0 IN_REGISTER(1) = start_o0;
-  register __m256i acc_x2_o0 IN_REGISTER(2) = start_o0;
-  register __m256i acc_x3_o0 IN_REGISTER(3) = start_o0;
-  register __m256i acc_x4_o0 IN_REGISTER(4) = start_o0;
+  __m256i acc_x0_o0 = start_o0;
+  __m256i acc_x1_o0 = start_o0;
+  __m256i acc_x2_o0 = start_o0;
+  __m256i acc_x3_o0 = start_o0;
+  __m256i acc_x4_o0 = start_o0;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -154,6 +164,11 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
     const __m256i x4 = _mm256_set1_epi32(load_word(pixel4 + *step));
     DOT(acc_x4_o0, x4, w_o0);
   } while (++step != end);
+  FENCE(acc_x0_o0);
+  FENCE(acc_x1_o0);
+  FENCE(acc_x2_o0);
+  FENCE(acc_x3_o0);
+  FENCE(acc_x4_o0);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
   _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
@@ -163,12 +178,12 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
 
 static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i acc_x1_o0 IN_REGISTER(1) = start_o0;
-  register __m256i acc_x2_o0 IN_REGISTER(2) = start_o0;
-  register __m256i acc_x3_o0 IN_REGISTER(3) = start_o0;
-  register __m256i acc_x4_o0 IN_REGISTER(4) = start_o0;
-  register __m256i acc_x5_o0 IN_REGISTER(5) = start_o0;
+  __m256i acc_x0_o0 = start_o0;
+  __m256i acc_x1_o0 = start_o0;
+  __m256i acc_x2_o0 = start_o0;
+  __m256i acc_x3_o0 = start_o0;
+  __m256i acc_x4_o0 = start_o0;
+  __m256i acc_x5_o0 = start_o0;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -193,6 +208,12 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
     const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
     DOT(acc_x5_o0, x5, w_o0);
   } while (++step != end);
+  FENCE(acc_x0_o0);
+  FENCE(acc_x1_o0);
+  FENCE(acc_x2_o0);
+  FENCE(acc_x3_o0);
+  FENCE(acc_x4_o0);
+  FENCE(acc_x5_o0);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
   _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
@@ -203,12 +224,12 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
 
 static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_set1_epi32(0);
-  register __m256i part_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i part_x1_o0 IN_REGISTER(1) = start_o0;
-  register __m256i part_x2_o0 IN_REGISTER(2) = start_o0;
-  register __m256i part_x3_o0 IN_REGISTER(3) = start_o0;
-  register __m256i part_x4_o0 IN_REGISTER(4) = start_o0;
-  register __m256i part_x5_o0 IN_REGISTER(5) = start_o0;
+  __m256i part_x0_o0 = start_o0;
+  __m256i part_x1_o0 = start_o0;
+  __m256i part_x2_o0 = start_o0;
+  __m256i part_x3_o0 = start_o0;
+  __m256i part_x4_o0 = start_o0;
+  __m256i part_x5_o0 = start_o0;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -233,6 +254,12 @@ static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, int32
     const __m256i x5 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel5 + *step)));
     DOT(part_x5_o0, x5, w_o0);
   } while (++step != end);
+  FENCE(part_x0_o0);
+  FENCE(part_x1_o0);
+  FENCE(part_x2_o0);
+  FENCE(part_x3_o0);
+  FENCE(part_x4_o0);
+  FENCE(part_x5_o0);
   const __m256i start = _mm256_loadu_si256((const void *)(panel->constants->start));
   const __m256i acc_x0_o0 = _mm256_add_epi32(start, fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0));
   const __m256i acc_x1_o0 = _mm256_add_epi32(start, fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0));
@@ -251,8 +278,7 @@ static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, int32
 static void dot_1x16(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
   const __m256i start_o1 = _mm256_loadu_si256((const void *)(panel->constants[1].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i acc_x0_o1 IN_REGISTER(1) = start_o1;
+  __m256i acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_weight_t *w = panel->weights;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
@@ -264,6 +290,7 @@ static void dot_1x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
     DOT(acc_x0_o0, x0, w_o0);
     DOT(acc_x0_o1, x0, w_o1);
   } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
 }
@@ -271,10 +298,8 @@ static void dot_1x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
 static void dot_2x16(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
   const __m256i start_o1 = _mm256_loadu_si256((const void *)(panel->constants[1].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i acc_x0_o1 IN_REGISTER(1) = start_o1;
-  register __m256i acc_x1_o0 IN_REGISTER(2) = start_o0;
-  register __m256i acc_x1_o1 IN_REGISTER(3) = start_o1;
+  __m256i acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
+  __m256i acc_x1_o0 = start_o0, acc_x1_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_weight_t *w = panel->weights;
@@ -290,6 +315,8 @@ static void dot_2x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
     DOT(acc_x1_o0, x1, w_o0);
     DOT(acc_x1_o1, x1, w_o1);
   } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
   _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
@@ -299,12 +326,9 @@ static void dot_2x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
 static void dot_3x16(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
   const __m256i start_o1 = _mm256_loadu_si256((const void *)(panel->constants[1].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i acc_x0_o1 IN_REGISTER(1) = start_o1;
-  register __m256i acc_x1_o0 IN_REGISTER(2) = start_o0;
-  register __m256i acc_x1_o1 IN_REGISTER(3) = start_o1;
-  register __m256i acc_x2_o0 IN_REGISTER(4) = start_o0;
-  register __m256i acc_x2_o1 IN_REGISTER(5) = start_o1;
+  __m256i acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
+  __m256i acc_x1_o0 = start_o0, acc_x1_o1 = start_o1;
+  __m256i acc_x2_o0 = start_o0, acc_x2_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -324,6 +348,9 @@ static void dot_3x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
     DOT(acc_x2_o0, x2, w_o0);
     DOT(acc_x2_o1, x2, w_o1);
   } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
   _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
@@ -335,14 +362,10 @@ static void dot_3x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
 static void dot_4x16(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
   const __m256i start_o1 = _mm256_loadu_si256((const void *)(panel->constants[1].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i acc_x0_o1 IN_REGISTER(1) = start_o1;
-  register __m256i acc_x1_o0 IN_REGISTER(2) = start_o0;
-  register __m256i acc_x1_o1 IN_REGISTER(3) = start_o1;
-  register __m256i acc_x2_o0 IN_REGISTER(4) = start_o0;
-  register __m256i acc_x2_o1 IN_REGISTER(5) = start_o1;
-  register __m256i acc_x3_o0 IN_REGISTER(6) = start_o0;
-  register __m256i acc_x3_o1 IN_REGISTER(7) = start_o1;
+  __m256i acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
+  __m256i acc_x1_o0 = start_o0, acc_x1_o1 = start_o1;
+  __m256i acc_x2_o0 = start_o0, acc_x2_o1 = start_o1;
+  __m256i acc_x3_o0 = start_o0, acc_x3_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -366,6 +389,10 @@ static void dot_4x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
     DOT(acc_x3_o0, x3, w_o0);
     DOT(acc_x3_o1, x3, w_o1);
   } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
   _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
@@ -379,16 +406,11 @@ static void dot_4x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
 static void dot_5x16(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
   const __m256i start_o1 = _mm256_loadu_si256((const void *)(panel->constants[1].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i acc_x0_o1 IN_REGISTER(1) = start_o1;
-  register __m256i acc_x1_o0 IN_REGISTER(2) = start_o0;
-  register __m256i acc_x1_o1 IN_REGISTER(3) = start_o1;
-  register __m256i acc_x2_o0 IN_REGISTER(4) = start_o0;
-  register __m256i acc_x2_o1 IN_REGISTER(5) = start_o1;
-  register __m256i acc_x3_o0 IN_REGISTER(6) = start_o0;
-  register __m256i acc_x3_o1 IN_REGISTER(7) = start_o1;
-  register __m256i acc_x4_o0 IN_REGISTER(8) = start_o0;
-  register __m256i acc_x4_o1 IN_REGISTER(9) = start_o1;
+  __m256i acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
+  __m256i acc_x1_o0 = start_o0, acc_x1_o1 = start_o1;
+  __m256i acc_x2_o0 = start_o0, acc_x2_o1 = start_o1;
+  __m256i acc_x3_o0 = start_o0, acc_x3_o1 = start_o1;
+  __m256i acc_x4_o0 = start_o0, acc_x4_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -416,6 +438,11 @@ static void dot_5x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
     DOT(acc_x4_o0, x4, w_o0);
     DOT(acc_x4_o1, x4, w_o1);
   } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
+  FENCE(acc_x4_o0); FENCE(acc_x4_o1);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
   _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
@@ -431,18 +458,12 @@ static void dot_5x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
 static void dot_6x16(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
   const __m256i start_o1 = _mm256_loadu_si256((const void *)(panel->constants[1].start));
-  register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i acc_x0_o1 IN_REGISTER(1) = start_o1;
-  register __m256i acc_x1_o0 IN_REGISTER(2) = start_o0;
-  register __m256i acc_x1_o1 IN_REGISTER(3) = start_o1;
-  register __m256i acc_x2_o0 IN_REGISTER(4) = start_o0;
-  register __m256i acc_x2_o1 IN_REGISTER(5) = start_o1;
-  register __m256i acc_x3_o0 IN_REGISTER(6) = start_o0;
-  register __m256i acc_x3_o1 IN_REGISTER(7) = start_o1;
-  register __m256i acc_x4_o0 IN_REGISTER(8) = start_o0;
-  register __m256i acc_x4_o1 IN_REGISTER(9) = start_o1;
-  register __m256i acc_x5_o0 IN_REGISTER(10) = start_o0;
-  register __m256i acc_x5_o1 IN_REGISTER(11) = start_o1;
+  __m256i acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
+  __m256i acc_x1_o0 = start_o0, acc_x1_o1 = start_o1;
+  __m256i acc_x2_o0 = start_o0, acc_x2_o1 = start_o1;
+  __m256i acc_x3_o0 = start_o0, acc_x3_o1 = start_o1;
+  __m256i acc_x4_o0 = start_o0, acc_x4_o1 = start_o1;
+  __m256i acc_x5_o0 = start_o0, acc_x5_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -474,6 +495,12 @@ static void dot_6x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
     DOT(acc_x5_o0, x5, w_o0);
     DOT(acc_x5_o1, x5, w_o1);
   } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
+  FENCE(acc_x4_o0); FENCE(acc_x4_o1);
+  FENCE(acc_x5_o0); FENCE(acc_x5_o1);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
   _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
@@ -491,18 +518,12 @@ static void dot_6x16(const dot_panel *panel, const uint32_t *pixels, int32_t *su
 static void dot_folded_6x4(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const __m256i start_o0 = _mm256_set1_epi32(0);
   const __m256i start_o1 = _mm256_set1_epi32(0);
-  register __m256i part_x0_o0 IN_REGISTER(0) = start_o0;
-  register __m256i part_x0_o1 IN_REGISTER(1) = start_o1;
-  register __m256i part_x1_o0 IN_REGISTER(2) = start_o0;
-  register __m256i part_x1_o1 IN_REGISTER(3) = start_o1;
-  register __m256i part_x2_o0 IN_REGISTER(4) = start_o0;
-  register __m256i part_x2_o1 IN_REGISTER(5) = start_o1;
-  register __m256i part_x3_o0 IN_REGISTER(6) = start_o0;
-  register __m256i part_x3_o1 IN_REGISTER(7) = start_o1;
-  register __m256i part_x4_o0 IN_REGISTER(8) = start_o0;
-  register __m256i part_x4_o1 IN_REGISTER(9) = start_o1;
-  register __m256i part_x5_o0 IN_REGISTER(10) = start_o0;
-  register __m256i part_x5_o1 IN_REGISTER(11) = start_o1;
+  __m256i part_x0_o0 = start_o0, part_x0_o1 = start_o1;
+  __m256i part_x1_o0 = start_o0, part_x1_o1 = start_o1;
+  __m256i part_x2_o0 = start_o0, part_x2_o1 = start_o1;
+  __m256i part_x3_o0 = start_o0, part_x3_o1 = start_o1;
+  __m256i part_x4_o0 = start_o0, part_x4_o1 = start_o1;
+  __m256i part_x5_o0 = start_o0, part_x5_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -534,6 +555,12 @@ static void dot_folded_6x4(const dot_panel *panel, const uint32_t *pixels, int32
     DOT(part_x5_o0, x5, w_o0);
     DOT(part_x5_o1, x5, w_o1);
   } while (++step != end);
+  FENCE(part_x0_o0); FENCE(part_x0_o1);
+  FENCE(part_x1_o0); FENCE(part_x1_o1);
+  FENCE(part_x2_o0); FENCE(part_x2_o1);
+  FENCE(part_x3_o0); FENCE(part_x3_o1);
+  FENCE(part_x4_o0); FENCE(part_x4_o1);
+  FENCE(part_x5_o0); FENCE(part_x5_o1);
   const __m256i start = _mm256_loadu_si256((const void *)(panel->constants->start));
   const __m256i acc_x0_o0 = _mm256_add_epi32(start, fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1));
   const __m256i acc_x1_o0 = _mm256_add_epi32(start, fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1));

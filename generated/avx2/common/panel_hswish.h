@@ -15,12 +15,12 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
   const size_t channels = panel->channels;
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
     const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
-    register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-    register __m256i acc_x1_o0 IN_REGISTER(1) = start_o0;
-    register __m256i acc_x2_o0 IN_REGISTER(2) = start_o0;
-    register __m256i acc_x3_o0 IN_REGISTER(3) = start_o0;
-    register __m256i acc_x4_o0 IN_REGISTER(4) = start_o0;
-    register __m256i acc_x5_o0 IN_REGISTER(5) = start_o0;
+    __m256i acc_x0_o0 = start_o0;
+    __m256i acc_x1_o0 = start_o0;
+    __m256i acc_x2_o0 = start_o0;
+    __m256i acc_x3_o0 = start_o0;
+    __m256i acc_x4_o0 = start_o0;
+    __m256i acc_x5_o0 = start_o0;
     const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
     const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -45,6 +45,12 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
       const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
       DOT(acc_x5_o0, x5, w_o0);
     } while (++step != end);
+    FENCE(acc_x0_o0);
+    FENCE(acc_x1_o0);
+    FENCE(acc_x2_o0);
+    FENCE(acc_x3_o0);
+    FENCE(acc_x4_o0);
+    FENCE(acc_x5_o0);
 
     const output_vectors range = load_output_vectors(output);
     const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
@@ -70,12 +76,12 @@ static void tiles_folded_6x2(const dot_panel *panel, const output_constants *out
   const size_t channels = panel->channels;
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
     const __m256i start_o0 = _mm256_set1_epi32(0);
-    register __m256i part_x0_o0 IN_REGISTER(0) = start_o0;
-    register __m256i part_x1_o0 IN_REGISTER(1) = start_o0;
-    register __m256i part_x2_o0 IN_REGISTER(2) = start_o0;
-    register __m256i part_x3_o0 IN_REGISTER(3) = start_o0;
-    register __m256i part_x4_o0 IN_REGISTER(4) = start_o0;
-    register __m256i part_x5_o0 IN_REGISTER(5) = start_o0;
+    __m256i part_x0_o0 = start_o0;
+    __m256i part_x1_o0 = start_o0;
+    __m256i part_x2_o0 = start_o0;
+    __m256i part_x3_o0 = start_o0;
+    __m256i part_x4_o0 = start_o0;
+    __m256i part_x5_o0 = start_o0;
     const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
     const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -100,6 +106,12 @@ static void tiles_folded_6x2(const dot_panel *panel, const output_constants *out
       const __m256i x5 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel5 + *step)));
       DOT(part_x5_o0, x5, w_o0);
     } while (++step != end);
+    FENCE(part_x0_o0);
+    FENCE(part_x1_o0);
+    FENCE(part_x2_o0);
+    FENCE(part_x3_o0);
+    FENCE(part_x4_o0);
+    FENCE(part_x5_o0);
     const __m256i start = _mm256_loadu_si256((const void *)(panel->constants->start));
     const __m256i acc_x0_o0 = _mm256_add_epi32(start, fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0));
     const __m256i acc_x1_o0 = _mm256_add_epi32(start, fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0));
@@ -133,18 +145,12 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
     const __m256i start_o0 = _mm256_loadu_si256((const void *)(panel->constants[0].start));
     const __m256i start_o1 = _mm256_loadu_si256((const void *)(panel->constants[1].start));
-    register __m256i acc_x0_o0 IN_REGISTER(0) = start_o0;
-    register __m256i acc_x0_o1 IN_REGISTER(1) = start_o1;
-    register __m256i acc_x1_o0 IN_REGISTER(2) = start_o0;
-    register __m256i acc_x1_o1 IN_REGISTER(3) = start_o1;
-    register __m256i acc_x2_o0 IN_REGISTER(4) = start_o0;
-    register __m256i acc_x2_o1 IN_REGISTER(5) = start_o1;
-    register __m256i acc_x3_o0 IN_REGISTER(6) = start_o0;
-    register __m256i acc_x3_o1 IN_REGISTER(7) = start_o1;
-    register __m256i acc_x4_o0 IN_REGISTER(8) = start_o0;
-    register __m256i acc_x4_o1 IN_REGISTER(9) = start_o1;
-    register __m256i acc_x5_o0 IN_REGISTER(10) = start_o0;
-    register __m256i acc_x5_o1 IN_REGISTER(11) = start_o1;
+    __m256i acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
+    __m256i acc_x1_o0 = start_o0, acc_x1_o1 = start_o1;
+    __m256i acc_x2_o0 = start_o0, acc_x2_o1 = start_o1;
+    __m256i acc_x3_o0 = start_o0, acc_x3_o1 = start_o1;
+    __m256i acc_x4_o0 = start_o0, acc_x4_o1 = start_o1;
+    __m256i acc_x5_o0 = start_o0, acc_x5_o1 = start_o1;
     const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
     const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -176,6 +182,12 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
       DOT(acc_x5_o0, x5, w_o0);
       DOT(acc_x5_o1, x5, w_o1);
     } while (++step != end);
+    FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+    FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+    FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+    FENCE(acc_x3_o0); FENCE(acc_x3_o1);
+    FENCE(acc_x4_o0); FENCE(acc_x4_o1);
+    FENCE(acc_x5_o0); FENCE(acc_x5_o1);
 
     const output_vectors range = load_output_vectors(output);
     const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
@@ -210,18 +222,12 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
     const __m256i start_o0 = _mm256_set1_epi32(0);
     const __m256i start_o1 = _mm256_set1_epi32(0);
-    register __m256i part_x0_o0 IN_REGISTER(0) = start_o0;
-    register __m256i part_x0_o1 IN_REGISTER(1) = start_o1;
-    register __m256i part_x1_o0 IN_REGISTER(2) = start_o0;
-    register __m256i part_x1_o1 IN_REGISTER(3) = start_o1;
-    register __m256i part_x2_o0 IN_REGISTER(4) = start_o0;
-    register __m256i part_x2_o1 IN_REGISTER(5) = start_o1;
-    register __m256i part_x3_o0 IN_REGISTER(6) = start_o0;
-    register __m256i part_x3_o1 IN_REGISTER(7) = start_o1;
-    register __m256i part_x4_o0 IN_REGISTER(8) = start_o0;
-    register __m256i part_x4_o1 IN_REGISTER(9) = start_o1;
-    register __m256i part_x5_o0 IN_REGISTER(10) = start_o0;
-    register __m256i part_x5_o1 IN_REGISTER(11) = start_o1;
+    __m256i part_x0_o0 = start_o0, part_x0_o1 = start_o1;
+    __m256i part_x1_o0 = start_o0, part_x1_o1 = start_o1;
+    __m256i part_x2_o0 = start_o0, part_x2_o1 = start_o1;
+    __m256i part_x3_o0 = start_o0, part_x3_o1 = start_o1;
+    __m256i part_x4_o0 = start_o0, part_x4_o1 = start_o1;
+    __m256i part_x5_o0 = start_o0, part_x5_o1 = start_o1;
     const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
     const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -253,6 +259,12 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
       DOT(part_x5_o0, x5, w_o0);
       DOT(part_x5_o1, x5, w_o1);
     } while (++step != end);
+    FENCE(part_x0_o0); FENCE(part_x0_o1);
+    FENCE(part_x1_o0); FENCE(part_x1_o1);
+    FENCE(part_x2_o0); FENCE(part_x2_o1);
+    FENCE(part_x3_o0); FENCE(part_x3_o1);
+    FENCE(part_x4_o0); FENCE(part_x4_o1);
+    FENCE(part_x5_o0); FENCE(part_x5_o1);
     const __m256i start = _mm256_loadu_si256((const void *)(panel->constants->start));
     const __m256i acc_x0_o0 = _mm256_add_epi32(start, fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1));
     const __m256i acc_x1_o0 = _mm256_add_epi32(start, fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1));

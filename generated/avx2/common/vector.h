@@ -36,11 +36,11 @@ KGEN_INLINE void store_first_i32(int32_t *to, __m256i v, size_t count) {
   }
 }
 
-// Left to itself, gcc copies accumulators around the inner loop, or spills them for the epilogue's sake.
-#if defined(__GNUC__) && !defined(__clang__)
-#define IN_REGISTER(number) __asm__("xmm" #number)
+// Put after a loop, this keeps gcc from spilling an accumulator inside it for the epilogue's sake.
+#ifdef __GNUC__
+#define FENCE(acc) __asm__ volatile("" : "+v"(acc))
 #else
-#define IN_REGISTER(number)
+#define FENCE(acc)
 #endif
 
 // Adding the float just below one half keeps 0.49999997 from rounding up.

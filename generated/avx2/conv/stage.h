@@ -27,6 +27,16 @@ KGEN_INLINE void stage_values(dot_input_t *to, const uint8_t *from, size_t count
   for (size_t i = in_vectors; i < count; i++) to[i] = stage_value(from[i], flip);
 }
 
+KGEN_INLINE void stage_128(dot_input_t *to, __m128i bytes, __m256i flips) {
+  _mm256_storeu_si256((void *)(to), _mm256_cvtepu8_epi16(_mm_xor_si128(bytes, _mm256_castsi256_si128(flips))));
+}
+
+// Sixteen bytes that lie 1 or 2 apart.
+KGEN_INLINE __m128i load_16(const uint8_t *from, size_t step) {
+  const __m128i first = _mm_loadu_si128((const void *)(from));
+  return step == 1 ? first : _mm_packus_epi16(_mm_and_si128(first, _mm_set1_epi16(255)), _mm_and_si128(_mm_loadu_si128((const void *)(from + 16)), _mm_set1_epi16(255)));
+}
+
 // Gathers four NCHW planes, of which `channels` exist, into pixels.
 KGEN_INLINE void stage_four_planes(dot_input_t *restrict to, const uint8_t *restrict from, size_t plane_pitch,
                                    size_t channels, size_t count, size_t step, uint8_t flip) {
@@ -36,22 +46,20 @@ KGEN_INLINE void stage_four_planes(dot_input_t *restrict to, const uint8_t *rest
   const uint8_t *restrict plane3 = from + (channels > 3 ? 3 : 0) * plane_pitch;
   size_t x = 0;
   const __m256i flips = _mm256_set1_epi8((char)flip);
-  for (size_t next = 0; step == 1 && count >= 16 && x < count; next += 16, x += 16) {
-    x = min_size(next, count - 16);
-    const __m128i c0 = _mm_loadu_si128((const void *)(from + x));
-    const __m128i c1 = _mm_loadu_si128((const void *)(plane1 + x));
-    const __m128i c2 = _mm_loadu_si128((const void *)(plane2 + x));
-    const __m128i c3 = _mm_loadu_si128((const void *)(plane3 + x));
+  // The last vector overlaps the one before it. At step 2 it stops short of the byte after the last pixel.
+  const size_t in_vectors = step <= 2 && count >= 15 + step ? count + 1 - step : 0;
+  for (; x < in_vectors; x += 16) {
+    x = min_size(x, in_vectors - 16);
+    const __m128i c0 = load_16(from + x * step, step);
+    const __m128i c1 = load_16(plane1 + x * step, step);
+    const __m128i c2 = load_16(plane2 + x * step, step);
+    const __m128i c3 = load_16(plane3 + x * step, step);
     const __m128i c01_low = _mm_unpacklo_epi8(c0, c1), c23_low = _mm_unpacklo_epi8(c2, c3);
     const __m128i c01_high = _mm_unpackhi_epi8(c0, c1), c23_high = _mm_unpackhi_epi8(c2, c3);
-    uint8_t pixels[64];
-    _mm_storeu_si128((void *)(pixels + 0), _mm_unpacklo_epi16(c01_low, c23_low));
-    _mm_storeu_si128((void *)(pixels + 16), _mm_unpackhi_epi16(c01_low, c23_low));
-    _mm_storeu_si128((void *)(pixels + 32), _mm_unpacklo_epi16(c01_high, c23_high));
-    _mm_storeu_si128((void *)(pixels + 48), _mm_unpackhi_epi16(c01_high, c23_high));
-    for (size_t i = 0; i < 64; i += STAGED_LANES) {
-      _mm256_storeu_si256((void *)(to + 4 * x + i), _mm256_cvtepu8_epi16(_mm_xor_si128(_mm_loadu_si128((const void *)(pixels + i)), _mm256_castsi256_si128(flips))));
-    }
+    stage_128(to + 4 * x + 0, _mm_unpacklo_epi16(c01_low, c23_low), flips);
+    stage_128(to + 4 * x + 16, _mm_unpackhi_epi16(c01_low, c23_low), flips);
+    stage_128(to + 4 * x + 32, _mm_unpacklo_epi16(c01_high, c23_high), flips);
+    stage_128(to + 4 * x + 48, _mm_unpackhi_epi16(c01_high, c23_high), flips);
   }
   for (; x < count; x++) {
     to[4 * x] = stage_value(from[x * step], flip);
@@ -71,7 +79,7 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
   const kgen_conv_shape *shape = &plan->shape;
   const staged_axis rows = plan->strip.rows, columns = plan->strip.columns;
   const size_t block = packed->block, height = shape->input_height, width = shape->input_width;
-  const size_t stored_block = packed->layout == KGEN_NCHW ? 1 : block;
+  const size_t stored_block = packed->layout == KGEN_NCHW ? 1 : packed->layout == KGEN_NCHW44 ? 4 : block;
   const size_t image_bytes = round_up(packed->input_channels, stored_block) * height * width;
   const uint8_t *image = input + strip->image * image_bytes, *input_end = input + shape->batch * image_bytes;
   const ptrdiff_t top = (ptrdiff_t)(strip->row * kernel->rows.stride - shape->pad_top);
@@ -87,7 +95,7 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
 
     for (size_t plane = 0; plane < packed->planes; plane++) {
       dot_input_t *to = staged + column_phase * plan->strip.phase_pitch + plane * plan->strip.plane_pitch;
-      const size_t channel = plane * block;
+      const size_t channel = plane * block, lane = channel % stored_block;
       for (size_t row_phase = 0; row_phase < rows.phases; row_phase++) {
         size_t y = (size_t)top + row_phase * kernel->rows.dilation;  // wraps to a huge value above the image
         for (size_t row = 0; row < rows.length; row++, y += rows.step, to += plan->strip.row_pitch) {
@@ -95,9 +103,11 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
             stage_padding(to, columns.length * block, zero);
             continue;
           }
-          const uint8_t *from = image + channel * height * width + (y * width + x) * stored_block;
+          const uint8_t *from = image + (channel - lane) * height * width + (y * width + x) * stored_block + lane;
           stage_padding(to, begin * block, zero);
-          if (stored_block != block) {
+          if (stored_block > block) {
+            for (size_t i = begin; i < end; i++) to[i] = stage_value(from[(i - begin) * columns.step * 4], flip);
+          } else if (stored_block < block) {
             stage_four_planes(to + begin * block, from, height * width, packed->input_channels - channel, end - begin,
                               columns.step, flip);
           } else if (columns.step == 1) {

@@ -2,8 +2,8 @@
 // How a convolution's input is staged, and the order in which its weights meet that input.
 //
 // The input is staged as planes of pixels, `block` channels to a pixel: one plane of whole pixels
-// for NHWC, and planes of four channels for the other layouts. The dot tile then walks plane by
-// plane and filter row by filter row over runs of adjacent values, a few of them a step.
+// for NHWC, and for the other layouts planes of four channels, or of one if there are few. The dot
+// tile walks plane by plane and filter row by filter row over runs of adjacent values.
 #ifndef KGEN_NEONDOT_CONV_PACKED_H
 #define KGEN_NEONDOT_CONV_PACKED_H
 
@@ -88,15 +88,19 @@ KGEN_FUNCTION conv_packed conv_arrange(const conv_kernel *kernel, const kgen_con
   packed.group_outputs = layer->output_channels / layer->groups;
 
   const bool nhwc = layer->layout == KGEN_NHWC;
-  packed.block = nhwc ? layer->input_channels : layer->layout == KGEN_NCHW && packed.group_inputs < 4 ? 1 : 4;
+  const bool few = layer->layout == KGEN_NCHW ? packed.group_inputs < 4 : layer->input_channels < 3;
+  packed.block = nhwc ? layer->input_channels : few ? 1 : 4;
   // A group that starts inside a block may reach one plane further than its size suggests.
   const size_t skew = nhwc || layer->groups == 1 || packed.group_inputs % packed.block == 0 ? 0 : packed.block - 1;
   packed.planes = divide_up(layer->input_channels, packed.block) + (skew > 0);
   packed.group_planes = divide_up(packed.group_inputs + skew, packed.block);
 
   // Joined runs are padded once a filter row, not once a tap, so that few channels still fill the steps.
-  const bool split_is_free = kernel->columns.stride > 1 && packed.block >= NARROW_PIXEL && packed.block % DOT_DEPTH == 0;
-  packed.joined = kernel->columns.dilation == 1 && !(nhwc && layer->groups > 1) && !split_is_free;
+  // Splitting into phases ends that, so it is for wide pixels, and for NCHW where it skips every other one.
+  const bool wide_pixels = packed.block >= NARROW_PIXEL && packed.block % DOT_DEPTH == 0;
+  const bool skips = layer->layout == KGEN_NCHW && !few && kernel->columns.stride == 2 && kernel->columns.taps == 1;
+  const bool split = (kernel->columns.stride > 1 && wide_pixels) || skips;
+  packed.joined = kernel->columns.dilation == 1 && !(nhwc && layer->groups > 1) && !split;
   packed.runs = packed.joined ? 1 : kernel->columns.taps;
   const size_t tap_values = nhwc ? packed.group_inputs : packed.block;
   const size_t run_values = packed.joined ? kernel->columns.taps * tap_values : tap_values;

@@ -27,6 +27,16 @@ KGEN_INLINE void stage_values(dot_input_t *to, const uint8_t *from, size_t count
   for (size_t i = in_vectors; i < count; i++) to[i] = stage_value(from[i], flip);
 }
 
+KGEN_INLINE void stage_128(dot_input_t *to, uint8x16_t bytes, int8x16_t flips) {
+  vst1q_s8(to, veorq_s8(vreinterpretq_s8_u8(bytes), flips));
+}
+
+// Sixteen bytes that lie 1 or 2 apart.
+KGEN_INLINE uint8x16_t load_16(const uint8_t *from, size_t step) {
+  const uint8x16_t first = vld1q_u8(from);
+  return step == 1 ? first : vuzp1q_u8(first, vld1q_u8(from + 16));
+}
+
 // Gathers four NCHW planes, of which `channels` exist, into pixels.
 KGEN_INLINE void stage_four_planes(dot_input_t *restrict to, const uint8_t *restrict from, size_t plane_pitch,
                                    size_t channels, size_t count, size_t step, uint8_t flip) {
@@ -36,22 +46,20 @@ KGEN_INLINE void stage_four_planes(dot_input_t *restrict to, const uint8_t *rest
   const uint8_t *restrict plane3 = from + (channels > 3 ? 3 : 0) * plane_pitch;
   size_t x = 0;
   const int8x16_t flips = vdupq_n_s8((int8_t)flip);
-  for (size_t next = 0; step == 1 && count >= 16 && x < count; next += 16, x += 16) {
-    x = min_size(next, count - 16);
-    const uint8x16_t c0 = vld1q_u8(from + x);
-    const uint8x16_t c1 = vld1q_u8(plane1 + x);
-    const uint8x16_t c2 = vld1q_u8(plane2 + x);
-    const uint8x16_t c3 = vld1q_u8(plane3 + x);
+  // The last vector overlaps the one before it. At step 2 it stops short of the byte after the last pixel.
+  const size_t in_vectors = step <= 2 && count >= 15 + step ? count + 1 - step : 0;
+  for (; x < in_vectors; x += 16) {
+    x = min_size(x, in_vectors - 16);
+    const uint8x16_t c0 = load_16(from + x * step, step);
+    const uint8x16_t c1 = load_16(plane1 + x * step, step);
+    const uint8x16_t c2 = load_16(plane2 + x * step, step);
+    const uint8x16_t c3 = load_16(plane3 + x * step, step);
     const uint8x16_t c01_low = vzip1q_u8(c0, c1), c23_low = vzip1q_u8(c2, c3);
     const uint8x16_t c01_high = vzip2q_u8(c0, c1), c23_high = vzip2q_u8(c2, c3);
-    uint8_t pixels[64];
-    vst1q_u8(pixels + 0, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c01_low), vreinterpretq_u16_u8(c23_low))));
-    vst1q_u8(pixels + 16, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c01_low), vreinterpretq_u16_u8(c23_low))));
-    vst1q_u8(pixels + 32, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c01_high), vreinterpretq_u16_u8(c23_high))));
-    vst1q_u8(pixels + 48, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c01_high), vreinterpretq_u16_u8(c23_high))));
-    for (size_t i = 0; i < 64; i += STAGED_LANES) {
-      vst1q_s8((int8_t *)(to + 4 * x + i), veorq_s8(vld1q_s8((const int8_t *)(pixels + i)), flips));
-    }
+    stage_128(to + 4 * x + 0, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c01_low), vreinterpretq_u16_u8(c23_low))), flips);
+    stage_128(to + 4 * x + 16, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c01_low), vreinterpretq_u16_u8(c23_low))), flips);
+    stage_128(to + 4 * x + 32, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c01_high), vreinterpretq_u16_u8(c23_high))), flips);
+    stage_128(to + 4 * x + 48, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c01_high), vreinterpretq_u16_u8(c23_high))), flips);
   }
   for (; x < count; x++) {
     to[4 * x] = stage_value(from[x * step], flip);
@@ -71,7 +79,7 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
   const kgen_conv_shape *shape = &plan->shape;
   const staged_axis rows = plan->strip.rows, columns = plan->strip.columns;
   const size_t block = packed->block, height = shape->input_height, width = shape->input_width;
-  const size_t stored_block = packed->layout == KGEN_NCHW ? 1 : block;
+  const size_t stored_block = packed->layout == KGEN_NCHW ? 1 : packed->layout == KGEN_NCHW44 ? 4 : block;
   const size_t image_bytes = round_up(packed->input_channels, stored_block) * height * width;
   const uint8_t *image = input + strip->image * image_bytes, *input_end = input + shape->batch * image_bytes;
   const ptrdiff_t top = (ptrdiff_t)(strip->row * kernel->rows.stride - shape->pad_top);
@@ -87,7 +95,7 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
 
     for (size_t plane = 0; plane < packed->planes; plane++) {
       dot_input_t *to = staged + column_phase * plan->strip.phase_pitch + plane * plan->strip.plane_pitch;
-      const size_t channel = plane * block;
+      const size_t channel = plane * block, lane = channel % stored_block;
       for (size_t row_phase = 0; row_phase < rows.phases; row_phase++) {
         size_t y = (size_t)top + row_phase * kernel->rows.dilation;  // wraps to a huge value above the image
         for (size_t row = 0; row < rows.length; row++, y += rows.step, to += plan->strip.row_pitch) {
@@ -95,9 +103,11 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
             stage_padding(to, columns.length * block, zero);
             continue;
           }
-          const uint8_t *from = image + channel * height * width + (y * width + x) * stored_block;
+          const uint8_t *from = image + (channel - lane) * height * width + (y * width + x) * stored_block + lane;
           stage_padding(to, begin * block, zero);
-          if (stored_block != block) {
+          if (stored_block > block) {
+            for (size_t i = begin; i < end; i++) to[i] = stage_value(from[(i - begin) * columns.step * 4], flip);
+          } else if (stored_block < block) {
             stage_four_planes(to + begin * block, from, height * width, packed->input_channels - channel, end - begin,
                               columns.step, flip);
           } else if (columns.step == 1) {

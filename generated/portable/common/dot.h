@@ -164,8 +164,7 @@ static void dot_folded_4x1(const dot_panel *panel, const uint32_t *pixels, int32
 static void dot_1x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const vector_i32 start_o0 = load_i32(panel->constants[0].start);
   const vector_i32 start_o1 = load_i32(panel->constants[1].start);
-  vector_i32 acc_x0_o0 = start_o0;
-  vector_i32 acc_x0_o1 = start_o1;
+  vector_i32 acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_weight_t *w = panel->weights;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
@@ -184,10 +183,8 @@ static void dot_1x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
 static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const vector_i32 start_o0 = load_i32(panel->constants[0].start);
   const vector_i32 start_o1 = load_i32(panel->constants[1].start);
-  vector_i32 acc_x0_o0 = start_o0;
-  vector_i32 acc_x0_o1 = start_o1;
-  vector_i32 acc_x1_o0 = start_o0;
-  vector_i32 acc_x1_o1 = start_o1;
+  vector_i32 acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
+  vector_i32 acc_x1_o0 = start_o0, acc_x1_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_weight_t *w = panel->weights;
@@ -212,12 +209,9 @@ static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
 static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const vector_i32 start_o0 = load_i32(panel->constants[0].start);
   const vector_i32 start_o1 = load_i32(panel->constants[1].start);
-  vector_i32 acc_x0_o0 = start_o0;
-  vector_i32 acc_x0_o1 = start_o1;
-  vector_i32 acc_x1_o0 = start_o0;
-  vector_i32 acc_x1_o1 = start_o1;
-  vector_i32 acc_x2_o0 = start_o0;
-  vector_i32 acc_x2_o1 = start_o1;
+  vector_i32 acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
+  vector_i32 acc_x1_o0 = start_o0, acc_x1_o1 = start_o1;
+  vector_i32 acc_x2_o0 = start_o0, acc_x2_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -248,14 +242,10 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
 static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const vector_i32 start_o0 = load_i32(panel->constants[0].start);
   const vector_i32 start_o1 = load_i32(panel->constants[1].start);
-  vector_i32 acc_x0_o0 = start_o0;
-  vector_i32 acc_x0_o1 = start_o1;
-  vector_i32 acc_x1_o0 = start_o0;
-  vector_i32 acc_x1_o1 = start_o1;
-  vector_i32 acc_x2_o0 = start_o0;
-  vector_i32 acc_x2_o1 = start_o1;
-  vector_i32 acc_x3_o0 = start_o0;
-  vector_i32 acc_x3_o1 = start_o1;
+  vector_i32 acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
+  vector_i32 acc_x1_o0 = start_o0, acc_x1_o1 = start_o1;
+  vector_i32 acc_x2_o0 = start_o0, acc_x2_o1 = start_o1;
+  vector_i32 acc_x3_o0 = start_o0, acc_x3_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -292,14 +282,10 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, int32_t *sum
 static void dot_folded_4x2(const dot_panel *panel, const uint32_t *pixels, int32_t *sums) {
   const vector_i32 start_o0 = splat_i32(0);
   const vector_i32 start_o1 = splat_i32(0);
-  vector_i32 part_x0_o0 = start_o0;
-  vector_i32 part_x0_o1 = start_o1;
-  vector_i32 part_x1_o0 = start_o0;
-  vector_i32 part_x1_o1 = start_o1;
-  vector_i32 part_x2_o0 = start_o0;
-  vector_i32 part_x2_o1 = start_o1;
-  vector_i32 part_x3_o0 = start_o0;
-  vector_i32 part_x3_o1 = start_o1;
+  vector_i32 part_x0_o0 = start_o0, part_x0_o1 = start_o1;
+  vector_i32 part_x1_o0 = start_o0, part_x1_o1 = start_o1;
+  vector_i32 part_x2_o0 = start_o0, part_x2_o1 = start_o1;
+  vector_i32 part_x3_o0 = start_o0, part_x3_o1 = start_o1;
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);

@@ -93,14 +93,10 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
     const vector_i32 start_o0 = load_i32(panel->constants[0].start);
     const vector_i32 start_o1 = load_i32(panel->constants[1].start);
-    vector_i32 acc_x0_o0 = start_o0;
-    vector_i32 acc_x0_o1 = start_o1;
-    vector_i32 acc_x1_o0 = start_o0;
-    vector_i32 acc_x1_o1 = start_o1;
-    vector_i32 acc_x2_o0 = start_o0;
-    vector_i32 acc_x2_o1 = start_o1;
-    vector_i32 acc_x3_o0 = start_o0;
-    vector_i32 acc_x3_o1 = start_o1;
+    vector_i32 acc_x0_o0 = start_o0, acc_x0_o1 = start_o1;
+    vector_i32 acc_x1_o0 = start_o0, acc_x1_o1 = start_o1;
+    vector_i32 acc_x2_o0 = start_o0, acc_x2_o1 = start_o1;
+    vector_i32 acc_x3_o0 = start_o0, acc_x3_o1 = start_o1;
     const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
     const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -143,14 +139,10 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
   for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
     const vector_i32 start_o0 = splat_i32(0);
     const vector_i32 start_o1 = splat_i32(0);
-    vector_i32 part_x0_o0 = start_o0;
-    vector_i32 part_x0_o1 = start_o1;
-    vector_i32 part_x1_o0 = start_o0;
-    vector_i32 part_x1_o1 = start_o1;
-    vector_i32 part_x2_o0 = start_o0;
-    vector_i32 part_x2_o1 = start_o1;
-    vector_i32 part_x3_o0 = start_o0;
-    vector_i32 part_x3_o1 = start_o1;
+    vector_i32 part_x0_o0 = start_o0, part_x0_o1 = start_o1;
+    vector_i32 part_x1_o0 = start_o0, part_x1_o1 = start_o1;
+    vector_i32 part_x2_o0 = start_o0, part_x2_o1 = start_o1;
+    vector_i32 part_x3_o0 = start_o0, part_x3_o1 = start_o1;
     const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
     const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);

@@ -53,7 +53,7 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
   const kgen_conv_shape *shape = &plan->shape;
   const staged_axis rows = plan->strip.rows, columns = plan->strip.columns;
   const size_t block = packed->block, height = shape->input_height, width = shape->input_width;
-  const size_t stored_block = packed->layout == KGEN_NCHW ? 1 : block;
+  const size_t stored_block = packed->layout == KGEN_NCHW ? 1 : packed->layout == KGEN_NCHW44 ? 4 : block;
   const size_t image_bytes = round_up(packed->input_channels, stored_block) * height * width;
   const uint8_t *image = input + strip->image * image_bytes, *input_end = input + shape->batch * image_bytes;
   const ptrdiff_t top = (ptrdiff_t)(strip->row * kernel->rows.stride - shape->pad_top);
@@ -69,7 +69,7 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
 
     for (size_t plane = 0; plane < packed->planes; plane++) {
       dot_input_t *to = staged + column_phase * plan->strip.phase_pitch + plane * plan->strip.plane_pitch;
-      const size_t channel = plane * block;
+      const size_t channel = plane * block, lane = channel % stored_block;
       for (size_t row_phase = 0; row_phase < rows.phases; row_phase++) {
         size_t y = (size_t)top + row_phase * kernel->rows.dilation;  // wraps to a huge value above the image
         for (size_t row = 0; row < rows.length; row++, y += rows.step, to += plan->strip.row_pitch) {
@@ -77,9 +77,11 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
             stage_padding(to, columns.length * block, zero);
             continue;
           }
-          const uint8_t *from = image + channel * height * width + (y * width + x) * stored_block;
+          const uint8_t *from = image + (channel - lane) * height * width + (y * width + x) * stored_block + lane;
           stage_padding(to, begin * block, zero);
-          if (stored_block != block) {
+          if (stored_block > block) {
+            for (size_t i = begin; i < end; i++) to[i] = stage_value(from[(i - begin) * columns.step * 4], flip);
+          } else if (stored_block < block) {
             stage_four_planes(to + begin * block, from, height * width, packed->input_channels - channel, end - begin,
                               columns.step, flip);
           } else if (columns.step == 1) {
