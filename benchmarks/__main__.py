@@ -4,12 +4,12 @@ import random
 
 import click
 
-from benchmarks import conv, latency
+from benchmarks import conv, depthwise, latency
 from benchmarks.race import Setting
 from kgen.cli.options import TARGET
 from kgen.runtime.cpu import choose_target
 
-SUITES = {"conv": conv.main, "latency": latency.main}
+SUITES = {"conv": conv.main, "depthwise": depthwise.main, "latency": latency.main}
 
 
 @click.command()

@@ -3,7 +3,7 @@
 import random
 
 from benchmarks.layers import Layer, kgen_conv
-from benchmarks.peers.ort import ort_u8s8_conv, ort_u8u8_conv
+from benchmarks.peers.ort import ort_conv, ort_u8u8_conv
 from benchmarks.peers.xnnpack import xnnpack_conv
 from benchmarks.race import Setting
 from benchmarks.report import compare
@@ -49,5 +49,5 @@ def main(setting: Setting, seed: int) -> None:
         kgen_conv,
         {"XNNPACK": xnnpack_conv, "ORT u8×u8": ort_u8u8_conv},
         setting,
-        shown={"ORT u8×s8": ort_u8s8_conv},
+        shown={"ORT u8×s8": ort_conv},
     )

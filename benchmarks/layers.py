@@ -10,7 +10,7 @@ import kgen
 from benchmarks.race import Entry, Setting
 from kgen.ops.arrays import Array
 from kgen.reference.conv import to_layout
-from kgen.reference.layer import conv2d
+from kgen.reference.layer import conv2d, float_error_bound
 
 INPUT_SCALE = 0.03125
 
@@ -68,6 +68,11 @@ class Layer:
         rng = np.random.default_rng(0)
         x_shape = (self.batch, self.size, self.size, self.inputs)
         weight_shape = (self.outputs, self.inputs // self.groups, self.filter, self.filter)
+        if self.dtype != "int8":
+            x, weight, bias = (
+                rng.normal(size=shape).astype(self.dtype) for shape in (x_shape, weight_shape, self.outputs)
+            )
+            return Data(x, weight, bias, np.ones(self.outputs), 1.0)
         weight_scales = rng.uniform(0.005, 0.01, self.outputs).astype(np.float32)
         typical_sum = 74 * 74 * np.sqrt(np.prod(weight_shape[1:]))
         return Data(
@@ -80,7 +85,12 @@ class Layer:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return {
+        quants = {
+            "input_quant": kgen.Quant(INPUT_SCALE),
+            "weight_quant": kgen.Quant(self.data.weight_scales),
+            "output_quant": kgen.Quant(self.data.output_scale, -128),
+        }
+        return (quants if self.dtype == "int8" else {}) | {
             "weight": self.data.weight,
             "bias": self.data.bias,
             "stride": self.stride,
@@ -88,15 +98,20 @@ class Layer:
             "groups": self.groups,
             "padding": "same",
             "activation": "relu",
-            "input_quant": kgen.Quant(INPUT_SCALE),
-            "weight_quant": kgen.Quant(self.data.weight_scales),
-            "output_quant": kgen.Quant(self.data.output_scale, -128),
         }
 
     def share_wrong(self, result: Array, exact: bool) -> float:
-        """Peers answer in NHWC, and may be a step off, since they round in their own ways."""
-        expected = to_layout(conv2d(self.data.x, **self.arguments), self.layout if exact else "nhwc")
-        return float(np.mean(np.abs(result.astype(np.float64) - expected) > (0 if exact else 1)))
+        """Peers answer in NHWC, and may be a step or a hundredth off, since they round in their own ways."""
+        layout = self.layout if exact else "nhwc"
+        expected = to_layout(conv2d(self.data.x, **self.arguments), layout)
+        bound: Any = 0 if exact else 1
+        if self.dtype != "int8":
+            bound = (
+                to_layout(float_error_bound(self.data.x, **self.arguments), layout)
+                if exact
+                else expected.max() / 100
+            )
+        return float(np.mean(np.abs(result.astype(np.float64) - expected) > bound))
 
 
 def kgen_conv(layer: Layer, setting: Setting) -> Entry:

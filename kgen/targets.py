@@ -22,6 +22,8 @@ class Target:
     dot_bits: int  # width of the dot instruction's operands
     dot_unsigned_input: bool
     tile: Tile
+    # In pixels. Most maps are a multiple of 7 or 8 wide; the others end with a narrower tile.
+    depthwise_widths: tuple[int, ...] = (8, 7, 4, 1)
 
     @property
     def vector_bytes(self) -> int:
@@ -48,6 +50,7 @@ _ROWS = (
         dot_bits=16,
         dot_unsigned_input=True,
         tile=Tile(pixels=4, vectors=2),
+        depthwise_widths=(4, 1),  # its vectors are loops, which are slow to compile
     ),
     Target(
         name="avx2",

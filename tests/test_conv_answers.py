@@ -1,5 +1,7 @@
 """Inputs whose answers are known without any reference, on every target and 1 to 33 channels."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -18,8 +20,9 @@ def check(remote):
         for channels in CHANNELS:
             weights = np.repeat(weight[None], channels, axis=0)
             biases = None if bias is None else np.full(channels, bias, np.int32)
-            for compute in (remote.conv2d, conv2d):
-                y = compute(x, weights, biases, **arguments)
+            forms = [(x, 1), (np.tile(x, channels), channels)]  # dense, and a group for each output
+            for (image, groups), compute in product(forms, (remote.conv2d, conv2d)):
+                y = compute(image, weights, biases, groups=groups, **arguments)
                 assert y.reshape(-1, channels).T.tolist() == [expected] * channels
 
     return run
@@ -53,6 +56,7 @@ def test_just_under_a_tie(check):
 def test_widest_weights(check, weight, zero_point, expected):
     x, weights = np.full((1, 3, 3, 64), 255, np.uint8), np.full((64, 3, 3), weight, np.uint8)
     check(x, weights, [expected], input_quant=UINT8, weight_quant=Quant(1, zero_point))
+    check(x[..., :1], weights[:1], [expected // 64], input_quant=UINT8, weight_quant=Quant(1, zero_point))
 
 
 def test_padding_is_real_zero(check):
@@ -92,6 +96,7 @@ def test_prelu(check):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_huge_bias_saturates(check, sign):
     x, weight = np.full((1, 1, 7, 30), 100 * sign, np.int8), np.full((30, 1, 1), 100, np.int8)
+    check(row([100 * sign] * 9), ONE * 100, [2**31 - 1 if sign > 0 else -(2**31)] * 9, bias=2147483000 * sign)
     check(x, weight, [64 * sign] * 7, bias=2147269117 * sign, output_quant=Quant(2**25))
     check(x, weight, [2**31 - 1 if sign > 0 else -(2**31)] * 7, bias=2147269117 * sign)
 
@@ -100,6 +105,14 @@ def test_huge_bias_saturates(check, sign):
 def test_huge_values_saturate(check, activation, lowest):
     quants = {"input_quant": Quant(1e15), "output_quant": Quant(1e-15, 3)}
     check(row([-128, 0, 127] * 3), ONE, [lowest, 3, 127] * 3, activation=activation, **quants)
+
+
+@pytest.mark.parametrize("scale", [1, 0.5, 1 / 200, 1 / 300, 1e-9])
+@pytest.mark.parametrize("bias", [2**31 - 1, 2**24, -(2**31)])
+def test_huge_sums_saturate_at_small_output_scales(check, scale, bias):
+    check(
+        row([-128, 0, 127]), ONE, [127 if bias > 0 else -128] * 3, bias=bias, output_quant=Quant(scale, -100)
+    )
 
 
 def test_same_padding_puts_the_smaller_half_first(check):

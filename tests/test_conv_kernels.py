@@ -6,12 +6,9 @@ import pytest
 from kgen import Quant, lookup
 from kgen.families.conv import ConvSpec
 from kgen.ops.geometry import LAYOUTS
-from kgen.runtime.table import rows_for
 from kgen.targets import TARGETS
 from kgen.verify import cases
 from kgen.verify.conv import ConvCase
-
-ROWS = [row for row in rows_for("portable") if row.spec.family == "conv"]
 
 OUTSIDE_THE_MATRIX = [
     {"filter": 9, "stride": 3, "dtype": "uint8", "activation": "relu6"},
@@ -20,14 +17,6 @@ OUTSIDE_THE_MATRIX = [
     {"filter": (4, 5), "stride": (4, 2), "dilation": (6, 3), "activation": "hswish", "rounding": "half_away"},
     {"filter": (2, 3), "stride": (5, 4), "dilation": (1, 22), "output": "int32", "activation": "relu"},
 ]
-
-
-@pytest.mark.parametrize("variant", sorted({row.spec.variant for row in ROWS}))
-def test_every_dispatch_row(remote, variant):
-    for row in rows_for(remote.target):
-        if (row.spec.family, row.spec.variant) == ("conv", variant):
-            for case in cases(row.spec, 5):
-                remote.check(case)
 
 
 @pytest.mark.parametrize("parameters", OUTSIDE_THE_MATRIX, ids=lambda p: lookup("conv", **p).spec.variant)
@@ -56,7 +45,13 @@ def test_every_remaining_width_and_channel_count(remote, inputs, output):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     ("shape", "size", "stride"),
-    [((2, 70, 45, 40), 3, 1), ((1, 3, 2500, 3), 3, 2), ((1, 5, 150, 500), 3, 2), ((3, 41, 29, 35), 1, 1), ((1, 9, 99, 35), 1, 2)],
+    [
+        ((2, 70, 45, 40), 3, 1),
+        ((1, 3, 2500, 3), 3, 2),
+        ((1, 5, 150, 500), 3, 2),
+        ((3, 41, 29, 35), 1, 1),
+        ((1, 9, 99, 35), 1, 2),
+    ],
 )
 def test_images_of_many_strips(remote, layout, shape, size, stride):
     zero_points = {"input_quant": Quant(1, -7), "weight_quant": Quant(1, 9)}

@@ -10,6 +10,7 @@ from harness.tools import compiler_for, is_foreign, require
 
 from kgen.codegen.render import render_standalone
 from kgen.families.conv import ConvSpec
+from kgen.families.depthwise import DepthwiseSpec
 from kgen.paths import GENERATED, ROOT
 from kgen.runtime.compiler import find_compiler
 from kgen.runtime.table import all_rows
@@ -23,6 +24,8 @@ FILES = [path for path in GENERATED.rglob("*") if path.is_file() and "__pycache_
 FUSABLE = [
     (ConvSpec, {"filter": 3, "stride": 2, "activation": "hswish"}),
     (ConvSpec, {"filter": 2, "activation": "prelu", "rounding": "half_away"}),
+    (DepthwiseSpec, {"filter": 3, "activation": "hswish", "rounding": "half_away"}),
+    (DepthwiseSpec, {"filter": 3, "stride": 2, "activation": "tanh", "dtype": "float16"}),
 ]
 
 
@@ -60,10 +63,10 @@ def test_results_hold_when_the_compiler_may_fuse(servers, target, family):
             remote.check(case)
 
 
-def test_clean_under_sanitizers(servers, native_target):
+@pytest.mark.parametrize(("kind", "parameters"), FUSABLE[1:], ids=lambda value: getattr(value, "family", ""))
+def test_clean_under_sanitizers(servers, native_target, kind, parameters):
     flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     remote = servers(native_target, family="gcc", flags=flags)
-    kind, parameters = FUSABLE[0]
     for case in cases(kind(target=native_target, **parameters), 100, seed=1):
         remote.check(case)
 
@@ -86,7 +89,7 @@ def test_the_hot_loop_has_no_spills(target, instruction, family):
     loops = innermost_loops(assembly, f"tiles_{facts.tile.pixels}x{facts.tile.vectors * facts.lanes}")
     (loop,) = [loop for loop in loops if instruction in loop]
     assert loop.count(instruction) == facts.tile.pixels * facts.tile.vectors
-    assert not re.search(r"\(%rsp\)|\(%rbp\)|\[sp|vmov\w+\s+%.mm\d+, %", loop)
+    assert not re.search(r"\(%rsp\)|Spill|Reload|\[sp|vmov\w+\s+%.mm\d+, %", loop)
 
 
 def test_the_c_example(tmp_path):

@@ -78,11 +78,31 @@ def _quantized_conv(layer: Layer, setting: Setting, weight: Array, weight_zero_p
     return ort_entry(onnx_model([node], x, np.uint8, constants), x, setting, lambda y: y.astype(int) - 128)
 
 
-def ort_u8u8_conv(layer: Layer, setting: Setting) -> Entry:
+def float_conv_nodes(layer: Layer, source: str, result: str) -> list[Any]:
+    from onnx import helper
+
+    conv = helper.make_node("Conv", [source, "weight", "bias"], ["sums"], **conv_attributes(layer))
+    return [conv, helper.make_node("Relu", ["sums"], [result])]
+
+
+def ort_u8u8_conv(layer: Layer, setting: Setting) -> Entry | None:
     """Exact on every CPU."""
-    return _quantized_conv(layer, setting, _unsigned(layer.data.weight), np.uint8(128))
+    return (
+        _quantized_conv(layer, setting, _unsigned(layer.data.weight), np.uint8(128))
+        if layer.dtype == "int8"
+        else None
+    )
 
 
-def ort_u8s8_conv(layer: Layer, setting: Setting) -> Entry:
-    """The default, which saturates on x86 without VNNI."""
-    return _quantized_conv(layer, setting, layer.data.weight, np.int8(0))
+def ort_conv(layer: Layer, setting: Setting) -> Entry | None:
+    """The default. For dense 8-bit layers that is u8×s8, which saturates on x86 without VNNI."""
+    if layer.dtype == "int8":
+        return _quantized_conv(layer, setting, layer.data.weight, np.int8(0))
+    if layer.dtype == "bfloat16":
+        return None
+    x, constants = (
+        layer.data.x.transpose(0, 3, 1, 2).copy(),
+        {"weight": layer.data.weight, "bias": layer.data.bias},
+    )
+    model = onnx_model(float_conv_nodes(layer, "x", "y"), x, x.dtype, constants)
+    return ort_entry(model, x, setting, lambda y: y.transpose(0, 2, 3, 1))

@@ -26,6 +26,8 @@ def _model(layer: Layer) -> bytes:
     def tensor(
         shape: tuple[int, ...], dtype: str, buffer: int, scales: Any, zero: int = 0, axis: int = 0
     ) -> Any:
+        if layer.dtype == "float32":
+            return _filled(schema.TensorT(), shape=list(shape), type=schema.TensorType.FLOAT32, buffer=buffer)
         scales = np.atleast_1d(scales).tolist()
         quantization = _filled(
             schema.QuantizationParametersT(),
@@ -81,6 +83,8 @@ def _model(layer: Layer) -> bytes:
 
 
 def xnnpack_conv(layer: Layer, setting: Setting) -> Entry | None:
+    if layer.dtype not in ("int8", "float32"):
+        return None
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(model_content=_model(layer), num_threads=setting.threads)

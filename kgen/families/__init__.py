@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from kgen.families.axes import Choice
 from kgen.families.conv import ConvSpec
+from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.spec import Spec
 
-FAMILIES: dict[str, type[Spec]] = {spec.family: spec for spec in (ConvSpec,)}
+FAMILIES: dict[str, type[Spec]] = {spec.family: spec for spec in (ConvSpec, DepthwiseSpec)}
 
 
 def family_named(name: object) -> type[Spec]:

@@ -7,14 +7,15 @@ from math import gcd
 from typing import ClassVar
 
 from kgen.families.axes import Axis, Choice, Pair, Size
-from kgen.families.epilogue import ACTIVATIONS, BYTE_DTYPES, ROUNDINGS, Epilogue
+from kgen.families.dtypes import BYTE_DTYPES, DTYPES
+from kgen.families.epilogue import BYTE_ACTIVATIONS, ROUNDINGS, Epilogue
 from kgen.families.spec import Spec
 
 MAX_FILTER = 4096
 MAX_STEP = 65536
 
 _VARIANT = re.compile(
-    r"q8_(?P<filter>\d+x\d+)_s(?P<stride>[\dx]+)(?:_d(?P<dilation>[\dx]+))?"
+    r"(?P<dtype>q8|b?f\d+)_(?P<filter>\d+x\d+)_s(?P<stride>[\dx]+)(?:_d(?P<dilation>[\dx]+))?"
     r"_(?P<activation>[a-z\d]+)(?:_(?P<rounding>half_away))?"
 )
 
@@ -50,6 +51,7 @@ def _short(pair: Pair) -> str:
 @dataclass(frozen=True, kw_only=True)
 class ConvSpec(Spec):
     family = "conv"
+    title: ClassVar[str] = "convolution"
     interface = "conv"
     functions = ("packed_size", "pack", "workspace_size", "run")
     axes: ClassVar[Mapping[str, Axis]] = {
@@ -58,7 +60,7 @@ class ConvSpec(Spec):
         "dilation": Size(MAX_STEP),
         "dtype": Choice(BYTE_DTYPES),
         "bias": Choice(("none", "per_channel")),
-        "activation": Choice(ACTIVATIONS),
+        "activation": Choice(BYTE_ACTIVATIONS),
         "output": Choice((*BYTE_DTYPES, "int32")),
         "rounding": Choice(ROUNDINGS),
     }
@@ -76,6 +78,7 @@ class ConvSpec(Spec):
         if self.output == "":
             object.__setattr__(self, "output", self.dtype)
         super().__post_init__()
+        Choice((*BYTE_DTYPES, "int32") if self.quantized else (self.dtype,)).parse("output", self.output)
         object.__setattr__(self, "rounding", self.epilogue.rounding)
 
     @classmethod
@@ -83,6 +86,8 @@ class ConvSpec(Spec):
         if not (match := _VARIANT.fullmatch(variant)):
             return None
         parameters = {key: value for key, value in match.groupdict().items() if value}
+        names = {dtype.short: name for name, dtype in DTYPES.items()}
+        parameters["dtype"] = names.get(parameters["dtype"], "int8")
         if parameters["activation"] == "int32":
             parameters |= {"activation": "none", "output": "int32"}
         return parameters
@@ -90,7 +95,12 @@ class ConvSpec(Spec):
     @property
     def variant(self) -> str:
         dilation = "" if self.dilation == (1, 1) else f"_d{_short(self.dilation)}"
-        return f"q8_{self.filter[0]}x{self.filter[1]}_s{_short(self.stride)}{dilation}_{self.epilogue.name}"
+        window = f"{self.filter[0]}x{self.filter[1]}_s{_short(self.stride)}{dilation}"
+        return f"{'q8' if self.quantized else DTYPES[self.dtype].short}_{window}_{self.epilogue.name}"
+
+    @property
+    def quantized(self) -> bool:
+        return self.dtype in BYTE_DTYPES
 
     @property
     def epilogue(self) -> Epilogue:

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 
-BYTE_DTYPES = ("int8", "uint8")
+from kgen.families.axes import listing
+from kgen.families.dtypes import BYTE_DTYPES
+
 ROUNDINGS = ("half_even", "half_away")
 
 # These only move the ends of the output range, so one kernel serves them all.
 CLAMPS = ("none", "relu", "relu6", "clamp")
-ACTIVATIONS = (*CLAMPS, "hswish", "prelu")
+BYTE_ACTIVATIONS = (*CLAMPS, "hswish", "prelu")
+ACTIVATIONS = (*BYTE_ACTIVATIONS, "sigmoid", "tanh")  # in the order of kgen_activation
+_INT32_ACTIVATIONS = ("none", "relu")
 
 
 @dataclass(frozen=True)
@@ -17,18 +21,18 @@ class Epilogue:
 
     @classmethod
     def choose(cls, output: str, activation: str, rounding: str) -> "Epilogue":
-        if output != "int32":
-            return cls("clamp" if activation in CLAMPS else activation, rounding)
-        epilogue = cls("int32")
-        if activation not in epilogue.activations:
+        to_bytes = output in BYTE_DTYPES
+        allowed = _INT32_ACTIVATIONS if output == "int32" else BYTE_ACTIVATIONS if to_bytes else ACTIVATIONS
+        if activation not in allowed:
             raise ValueError(
-                f"activation: got {activation!r}; with int32 output the allowed values are 'none' and 'relu'"
+                f"activation: got {activation!r}; with {output} output it may be {listing(allowed)}"
             )
-        return epilogue
+        kind = "int32" if output == "int32" else "clamp" if activation in CLAMPS else activation
+        return cls(kind, rounding) if to_bytes else cls(kind)
 
     @property
     def activations(self) -> tuple[str, ...]:
-        return {"int32": ("none", "relu"), "clamp": CLAMPS}.get(self.kind, (self.kind,))
+        return {"int32": _INT32_ACTIVATIONS, "clamp": CLAMPS}.get(self.kind, (self.kind,))
 
     @property
     def name(self) -> str:

@@ -39,7 +39,7 @@ class PRelu:
 
 Activation = str | Clamp | PRelu | None
 
-_NAMED = ("relu", "relu6", "hswish")
+_NAMED = ("relu", "relu6", "hswish", "sigmoid", "tanh")
 
 
 def activation_name(activation: object) -> str:

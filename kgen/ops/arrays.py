@@ -1,13 +1,31 @@
 """Takes users' arrays in, without a copy where their memory allows."""
 
+import sys
+from ctypes import addressof, c_char
+from math import prod
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+
 _CACHE_LINE = 64
+
+
+def _from_dlpack(tensor: Any) -> Array:
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(tensor, torch.Tensor):
+        return np.from_dlpack(tensor)
+    # PyTorch exports no tensor that needs a gradient, and NumPy imports no bfloat16.
+    tensor = tensor.detach().resolve_neg()
+    if tensor.dtype == torch.bfloat16:
+        bits: Array = np.from_dlpack(tensor.view(torch.int16))
+        return bits.view(BFLOAT16)
+    return np.from_dlpack(tensor)
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -16,7 +34,7 @@ def as_array(name: str, value: Any) -> Array:
         return np.asarray(value)
     try:
         if hasattr(value, "__dlpack__"):
-            return np.from_dlpack(value)
+            return _from_dlpack(value)
         return np.asarray(memoryview(value))
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise TypeError(
@@ -31,7 +49,7 @@ def as_numbers(name: str, value: Any, kinds: str, wanted: str) -> Array:
         array = as_array(name, value) if hasattr(value, "__dlpack__") else np.asarray(value)
     except ValueError:
         raise ValueError(f"{name}: got a ragged list; give {wanted}") from None
-    if array.dtype.kind not in kinds:
+    if ("f" if array.dtype == BFLOAT16 else array.dtype.kind) not in kinds:
         got = array.dtype if array.ndim else repr(value)
         raise TypeError(f"{name}: got {got}; give {wanted}")
     return array
@@ -49,7 +67,6 @@ def per_channel(name: str, values: Array, channels: int) -> Array:
     return np.ascontiguousarray(np.broadcast_to(values.reshape(-1), channels))
 
 
-def aligned_bytes(size: int) -> Array:
-    buffer = np.empty(size + _CACHE_LINE, np.uint8)
-    start = -buffer.ctypes.data % _CACHE_LINE
-    return buffer[start : start + size]
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    buffer = np.empty(prod(shape) * dtype.itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -addressof(c_char.from_buffer(buffer.data)) % _CACHE_LINE)

@@ -15,9 +15,10 @@ from kgen.ops.quant import Quant
 from kgen.runtime.loader import ffi, kernel
 
 _REMEMBERED_SHAPES = 256
-# Less than this is done before a second thread can help. An output costs about as much as 32 products.
-_PRODUCTS_PER_PART = 1 << 21
-_PRODUCTS_PER_OUTPUT = 32
+# In dense 8-bit products. A part that costs less is done before a second thread can help.
+_PART_COST = 1 << 21
+_OUTPUT_COST = 32
+_DEPTHWISE_COST = 4
 
 
 class Conv2d:
@@ -79,16 +80,16 @@ class Conv2d:
         if type(x) is not ndarray:
             x = as_array("x", x)
         if x.dtype != self._dtype:
-            raise TypeError(
-                f"x: got dtype {x.dtype}; this op takes {self._dtype}, the dtype of its input_quant"
-            )
+            source = "input_quant" if self._convolution.layer.quantization else "weight"
+            raise TypeError(f"x: got dtype {x.dtype}; this op takes {self._dtype}, the dtype of its {source}")
         return (self._launches.get(x.shape) or self._prepare(x.shape)).run(x, out)
 
     def _prepare(self, shape: tuple[int, ...]) -> Launch:
         layer = self._convolution.layer
         y, shape_fields = self._convolution.shapes(shape)
         c_shape = ffi.new("kgen_conv_shape *", shape_fields)
-        products = y.batch * y.height * y.width * (layer.weight.size + y.channels * _PRODUCTS_PER_OUTPUT)
+        product_cost = _DEPTHWISE_COST if self._convolution.spec.family == "depthwise" else 1
+        pixel_cost = layer.weight.size * product_cost + y.channels * _OUTPUT_COST
         launch = Launch(
             self._kernel.run,
             self._packed,
@@ -97,7 +98,7 @@ class Conv2d:
             shape=y.shape(layer.layout),
             dtype=np.dtype(self._convolution.spec.output),
             workspace_size=self._kernel.workspace_size(self._packed, c_shape),
-            max_parts=products // _PRODUCTS_PER_PART,
+            max_parts=y.batch * y.height * y.width * pixel_cost // _PART_COST,
         )
         if len(self._launches) >= _REMEMBERED_SHAPES:
             self._launches.clear()

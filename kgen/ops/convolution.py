@@ -1,5 +1,6 @@
 """What a Conv2d computes, whatever machine it runs on."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -9,6 +10,22 @@ from kgen.ops.arrays import as_array
 from kgen.ops.geometry import LAYOUTS, Image, Padding, output_extent, parse_padding, to_ohwi
 from kgen.ops.layer import Layer
 from kgen.runtime.table import Row, lookup
+
+
+def _dispatch(layer: Layer, **parameters: Any) -> Row:
+    depthwise = layer.groups == layer.input_channels
+    if not layer.quantization:
+        if not depthwise:
+            raise ValueError(
+                f"groups: got {layer.groups} for {layer.input_channels} input channels; float weights must "
+                "be depthwise, with as many groups as input channels"
+            )
+        return lookup("depthwise", **parameters)
+    # The dense kernel is faster for a single input channel, and it takes windows of any size.
+    if depthwise and layer.groups > 1:
+        with suppress(ValueError):
+            return lookup("depthwise", **parameters)
+    return lookup("conv", **parameters)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +56,9 @@ class Convolution:
             weight, bias, int(groups), Choice(LAYOUTS).parse("layout", layout), **arithmetic
         )
         window = {"filter": weight.shape[1:3], "stride": stride, "dilation": dilation}
-        return cls(layer, parse_padding(padding), lookup("conv", target=target, **window, **layer.parameters))
+        return cls(
+            layer, parse_padding(padding), _dispatch(layer, target=target, **window, **layer.parameters)
+        )
 
     @property
     def spec(self) -> ConvSpec:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import empty, ndarray
 
-from kgen.ops.arrays import Array, as_array
+from kgen.ops.arrays import Array, aligned_empty, as_array
 from kgen.runtime.loader import ffi
 from kgen.runtime.threads import pool
 
@@ -14,9 +14,12 @@ from kgen.runtime.threads import pool
 _from_buffer = ffi._backend.from_buffer  # type: ignore[attr-defined]
 _BYTES = ffi.typeof("char[]")
 
+# Stores that straddle cache lines are slow, but aligning an array takes a microsecond.
+_WORTH_ALIGNING = 1 << 17
+
 
 class Launch:
-    __slots__ = ("_job", "_keep_alive", "_launch", "dtype", "shape")
+    __slots__ = ("_allocate", "_job", "_keep_alive", "_launch", "dtype", "shape")
 
     def __init__(
         self,
@@ -31,6 +34,8 @@ class Launch:
         max_parts: int,
     ) -> None:
         self.shape, self.dtype = shape, dtype
+        output_size = prod(shape) * dtype.itemsize
+        self._allocate = aligned_empty if output_size >= _WORTH_ALIGNING else empty
         self._launch = pool().kgen_launch
         self._keep_alive = (packed, c_shape)
         fields = {
@@ -38,7 +43,7 @@ class Launch:
             "packed": packed,
             "shape": c_shape,
             "input_size": input_size,
-            "output_size": prod(shape) * dtype.itemsize,
+            "output_size": output_size,
             "workspace_size": workspace_size,
             "max_parts": max_parts,
         }
@@ -47,7 +52,7 @@ class Launch:
     def run(self, x: Array, out: Any) -> Any:
         """`x` has the shape and dtype that this was made for."""
         if out is None:
-            y = out = empty(self.shape, self.dtype)
+            y = out = self._allocate(self.shape, self.dtype)
         else:
             y = out if type(out) is ndarray else as_array("out", out)
             if y.shape != self.shape or y.dtype != self.dtype or not y.flags.carray:

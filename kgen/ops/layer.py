@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from kgen.families.epilogue import ACTIVATIONS, BYTE_DTYPES
+from kgen.families.dtypes import BYTE_DTYPES, FLOAT_DTYPES
+from kgen.families.epilogue import ACTIVATIONS
 from kgen.ops.activations import Activation, Clamp, PRelu, activation_name
-from kgen.ops.arrays import Array, aligned_bytes, as_numbers, per_channel
+from kgen.ops.arrays import Array, aligned_empty, as_float32, as_numbers, per_channel
 from kgen.ops.geometry import LAYOUTS
 from kgen.ops.quant import Quant, c_quant, per_tensor, require_in_range, require_quant
 from kgen.runtime.loader import Kernel, ffi
@@ -24,6 +25,31 @@ _REFUSALS = {
 
 
 @dataclass(frozen=True, eq=False)
+class Quantization:
+    """The scales and zero points of an 8-bit layer."""
+
+    input: Quant
+    output: Quant | None
+    weight_scales: Array
+    weight_zero_points: Array
+
+    @classmethod
+    def checked(
+        cls, weight: Array, input_quant: Quant | None, weight_quant: Quant | None, output_quant: Quant | None
+    ) -> "Quantization":
+        weight_quant = Quant(1.0) if weight_quant is None else require_quant("weight_quant", weight_quant)
+        require_in_range("weight_quant.zero_point", weight_quant.zero_point, weight.dtype.name)
+        return cls(
+            Quant(1.0) if input_quant is None else per_tensor("input_quant", input_quant),
+            None if output_quant is None else per_tensor("output_quant", output_quant),
+            per_channel("weight_quant.scale", np.asarray(weight_quant.scale, np.float32), len(weight)),
+            per_channel(
+                "weight_quant.zero_point", np.asarray(weight_quant.zero_point, np.int32), len(weight)
+            ),
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Layer:
     weight: Array  # (output, height, width, input / groups)
     bias: Array | None
@@ -31,10 +57,7 @@ class Layer:
     layout: str
     activation: Activation
     slopes: Array | None
-    input_quant: Quant
-    output_quant: Quant | None
-    weight_scales: Array
-    weight_zero_points: Array
+    quantization: Quantization | None
 
     @classmethod
     def checked(
@@ -49,30 +72,27 @@ class Layer:
         weight_quant: Quant | None = None,
         output_quant: Quant | None = None,
     ) -> "Layer":
-        if weight.dtype.name not in BYTE_DTYPES:
-            raise TypeError(f"weight: got dtype {weight.dtype}; give int8 or uint8")
-        outputs = len(weight)
+        outputs, quantization = len(weight), None
         if outputs % groups:
             raise ValueError(f"groups: got {groups}; give a divisor of the {outputs} output channels")
-        if activation_name(activation) not in ("none", "relu") and output_quant is None:
-            raise ValueError(f"activation: got {activation!r}; without an output_quant give None or 'relu'")
-        weight_quant = Quant(1.0) if weight_quant is None else require_quant("weight_quant", weight_quant)
-        require_in_range("weight_quant.zero_point", weight_quant.zero_point, weight.dtype.name)
+        if weight.dtype.name in BYTE_DTYPES:
+            if activation_name(activation) not in ("none", "relu") and output_quant is None:
+                raise ValueError(
+                    f"activation: got {activation!r}; without an output_quant give None or 'relu'"
+                )
+            quantization = Quantization.checked(weight, input_quant, weight_quant, output_quant)
+        elif weight.dtype.name not in FLOAT_DTYPES:
+            raise TypeError(f"weight: got dtype {weight.dtype}; give {', '.join(BYTE_DTYPES + FLOAT_DTYPES)}")
+        elif (input_quant, weight_quant, output_quant) != (None, None, None):
+            raise TypeError(f"weight: got dtype {weight.dtype} with a Quant; give int8 or uint8, or no Quant")
         return cls(
             weight=weight.copy(order="C"),
-            bias=None if bias is None else _checked_bias(bias, outputs),
+            bias=None if bias is None else _checked_bias(bias, outputs, quantized=quantization is not None),
             groups=groups,
             layout=layout,
             activation=activation,
             slopes=per_channel("slope", activation.slope, outputs) if isinstance(activation, PRelu) else None,
-            input_quant=Quant(1.0) if input_quant is None else per_tensor("input_quant", input_quant),
-            output_quant=None if output_quant is None else per_tensor("output_quant", output_quant),
-            weight_scales=per_channel(
-                "weight_quant.scale", np.asarray(weight_quant.scale, np.float32), outputs
-            ),
-            weight_zero_points=per_channel(
-                "weight_quant.zero_point", np.asarray(weight_quant.zero_point, np.int32), outputs
-            ),
+            quantization=quantization,
         )
 
     @property
@@ -82,51 +102,62 @@ class Layer:
     @property
     def parameters(self) -> dict[str, str]:
         """Its part of the kernel's spec."""
-        return {
-            "dtype": self.input_quant.dtype,
+        parameters = {
+            "dtype": self.weight.dtype.name,
             "bias": "none" if self.bias is None else "per_channel",
             "activation": activation_name(self.activation),
-            "output": self.output_quant.dtype if self.output_quant else "int32",
-            "rounding": self.output_quant.rounding if self.output_quant else "half_even",
         }
+        if quants := self.quantization:
+            parameters |= {"dtype": quants.input.dtype, "output": "int32"}
+            if quants.output:
+                parameters |= {"output": quants.output.dtype, "rounding": quants.output.rounding}
+        return parameters
 
     def c_fields(self) -> dict[str, Any]:
         """The fields of its kgen_conv_layer, with arrays for the pointers that are not null."""
-        fields = {
+        fields: dict[str, Any] = {
             "input_channels": self.input_channels,
             "output_channels": len(self.weight),
             "groups": self.groups,
             "layout": LAYOUTS.index(self.layout),
-            "weights": self.weight,
+            "weights": self.weight if self.quantization else self.weight.astype(np.float32),
             "bias": self.bias,
             "activation": ACTIVATIONS.index(activation_name(self.activation)),
             "slopes": self.slopes,
-            "input": c_quant(self.input_quant),
-            "output": self.output_quant and c_quant(self.output_quant),
-            "weight_type": BYTE_DTYPES.index(self.weight.dtype.name),
-            "weight_scales": self.weight_scales,
-            "weight_zero_points": self.weight_zero_points if self.weight_zero_points.any() else None,
         }
         if isinstance(self.activation, Clamp):
             fields |= {"clamp_min": self.activation.lo, "clamp_max": self.activation.hi}
+        if quants := self.quantization:
+            fields |= {
+                "input": c_quant(quants.input),
+                "output": quants.output and c_quant(quants.output),
+                "weight_type": BYTE_DTYPES.index(self.weight.dtype.name),
+                "weight_scales": quants.weight_scales,
+                "weight_zero_points": quants.weight_zero_points if quants.weight_zero_points.any() else None,
+            }
         return {name: value for name, value in fields.items() if value is not None}
 
     def pack(self, kernel: Kernel) -> Any:
         """The packed layer, as a cffi buffer that owns its memory."""
-        fields = {
-            name: ffi.cast("void *", value.ctypes.data) if isinstance(value, np.ndarray) else value
-            for name, value in self.c_fields().items()
-        }
-        layer = ffi.new("kgen_conv_layer *", fields)
-        packed = ffi.from_buffer(aligned_bytes(kernel.packed_size(layer)).data)
+        fields = self.c_fields()  # keeps the arrays alive
+        arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+        pointers = {name: ffi.cast("void *", array.ctypes.data) for name, array in arrays.items()}
+        layer = ffi.new("kgen_conv_layer *", fields | pointers)
+        packed = ffi.from_buffer(aligned_empty((kernel.packed_size(layer),), np.dtype(np.uint8)).data)
         if status := kernel.pack(layer, packed):
             raise ValueError(_REFUSALS[str(ffi.string(ffi.cast("kgen_status", status)))])
         return packed
 
 
-def _checked_bias(bias: Any, outputs: int) -> Array:
-    values = as_numbers("bias", bias, "iu", "int32 values for 8-bit weights")
+def _checked_bias(bias: Any, outputs: int, quantized: bool) -> Array:
+    values = (
+        as_numbers("bias", bias, "iu", "int32 values for 8-bit weights")
+        if quantized
+        else as_float32("bias", bias)
+    )
     if values.shape != (outputs,):
         raise ValueError(f"bias: got shape {values.shape}; give ({outputs},): one per output channel")
+    if not quantized:
+        return values
     require_in_range("bias", values, "int32")
     return values.astype(np.int32)

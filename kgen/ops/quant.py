@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from kgen.families.axes import Choice, is_integer
-from kgen.families.epilogue import BYTE_DTYPES, ROUNDINGS
+from kgen.families.dtypes import BYTE_DTYPES
+from kgen.families.epilogue import ROUNDINGS
 from kgen.ops.arrays import Array, as_float32, as_numbers
 
 

@@ -3,8 +3,10 @@
 Quants and activations are read by their attributes, so this needs none of kgen's classes.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from kgen.reference.conv import Array, correlate
@@ -41,6 +43,33 @@ def requantize(acc: Array, sum_scale: Array, activation: Any, quant: Any) -> Arr
     return result.astype(quant.dtype)
 
 
+def activate(v: Array, activation: Any) -> Array:
+    if hasattr(activation, "slope"):
+        return np.where(v < 0, v * activation.slope.reshape(-1), v)
+    functions: dict[str, Callable[[], Array]] = {
+        "hswish": lambda: v * np.clip(v + 3, 0, 6) / 6,
+        "sigmoid": lambda: (1 + np.tanh(v / 2)) / 2,
+        "tanh": lambda: np.tanh(v),
+    }
+    result: Array = functions.get(activation, lambda: np.clip(v, *_clamp_ends(activation)))()
+    return result
+
+
+def float_error_bound(x: Array, weight: Array, bias: Array | None, activation: Any, **window: Any) -> Array:
+    """How far a float layer may be from `conv2d`; docs/arithmetic.md states the same."""
+    exact = conv2d(x, weight, bias, activation=activation, **window)
+    magnitude = conv2d(np.abs(x), np.abs(weight), None if bias is None else np.abs(bias), **window)
+    steepest = np.maximum(1.5, np.abs(activation.slope).reshape(-1)) if hasattr(activation, "slope") else 1.5
+    in_float32 = steepest * (weight[0].size + 4) * 2.0**-24 * magnitude + 1e-6 * (
+        activation in ("sigmoid", "tanh")
+    )
+    limits = ml_dtypes.finfo(x.dtype)  # type: ignore[no-untyped-call]
+    bound: Array = (
+        in_float32 + float(limits.eps) / 2 * (np.abs(exact) + in_float32) + float(limits.smallest_subnormal)
+    )
+    return bound
+
+
 def conv2d(
     x: Array,
     weight: Array,
@@ -55,7 +84,10 @@ def conv2d(
     weight_quant: Any = None,
     output_quant: Any = None,
 ) -> Array:
-    """What `kgen.Conv2d` must give for NHWC images and OIHW weights."""
+    """What `kgen.Conv2d` must give for NHWC images and OIHW weights. For floats it is in float64."""
+    if weight.dtype.kind not in "iu":
+        sums = correlate(x, weight, stride=stride, dilation=dilation, padding=padding, groups=groups)
+        return activate(sums + (0 if bias is None else bias.astype(np.float64)), activation)
     centred_x = x.astype(np.int64) - getattr(input_quant, "zero_point", 0)
     centred_weight = weight.astype(np.int64) - np.reshape(
         getattr(weight_quant, "zero_point", 0), (-1, 1, 1, 1)

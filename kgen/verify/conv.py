@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from kgen.families.conv import ConvSpec
-from kgen.families.epilogue import BYTE_DTYPES
+from kgen.families.dtypes import BYTE_DTYPES
 from kgen.ops.activations import Activation, Clamp, PRelu
 from kgen.ops.arrays import Array
 from kgen.ops.conv2d import Conv2d
 from kgen.ops.geometry import LAYOUTS
 from kgen.ops.quant import Quant
 from kgen.reference.conv import to_layout
-from kgen.reference.layer import conv2d
+from kgen.reference.layer import conv2d, float_error_bound
 from kgen.targets import TARGETS
 
 
@@ -36,9 +36,11 @@ class ConvCase:
         return result
 
     def count_wrong(self, result: Array) -> int:
-        expected = self.expected()
-        same_form = (result.shape, result.dtype) == (expected.shape, expected.dtype)
-        return int(np.count_nonzero(result != expected)) if same_form else expected.size
+        expected, floats = self.expected(), self.nhwc.dtype.name not in BYTE_DTYPES
+        if (result.shape, result.dtype) != (expected.shape, self.nhwc.dtype if floats else expected.dtype):
+            return expected.size
+        bound = to_layout(float_error_bound(self.nhwc, **self.arguments), self.layout) if floats else 0
+        return int(np.count_nonzero(~(np.abs(result.astype(np.float64) - expected) <= bound)))
 
     def __str__(self) -> str:
         sizes = {key: self.arguments[key] for key in ("stride", "dilation", "padding", "groups")}
@@ -67,57 +69,64 @@ def _draw_activation(rng: np.random.Generator, name: str, outputs: int) -> Activ
 
 def _draw_sizes(spec: ConvSpec, rng: np.random.Generator) -> tuple[int, int, int]:
     """Groups, and the input and output channels of each."""
+    if spec.family == "depthwise":
+        return int(_pick(rng, rng.integers(2, 34), rng.integers(2, 100))), 1, _pick(rng, 1, 1, 1, 2, 3, 5)
     target = TARGETS[spec.target]
     groups = _pick(rng, 1, 1, 1, 2, 3)
     inputs = _pick(rng, rng.integers(1, 5), rng.integers(1, 34), 16, 32)
     vectors = rng.integers(1, 2 * target.tile.vectors + 1)
     outputs = vectors * target.lanes - _pick(rng, 0, rng.integers(target.lanes))
-    return groups, int(inputs), int(outputs)
+    return groups, int(max(inputs, min(groups, 2))), int(outputs)
 
 
-def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
-    groups, group_inputs, group_outputs = _draw_sizes(spec, rng)
-    outputs = groups * group_outputs
-    padding = _pick(rng, "valid", "same", "full", tuple(rng.integers(0, 4, 4).tolist()))
-    height, width = (
-        rng.integers(1, 10 * min(axis.stride, 3)) + (0 if padding in ("same", "full") else axis.reach - 1)
-        for axis in (spec.rows, spec.columns)
-    )
-    x = _draw_bytes(rng, spec.dtype, (_pick(rng, 1, 1, 2, 3), int(height), int(width), groups * group_inputs))
-    weight_dtype = _pick(rng, "int8", *BYTE_DTYPES)
-    weight = _draw_bytes(rng, weight_dtype, (outputs, group_inputs, *spec.filter))
-
-    typical_sum = 8000 * np.sqrt(weight[0].size)
+def _draw_quantized(
+    spec: ConvSpec, rng: np.random.Generator, weight_shape: tuple[int, ...]
+) -> dict[str, Any]:
+    outputs, weight_dtype = weight_shape[0], _pick(rng, "int8", *BYTE_DTYPES)
+    typical_sum = 8000 * np.sqrt(np.prod(weight_shape[1:]))
     bias = rng.normal(0, typical_sum, outputs).astype(np.int32)
     if rng.random() < 0.2:
         bias[rng.integers(outputs)] = _pick(rng, 2**31 - 1 - rng.integers(9999), rng.integers(9999) - 2**31)
     # Real values spread over a few units, where the activations bend. Powers of two make ties.
-    weight_scales = _pick(
+    scales = _pick(
         rng, 2.0 ** -np.round(np.log2(typical_sum / 64)), rng.uniform(30, 90, outputs) / typical_sum
     )
-    weight_zero_points = _pick(
-        rng, 0, 0, _draw_bytes(rng, weight_dtype), _draw_bytes(rng, weight_dtype, (outputs,))
-    )
-    output_quant = None
-    if spec.output in BYTE_DTYPES:
-        bounds = _pick(rng, None, None, None, tuple(np.sort(_draw_bytes(rng, spec.output, (2,)))))
-        scale = _pick(rng, 1 / 16, rng.uniform(0.02, 0.2))
-        output_quant = Quant(
-            scale, _draw_bytes(rng, spec.output), spec.output, rounding=spec.rounding, bounds=bounds
-        )
-
+    zero_points = _pick(rng, 0, 0, _draw_bytes(rng, weight_dtype), _draw_bytes(rng, weight_dtype, (outputs,)))
     arguments = {
-        "weight": weight,
-        "bias": None if spec.bias == "none" else bias,
-        "stride": spec.stride,
-        "dilation": spec.dilation,
-        "padding": padding,
-        "groups": groups,
-        "activation": _draw_activation(rng, spec.activation, outputs),
+        "weight": _draw_bytes(rng, weight_dtype, weight_shape),
+        "bias": bias,
         "input_quant": Quant(
             _pick(rng, 1 / 16, rng.uniform(0.03, 0.1)), _draw_bytes(rng, spec.dtype), spec.dtype
         ),
-        "weight_quant": Quant(weight_scales, weight_zero_points),
-        "output_quant": output_quant,
+        "weight_quant": Quant(scales, zero_points),
     }
+    if spec.output in BYTE_DTYPES:
+        scale, zero_point = _pick(rng, 1 / 16, rng.uniform(0.02, 0.2)), _draw_bytes(rng, spec.output)
+        bounds = _pick(rng, None, None, None, tuple(np.sort(_draw_bytes(rng, spec.output, (2,)))))
+        arguments["output_quant"] = Quant(
+            scale, zero_point, spec.output, rounding=spec.rounding, bounds=bounds
+        )
+    return arguments
+
+
+def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
+    groups, group_inputs, group_outputs = _draw_sizes(spec, rng)
+    padding = _pick(rng, "valid", "same", "full", tuple(rng.integers(0, 4, 4).tolist()))
+    height, width = (
+        int(rng.integers(1, outputs * min(axis.stride, 3)))
+        + (0 if padding in ("same", "full") else axis.reach - 1)
+        for axis, outputs in ((spec.rows, 10), (spec.columns, _pick(rng, 10, 20)))
+    )
+    x_shape = (_pick(rng, 1, 1, 2, 3), height, width, groups * group_inputs)
+    weight_shape = (groups * group_outputs, group_inputs, *spec.filter)
+    if spec.quantized:
+        x, arguments = _draw_bytes(rng, spec.dtype, x_shape), _draw_quantized(spec, rng, weight_shape)
+    else:
+        x = rng.normal(0, 3, x_shape).astype(spec.dtype)
+        weight = rng.normal(0, np.prod(weight_shape[1:]) ** -0.5, weight_shape).astype(spec.dtype)
+        arguments = {"weight": weight, "bias": rng.normal(0, 1, len(weight)).astype(spec.dtype)}
+    arguments |= {"stride": spec.stride, "dilation": spec.dilation, "padding": padding, "groups": groups}
+    arguments["activation"] = _draw_activation(rng, spec.activation, weight_shape[0])
+    if spec.bias == "none":
+        arguments["bias"] = None
     return ConvCase(spec.target, _pick(rng, *LAYOUTS), x, arguments)

@@ -11,18 +11,25 @@
 #define KGEN_INLINE static inline __attribute__((always_inline, unused))
 #define KGEN_FUNCTION static __attribute__((noinline, unused))
 #define KGEN_LIKELY(condition) __builtin_expect(condition, 1)
-#define KGEN_PREFETCH(address) __builtin_prefetch((const void *)(address))
 #else
 #define KGEN_INLINE static inline
 #define KGEN_FUNCTION static
 #define KGEN_LIKELY(condition) (condition)
-#define KGEN_PREFETCH(address) ((void)(address))
+#endif
+
+#if defined(__clang__)
+#define KGEN_UNROLL _Pragma("unroll")
+#elif defined(__GNUC__)
+#define KGEN_UNROLL _Pragma("GCC unroll 16")
+#else
+#define KGEN_UNROLL
 #endif
 
 enum { CACHE_LINE = 64 };
 
 KGEN_INLINE size_t min_size(size_t a, size_t b) { return a < b ? a : b; }
 KGEN_INLINE size_t max_size(size_t a, size_t b) { return a > b ? a : b; }
+KGEN_INLINE bool is_within(size_t index, size_t first, size_t end) { return index >= first && index < end; }
 KGEN_INLINE size_t divide_up(size_t count, size_t unit) { return (count + unit - 1) / unit; }
 KGEN_INLINE size_t round_up(size_t count, size_t unit) { return divide_up(count, unit) * unit; }
 
@@ -40,11 +47,6 @@ KGEN_INLINE size_t reserve(size_t *size, size_t bytes) {
 
 KGEN_INLINE uint8_t *align_to_line(void *buffer) { return (uint8_t *)buffer + -(uintptr_t)buffer % CACHE_LINE; }
 
-// The address is an integer, because it may lie outside every buffer.
-KGEN_INLINE void prefetch(uintptr_t address, size_t bytes) {
-  for (uintptr_t line = address & -(uintptr_t)CACHE_LINE; line < address + bytes; line += CACHE_LINE) KGEN_PREFETCH(line);
-}
-
 // Keeps a pointer in a register of its own, where gcc would work it out again at every use.
 KGEN_INLINE const void *pinned(const void *pointer) {
 #ifdef __GNUC__
@@ -58,6 +60,8 @@ KGEN_INLINE int32_t load_word(const void *from) {
   memcpy(&word, from, sizeof word);
   return word;
 }
+
+KGEN_INLINE void store_word(void *to, int32_t word) { memcpy(to, &word, sizeof word); }
 
 // Stores the first `count` bytes, fewer than 16, of two little-endian halves.
 KGEN_INLINE void store_first_of_15(uint8_t *to, uint64_t low, uint64_t high, size_t count) {

@@ -44,19 +44,23 @@ KGEN_FUNCTION kgen_status fold_output(const kgen_conv_layer *layer, output_const
 
   const int32_t to_int8 = quant->type == KGEN_UINT8 ? 128 : 0;
   constants->inverse_scale = 1.0f / quant->scale;
-  constants->ceiling = (float)(max - quant->zero_point);
   constants->zero_point = quant->zero_point - to_int8;
-  constants->floor = min - to_int8;
+  constants->min = min - to_int8;
+  constants->max = max - to_int8;
   constants->flip = (uint8_t)to_int8;
   return KGEN_OK;
 }
 
 KGEN_FUNCTION kgen_status fold_scale(const kgen_conv_layer *layer, size_t channel, channel_constants *constants,
-                                     size_t lane) {
+                                     size_t lane, int32_t *limit) {
   const float weight_scale = layer->weight_scales ? layer->weight_scales[channel] : 1.0f;
   const float sum_scale = layer->input.scale * weight_scale;
-  constants->scale[lane] = sum_scale / layer->output.scale;
-  return is_scale(weight_scale) && constants->scale[lane] <= FLT_MAX ? KGEN_OK : KGEN_BAD_SCALE;
+  const float scale = sum_scale / layer->output.scale;
+  if (!is_scale(weight_scale) || !(scale <= FLT_MAX)) return KGEN_BAD_SCALE;
+  // Scaled sums must convert to int32. Whatever these two limits cut off would saturate anyway.
+  constants->scale[lane] = scale < 256.0f ? scale : 256.0f;
+  if (scale >= 1.0f) *limit = 1 << 22;
+  return KGEN_OK;
 }
 
 typedef struct {
@@ -64,9 +68,8 @@ typedef struct {
 } channel_vectors;
 
 typedef struct {
-  __m256 ceiling;
   __m256i zero_point;
-  __m256i floor, flip;
+  __m256i min, max, flip;
 } output_vectors;
 
 KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *constants) {
@@ -77,9 +80,9 @@ KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *consta
 
 KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants) {
   return (output_vectors){
-      .ceiling = _mm256_set1_ps(constants->ceiling),
       .zero_point = _mm256_set1_epi16((short)constants->zero_point),
-      .floor = _mm256_set1_epi8((char)constants->floor),
+      .min = _mm256_set1_epi8((char)constants->min),
+      .max = _mm256_set1_epi8((char)constants->max),
       .flip = _mm256_set1_epi8((char)constants->flip),
   };
 }
@@ -87,13 +90,30 @@ KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants
 // From sums to rounded outputs, still without their zero point. A clamp stands between every
 // product and the addition after it, so that no compiler can fuse the two.
 KGEN_INLINE __m256i requantize(__m256i acc, channel_vectors channels, output_vectors range) {
+  (void)range;
   const __m256 scaled = _mm256_mul_ps(_mm256_cvtepi32_ps(acc), channels.scale);
-  return _mm256_cvtps_epi32(_mm256_min_ps(scaled, range.ceiling));
+  return _mm256_cvtps_epi32(scaled);
 }
 
 KGEN_INLINE __m256i to_bytes(__m256i a, __m256i b, __m256i c, __m256i d, output_vectors range) {
   const __m256i bytes = narrow(a, b, c, d, range.zero_point);
-  return _mm256_xor_si256(_mm256_max_epi8(bytes, range.floor), range.flip);
+  return _mm256_xor_si256(_mm256_min_epi8(_mm256_max_epi8(bytes, range.min), range.max), range.flip);
+}
+
+KGEN_INLINE kgen_status fold_layer(const kgen_conv_layer *layer, layer_constants *constants) {
+  if (!computes_activation(layer->activation)) return KGEN_BAD_ACTIVATION;
+  if (!fits_type(layer->input.zero_point, layer->input.type)) return KGEN_BAD_RANGE;
+  constants->input_flip = layer->input.type == STAGED_TYPE ? 0 : 0x80;
+  constants->staged_zero = (dot_input_t)(layer->input.zero_point - type_min(layer->input.type) + type_min(STAGED_TYPE));
+  return fold_output(layer, &constants->output);
+}
+
+KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, const layer_constants *constants, size_t channel,
+                                     const weight_summary *weights, channel_constants *channels, size_t lane) {
+  if (!fits_type(weight_zero_point(layer, channel), layer->weight_type)) return KGEN_BAD_RANGE;
+  int32_t limit = INT32_MAX;
+  const kgen_status status = fold_scale(layer, channel, channels, lane, &limit);
+  return status == KGEN_OK ? fold_bias(layer, channel, weights, constants->staged_zero, limit, channels, lane) : status;
 }
 
 #endif  // KGEN_AVX2_COMMON_EPILOGUE_CLAMP_H

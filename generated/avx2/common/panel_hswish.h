@@ -332,12 +332,9 @@ static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_8, finish_sums_16};
 
 KGEN_INLINE bool needs_correction(const dot_panel *panel) {
-  int32_t any = 0;
-  for (size_t vector = 0; vector * LANES < panel->channels; vector++) {
-    const channel_constants *constants = &panel->constants[vector];
-    for (size_t lane = 0; lane < LANES; lane++) any |= constants->late_bias[lane] | constants->residual[lane];
-  }
-  return any != 0;
+  bool any = false;
+  for (size_t vector = 0; vector * LANES < panel->channels; vector++) any |= panel->constants[vector].corrects;
+  return any;
 }
 
 // Adds to one pixel's sums what packing could not fold in: the weights' residual times the sum of
@@ -346,9 +343,9 @@ KGEN_FUNCTION void correct_sums(const dot_panel *panel, int32_t input_sum, int32
   for (size_t vector = 0; vector * LANES < panel->channels; vector++, sums += LANES) {
     const channel_constants *constants = &panel->constants[vector];
     for (size_t lane = 0; lane < LANES; lane++) {
-      const int32_t sum = (int32_t)((uint32_t)sums[lane] + (uint32_t)constants->residual[lane] * (uint32_t)input_sum);
-      sums[lane] = add_saturating(sum, constants->late_bias[lane]);
+      sums[lane] = (int32_t)((uint32_t)sums[lane] + (uint32_t)constants->residual[lane] * (uint32_t)input_sum);
     }
+    _mm256_storeu_si256((void *)(sums), saturate_sum(_mm256_loadu_si256((const void *)(sums)), constants));
   }
 }
 

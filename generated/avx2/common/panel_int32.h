@@ -52,7 +52,7 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
     FENCE(acc_x4_o0);
     FENCE(acc_x5_o0);
 
-    const __m256i floor = _mm256_set1_epi32(output->floor);
+    const __m256i floor = _mm256_set1_epi32(output->min);
     store_first_i32(y, _mm256_max_epi32(acc_x0_o0, floor), channels);
     store_first_i32(y + 1 * pitch, _mm256_max_epi32(acc_x1_o0, floor), channels);
     store_first_i32(y + 2 * pitch, _mm256_max_epi32(acc_x2_o0, floor), channels);
@@ -111,7 +111,7 @@ static void tiles_folded_6x2(const dot_panel *panel, const output_constants *out
     const __m256i acc_x4_o0 = _mm256_add_epi32(start, fold(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0));
     const __m256i acc_x5_o0 = _mm256_add_epi32(start, fold(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0));
 
-    const __m256i floor = _mm256_set1_epi32(output->floor);
+    const __m256i floor = _mm256_set1_epi32(output->min);
     store_first_i32(y, _mm256_max_epi32(acc_x0_o0, floor), channels);
     store_first_i32(y + 1 * pitch, _mm256_max_epi32(acc_x1_o0, floor), channels);
     store_first_i32(y + 2 * pitch, _mm256_max_epi32(acc_x2_o0, floor), channels);
@@ -171,7 +171,7 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
     FENCE(acc_x4_o0); FENCE(acc_x4_o1);
     FENCE(acc_x5_o0); FENCE(acc_x5_o1);
 
-    const __m256i floor = _mm256_set1_epi32(output->floor);
+    const __m256i floor = _mm256_set1_epi32(output->min);
     _mm256_storeu_si256((void *)(y), _mm256_max_epi32(acc_x0_o0, floor));
     store_first_i32(y + 8, _mm256_max_epi32(acc_x0_o1, floor), channels - 8);
     _mm256_storeu_si256((void *)(y + 1 * pitch), _mm256_max_epi32(acc_x1_o0, floor));
@@ -244,7 +244,7 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
     const __m256i acc_x4_o0 = _mm256_add_epi32(start, fold(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1));
     const __m256i acc_x5_o0 = _mm256_add_epi32(start, fold(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1));
 
-    const __m256i floor = _mm256_set1_epi32(output->floor);
+    const __m256i floor = _mm256_set1_epi32(output->min);
     store_first_i32(y, _mm256_max_epi32(acc_x0_o0, floor), channels);
     store_first_i32(y + 1 * pitch, _mm256_max_epi32(acc_x1_o0, floor), channels);
     store_first_i32(y + 2 * pitch, _mm256_max_epi32(acc_x2_o0, floor), channels);
@@ -261,7 +261,7 @@ typedef void finish_sums(const dot_panel *panel, const output_constants *output,
 static void finish_sums_8(const dot_panel *panel, const output_constants *output, const int32_t *sums,
                           size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
-  const __m256i floor = _mm256_set1_epi32(output->floor);
+  const __m256i floor = _mm256_set1_epi32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
     const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
     store_first_i32(y, _mm256_max_epi32(acc_x0_o0, floor), channels);
@@ -271,7 +271,7 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
 static void finish_sums_16(const dot_panel *panel, const output_constants *output, const int32_t *sums,
                            size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
-  const __m256i floor = _mm256_set1_epi32(output->floor);
+  const __m256i floor = _mm256_set1_epi32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
     const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
     const __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(sums + 8));
@@ -287,12 +287,9 @@ static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_8, finish_sums_16};
 
 KGEN_INLINE bool needs_correction(const dot_panel *panel) {
-  int32_t any = 0;
-  for (size_t vector = 0; vector * LANES < panel->channels; vector++) {
-    const channel_constants *constants = &panel->constants[vector];
-    for (size_t lane = 0; lane < LANES; lane++) any |= constants->late_bias[lane] | constants->residual[lane];
-  }
-  return any != 0;
+  bool any = false;
+  for (size_t vector = 0; vector * LANES < panel->channels; vector++) any |= panel->constants[vector].corrects;
+  return any;
 }
 
 // Adds to one pixel's sums what packing could not fold in: the weights' residual times the sum of
@@ -301,9 +298,9 @@ KGEN_FUNCTION void correct_sums(const dot_panel *panel, int32_t input_sum, int32
   for (size_t vector = 0; vector * LANES < panel->channels; vector++, sums += LANES) {
     const channel_constants *constants = &panel->constants[vector];
     for (size_t lane = 0; lane < LANES; lane++) {
-      const int32_t sum = (int32_t)((uint32_t)sums[lane] + (uint32_t)constants->residual[lane] * (uint32_t)input_sum);
-      sums[lane] = add_saturating(sum, constants->late_bias[lane]);
+      sums[lane] = (int32_t)((uint32_t)sums[lane] + (uint32_t)constants->residual[lane] * (uint32_t)input_sum);
     }
+    _mm256_storeu_si256((void *)(sums), saturate_sum(_mm256_loadu_si256((const void *)(sums)), constants));
   }
 }
 

@@ -19,6 +19,17 @@ enum { LANES = 8, VECTOR_BYTES = 32 };
 #define DOT(acc, x, w) (acc = _mm256_add_epi32(acc, _mm256_madd_epi16(x, w)))
 #endif
 
+// Pairs of int16 from 8 bytes of each of two rows, which are first XORed with `flips`.
+KGEN_INLINE __m256i interleave_rows(const uint8_t *row0, const uint8_t *row1, __m256i flips) {
+  const __m128i pairs = _mm_unpacklo_epi8(_mm_loadu_si64(row0), _mm_loadu_si64(row1));
+  return _mm256_cvtepu8_epi16(_mm_xor_si128(pairs, _mm256_castsi256_si128(flips)));
+}
+
+// Fills the 128-bit lanes from places `pitch` bytes apart.
+KGEN_INLINE __m256i load_lanes(const uint8_t *from, size_t pitch) {
+  return _mm256_loadu2_m128i((const void *)(from + pitch), (const void *)from);
+}
+
 KGEN_INLINE void store_first_bytes(uint8_t *to, __m128i v, size_t count) {
   if (KGEN_LIKELY(count == 16)) {
     _mm_storeu_si128((void *)to, v);
@@ -41,6 +52,13 @@ KGEN_INLINE void store_first_i32(int32_t *to, __m256i v, size_t count) {
 #define FENCE(acc) __asm__ volatile("" : "+v"(acc))
 #else
 #define FENCE(acc)
+#endif
+
+// acc += x * w. Given the intrinsic, gcc loads an `x` again for each use, and copies accumulators.
+#if defined(__GNUC__) && !defined(__clang__)
+#define MULTIPLY_ADD(acc, x, w) __asm__("vfmadd231ps %2, %1, %0" : "+v"(acc) : "v"(x), "v"(w))
+#else
+#define MULTIPLY_ADD(acc, x, w) (acc = _mm256_fmadd_ps(x, w, acc))
 #endif
 
 // Adding the float just below one half keeps 0.49999997 from rounding up.

@@ -39,7 +39,7 @@ KGEN_INLINE dot_panel open_panel(const conv_packed *packed, conv_panel panel, co
 KGEN_FUNCTION void compute_planes(const dot_panel *panel, const conv_packed *packed, const uint32_t *pixels,
                                   const int32_t *input_sums, size_t count, size_t channel, size_t block,
                                   size_t plane_pitch, output_t *y) {
-  enum { CHUNK = 8 * TILE_PIXELS, PITCH = TILE_CHANNELS + 4 };
+  enum { CHUNK = (sizeof *y == 1 ? 32 : 8) * TILE_PIXELS, PITCH = TILE_CHANNELS + 4 };
   output_t tiles[CHUNK * PITCH];
   // The channels that round the last block of NCHW44 up to four are zero.
   const bool last = channel + panel->channels == packed->output_channels;
@@ -49,19 +49,14 @@ KGEN_FUNCTION void compute_planes(const dot_panel *panel, const conv_packed *pac
 
   for (size_t first = 0; first < count; first += CHUNK, y += CHUNK * block) {
     const size_t chunk = min_size(CHUNK, count - first);
-    compute_panel(panel, &packed->output, pixels + first, input_sums ? input_sums + first : NULL, chunk, tiles, PITCH);
-    transpose(block * sizeof *y, y + channel / block * plane_pitch, plane_pitch * sizeof *y, tiles, PITCH * sizeof *y,
-              chunk, blocks);
+    compute_panel(panel, &packed->constants.output, pixels + first, input_sums ? input_sums + first : NULL, chunk, tiles, PITCH);
+    transpose(sizeof *y, block, y + channel / block * plane_pitch, plane_pitch, tiles, PITCH, chunk, blocks);
     // Groups may begin and end inside a block.
     for (size_t o = blocks * block; o < channels; o++) {
       output_t *lane = y + (channel + o) / block * plane_pitch + (channel + o) % block;
       for (size_t x = 0; x < chunk; x++) lane[x * block] = tiles[x * PITCH + o];
     }
   }
-}
-
-KGEN_INLINE bool is_empty(const kgen_conv_shape *shape) {
-  return shape->batch == 0 || shape->output_height == 0 || shape->output_width == 0;
 }
 
 KGEN_INLINE size_t conv_workspace_size(const conv_kernel *kernel, const conv_packed *packed, const kgen_conv_shape *shape) {
@@ -84,7 +79,7 @@ KGEN_INLINE kgen_status conv_run(const conv_kernel *kernel, const conv_packed *p
   list_pixels(packed, &plan, pixels);
 
   const bool nhwc = packed->layout == KGEN_NHWC;
-  const size_t block = nhwc ? packed->output_channels : packed->layout == KGEN_NCHW44 ? 4 : 1;
+  const size_t block = layout_block(packed->layout, packed->output_channels);
   const size_t image_pixels = plan.shape.output_height * plan.shape.output_width;
 
   // A unit of work is one panel over one strip.
@@ -108,7 +103,7 @@ KGEN_INLINE kgen_status conv_run(const conv_kernel *kernel, const conv_packed *p
       const conv_panel place = locate_panel(packed, group, in_group);
       const dot_panel panel = open_panel(packed, place, group_input, steps);
       if (nhwc) {
-        compute_panel(&panel, &packed->output, pixels, input_sums, count, y + place.first_channel, block);
+        compute_panel(&panel, &packed->constants.output, pixels, input_sums, count, y + place.first_channel, block);
       } else {
         compute_planes(&panel, packed, pixels, input_sums, count, place.first_channel, block, image_pixels * block, y);
       }

@@ -9,18 +9,7 @@
 
 #include "quantization.h"
 
-enum {
-  TILE_PIXELS = 8,
-  TILE_VECTORS = 3,
-  TILE_CHANNELS = TILE_VECTORS * LANES,
-  DOT_DEPTH = 4,  // products that one step adds to each lane
-  DOT_WEIGHT_MIN = INT8_MIN,
-  DOT_WEIGHT_MAX = INT8_MAX
-};
-
-typedef int8_t dot_input_t;
-typedef int8_t dot_weight_t;
-static const kgen_byte_type STAGED_TYPE = KGEN_INT8;
+enum { TILE_PIXELS = 8, TILE_VECTORS = 3, TILE_CHANNELS = TILE_VECTORS * LANES };
 
 // Up to TILE_VECTORS vectors of output channels, and the input that they meet.
 typedef struct {

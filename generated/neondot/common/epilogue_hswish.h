@@ -25,17 +25,18 @@ KGEN_FUNCTION kgen_status fold_output(const kgen_conv_layer *layer, output_const
 
   const int32_t to_int8 = quant->type == KGEN_UINT8 ? 128 : 0;
   constants->inverse_scale = 1.0f / quant->scale;
-  constants->ceiling = (float)(max - quant->zero_point);
   constants->zero_point = quant->zero_point - to_int8;
-  constants->floor = min - to_int8;
+  constants->min = min - to_int8;
+  constants->max = max - to_int8;
   constants->flip = (uint8_t)to_int8;
   return KGEN_OK;
 }
 
 KGEN_FUNCTION kgen_status fold_scale(const kgen_conv_layer *layer, size_t channel, channel_constants *constants,
-                                     size_t lane) {
+                                     size_t lane, int32_t *limit) {
   const float weight_scale = layer->weight_scales ? layer->weight_scales[channel] : 1.0f;
   const float sum_scale = layer->input.scale * weight_scale;
+  (void)limit;
   constants->scale[lane] = sum_scale;
   // With every real value finite, no step of the activation can give a NaN.
   return is_scale(weight_scale) && sum_scale <= FLT_MAX / 0x1p31f ? KGEN_OK : KGEN_BAD_SCALE;
@@ -46,9 +47,9 @@ typedef struct {
 } channel_vectors;
 
 typedef struct {
-  float32x4_t ceiling, inverse_scale;
+  float32x4_t inverse_scale;
   int16x8_t zero_point;
-  int8x16_t floor, flip;
+  int8x16_t min, max, flip;
 } output_vectors;
 
 KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *constants) {
@@ -59,10 +60,10 @@ KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *consta
 
 KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants) {
   return (output_vectors){
-      .ceiling = vdupq_n_f32(constants->ceiling),
       .inverse_scale = vdupq_n_f32(constants->inverse_scale),
       .zero_point = vdupq_n_s16((int16_t)constants->zero_point),
-      .floor = vdupq_n_s8((int8_t)constants->floor),
+      .min = vdupq_n_s8((int8_t)constants->min),
+      .max = vdupq_n_s8((int8_t)constants->max),
       .flip = vdupq_n_s8((int8_t)constants->flip),
   };
 }
@@ -75,12 +76,28 @@ KGEN_INLINE int32x4_t requantize(int32x4_t acc, channel_vectors channels, output
   const float32x4_t gate = vaddq_f32(vminq_f32(vmaxq_f32(real, vdupq_n_f32(-3.0f)), three), three);
   const float32x4_t activated = vmulq_f32(vmulq_f32(real, gate), vdupq_n_f32(1.0f / 6.0f));
   const float32x4_t scaled = vmulq_f32(activated, range.inverse_scale);
-  return vcvtnq_s32_f32(vminq_f32(scaled, range.ceiling));
+  return vcvtnq_s32_f32(vminq_f32(scaled, vdupq_n_f32(1024.0f)));
 }
 
 KGEN_INLINE int8x16_t to_bytes(int32x4_t a, int32x4_t b, int32x4_t c, int32x4_t d, output_vectors range) {
   const int8x16_t bytes = narrow(a, b, c, d, range.zero_point);
-  return veorq_s8(vmaxq_s8(bytes, range.floor), range.flip);
+  return veorq_s8(vminq_s8(vmaxq_s8(bytes, range.min), range.max), range.flip);
+}
+
+KGEN_INLINE kgen_status fold_layer(const kgen_conv_layer *layer, layer_constants *constants) {
+  if (!computes_activation(layer->activation)) return KGEN_BAD_ACTIVATION;
+  if (!fits_type(layer->input.zero_point, layer->input.type)) return KGEN_BAD_RANGE;
+  constants->input_flip = layer->input.type == STAGED_TYPE ? 0 : 0x80;
+  constants->staged_zero = (dot_input_t)(layer->input.zero_point - type_min(layer->input.type) + type_min(STAGED_TYPE));
+  return fold_output(layer, &constants->output);
+}
+
+KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, const layer_constants *constants, size_t channel,
+                                     const weight_summary *weights, channel_constants *channels, size_t lane) {
+  if (!fits_type(weight_zero_point(layer, channel), layer->weight_type)) return KGEN_BAD_RANGE;
+  int32_t limit = INT32_MAX;
+  const kgen_status status = fold_scale(layer, channel, channels, lane, &limit);
+  return status == KGEN_OK ? fold_bias(layer, channel, weights, constants->staged_zero, limit, channels, lane) : status;
 }
 
 #endif  // KGEN_NEONDOT_COMMON_EPILOGUE_HSWISH_H

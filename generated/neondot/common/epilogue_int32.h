@@ -12,14 +12,30 @@ KGEN_INLINE bool computes_activation(kgen_activation activation) {
 typedef int32_t output_t;
 
 KGEN_INLINE kgen_status fold_output(const kgen_conv_layer *layer, output_constants *constants) {
-  constants->floor = layer->activation == KGEN_RELU ? 0 : INT32_MIN;
+  constants->min = layer->activation == KGEN_RELU ? 0 : INT32_MIN;
   return KGEN_OK;
 }
 
 KGEN_INLINE kgen_status fold_scale(const kgen_conv_layer *layer, size_t channel, channel_constants *constants,
-                                   size_t lane) {
-  (void)layer, (void)channel, (void)constants, (void)lane;
+                                   size_t lane, int32_t *limit) {
+  (void)layer, (void)channel, (void)constants, (void)lane, (void)limit;
   return KGEN_OK;
+}
+
+KGEN_INLINE kgen_status fold_layer(const kgen_conv_layer *layer, layer_constants *constants) {
+  if (!computes_activation(layer->activation)) return KGEN_BAD_ACTIVATION;
+  if (!fits_type(layer->input.zero_point, layer->input.type)) return KGEN_BAD_RANGE;
+  constants->input_flip = layer->input.type == STAGED_TYPE ? 0 : 0x80;
+  constants->staged_zero = (dot_input_t)(layer->input.zero_point - type_min(layer->input.type) + type_min(STAGED_TYPE));
+  return fold_output(layer, &constants->output);
+}
+
+KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, const layer_constants *constants, size_t channel,
+                                     const weight_summary *weights, channel_constants *channels, size_t lane) {
+  if (!fits_type(weight_zero_point(layer, channel), layer->weight_type)) return KGEN_BAD_RANGE;
+  int32_t limit = INT32_MAX;
+  const kgen_status status = fold_scale(layer, channel, channels, lane, &limit);
+  return status == KGEN_OK ? fold_bias(layer, channel, weights, constants->staged_zero, limit, channels, lane) : status;
 }
 
 #endif  // KGEN_NEONDOT_COMMON_EPILOGUE_INT32_H

@@ -54,7 +54,7 @@ static void tiles_8x4(const dot_panel *panel, const output_constants *output, co
       acc_x7_o0 = vdotq_lane_s32(acc_x7_o0, w_o0, x7, 0);
     } while (++step != end);
 
-    const int32x4_t floor = vdupq_n_s32(output->floor);
+    const int32x4_t floor = vdupq_n_s32(output->min);
     store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
     store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
     store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
@@ -119,7 +119,7 @@ static void tiles_folded_8x1(const dot_panel *panel, const output_constants *out
     const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o0, part_x6_o0, part_x6_o0))));
     const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o0, part_x7_o0, part_x7_o0))));
 
-    const int32x4_t floor = vdupq_n_s32(output->floor);
+    const int32x4_t floor = vdupq_n_s32(output->min);
     store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
     store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
     store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
@@ -185,7 +185,7 @@ static void tiles_8x8(const dot_panel *panel, const output_constants *output, co
       acc_x7_o1 = vdotq_lane_s32(acc_x7_o1, w_o1, x7, 0);
     } while (++step != end);
 
-    const int32x4_t floor = vdupq_n_s32(output->floor);
+    const int32x4_t floor = vdupq_n_s32(output->min);
     vst1q_s32(y, vmaxq_s32(acc_x0_o0, floor));
     store_first_i32(y + 4, vmaxq_s32(acc_x0_o1, floor), channels - 4);
     vst1q_s32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor));
@@ -268,7 +268,7 @@ static void tiles_folded_8x2(const dot_panel *panel, const output_constants *out
     const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o1, part_x6_o0, part_x6_o1))));
     const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o1, part_x7_o0, part_x7_o1))));
 
-    const int32x4_t floor = vdupq_n_s32(output->floor);
+    const int32x4_t floor = vdupq_n_s32(output->min);
     store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
     store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
     store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
@@ -344,7 +344,7 @@ static void tiles_8x12(const dot_panel *panel, const output_constants *output, c
       acc_x7_o2 = vdotq_lane_s32(acc_x7_o2, w_o2, x7, 0);
     } while (++step != end);
 
-    const int32x4_t floor = vdupq_n_s32(output->floor);
+    const int32x4_t floor = vdupq_n_s32(output->min);
     vst1q_s32(y, vmaxq_s32(acc_x0_o0, floor));
     vst1q_s32(y + 4, vmaxq_s32(acc_x0_o1, floor));
     store_first_i32(y + 8, vmaxq_s32(acc_x0_o2, floor), channels - 8);
@@ -445,7 +445,7 @@ static void tiles_folded_8x3(const dot_panel *panel, const output_constants *out
     const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o1, part_x6_o2, part_x6_o0))));
     const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o1, part_x7_o2, part_x7_o0))));
 
-    const int32x4_t floor = vdupq_n_s32(output->floor);
+    const int32x4_t floor = vdupq_n_s32(output->min);
     store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
     store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
     store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
@@ -464,7 +464,7 @@ typedef void finish_sums(const dot_panel *panel, const output_constants *output,
 static void finish_sums_4(const dot_panel *panel, const output_constants *output, const int32_t *sums,
                           size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
-  const int32x4_t floor = vdupq_n_s32(output->floor);
+  const int32x4_t floor = vdupq_n_s32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
@@ -474,7 +474,7 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
 static void finish_sums_8(const dot_panel *panel, const output_constants *output, const int32_t *sums,
                           size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
-  const int32x4_t floor = vdupq_n_s32(output->floor);
+  const int32x4_t floor = vdupq_n_s32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
@@ -486,7 +486,7 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
 static void finish_sums_12(const dot_panel *panel, const output_constants *output, const int32_t *sums,
                            size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
-  const int32x4_t floor = vdupq_n_s32(output->floor);
+  const int32x4_t floor = vdupq_n_s32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
@@ -505,12 +505,9 @@ static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_4, finish_sums_8, finish_sums_12};
 
 KGEN_INLINE bool needs_correction(const dot_panel *panel) {
-  int32_t any = 0;
-  for (size_t vector = 0; vector * LANES < panel->channels; vector++) {
-    const channel_constants *constants = &panel->constants[vector];
-    for (size_t lane = 0; lane < LANES; lane++) any |= constants->late_bias[lane] | constants->residual[lane];
-  }
-  return any != 0;
+  bool any = false;
+  for (size_t vector = 0; vector * LANES < panel->channels; vector++) any |= panel->constants[vector].corrects;
+  return any;
 }
 
 // Adds to one pixel's sums what packing could not fold in: the weights' residual times the sum of
@@ -519,9 +516,9 @@ KGEN_FUNCTION void correct_sums(const dot_panel *panel, int32_t input_sum, int32
   for (size_t vector = 0; vector * LANES < panel->channels; vector++, sums += LANES) {
     const channel_constants *constants = &panel->constants[vector];
     for (size_t lane = 0; lane < LANES; lane++) {
-      const int32_t sum = (int32_t)((uint32_t)sums[lane] + (uint32_t)constants->residual[lane] * (uint32_t)input_sum);
-      sums[lane] = add_saturating(sum, constants->late_bias[lane]);
+      sums[lane] = (int32_t)((uint32_t)sums[lane] + (uint32_t)constants->residual[lane] * (uint32_t)input_sum);
     }
+    vst1q_s32(sums, saturate_sum(vld1q_s32(sums), constants));
   }
 }
 

@@ -7,23 +7,48 @@
 
 #include "vector.h"
 
+// What the dot instruction takes. It adds DOT_DEPTH products to each lane.
+typedef int8_t dot_input_t;
+typedef int8_t dot_weight_t;
+enum { DOT_DEPTH = 4, DOT_WEIGHT_MIN = INT8_MIN, DOT_WEIGHT_MAX = INT8_MAX };
+#define STAGED_TYPE KGEN_INT8
+
+KGEN_INLINE dot_input_t stage_value(uint8_t byte, uint8_t flip) { return (dot_input_t)(uint8_t)(byte ^ flip); }
+
+// Fills whole vectors, so it may write past `count`.
+KGEN_INLINE void fill_staged(dot_input_t *to, size_t count, dot_input_t value) {
+  for (size_t i = 0; i < count; i += LANES * DOT_DEPTH) {
+    for (size_t lane = 0; lane < LANES * DOT_DEPTH; lane++) to[i + lane] = value;
+  }
+}
+
 // The constants of one vector of output channels.
 typedef struct {
-  int32_t start[LANES];      // the accumulator's first value: the bias, less the input zero point's share
-  int32_t late_bias[LANES];  // the bias instead, where adding it may saturate
-  int32_t residual[LANES];   // what had to be taken off each weight to make it fit the dot instruction
+  int32_t start[LANES];  // the accumulator's first value: the bias, less the input zero point's share
   float scale[LANES];
   float slope[LANES];
+
+  // Rare channels need more before their epilogue.
+  int32_t residual[LANES];                 // what was taken off each weight to make it fit the dot instruction
+  int32_t sum_min[LANES], sum_max[LANES];  // beyond these the result saturates
+  int32_t late_bias[LANES];                // the bias, where only a clamped sum has room for it
+  bool corrects;                           // whether any lane needs these
+  uint8_t unused[VECTOR_BYTES - 1];        // keeps the next vector's arrays aligned
 } channel_constants;
 
 // Outputs are computed as int8. Flipping the top bit then gives uint8.
 typedef struct {
   float inverse_scale;
-  float ceiling;  // the largest output, less the zero point
   int32_t zero_point;
-  int32_t floor;  // the smallest output
+  int32_t min, max;
   uint8_t flip;
 } output_constants;
+
+typedef struct {
+  uint8_t input_flip;       // turns the input's type into STAGED_TYPE
+  dot_input_t staged_zero;  // what a real zero of the input is staged as
+  output_constants output;
+} layer_constants;
 
 KGEN_INLINE int32_t type_min(kgen_byte_type type) { return type == KGEN_UINT8 ? 0 : -128; }
 KGEN_INLINE bool fits_type(int32_t value, kgen_byte_type type) {
@@ -34,11 +59,10 @@ KGEN_INLINE int32_t clamp_i32(int64_t value, int32_t min, int32_t max) {
   return value < min ? min : value > max ? max : (int32_t)value;
 }
 
-// Written without branches, so that loops over it vectorize.
-KGEN_INLINE int32_t add_saturating(int32_t sum, int32_t bias) {
-  const int32_t min = INT32_MIN - (bias < 0 ? bias : 0), max = INT32_MAX - (bias > 0 ? bias : 0);
-  const int32_t floored = sum < min ? min : sum;
-  return (floored > max ? max : floored) + bias;
+KGEN_INLINE int32x4_t saturate_sum(int32x4_t sum, const channel_constants *constants) {
+  const int32x4_t floored = vmaxq_s32(sum, vld1q_s32(constants->sum_min));
+  const int32x4_t clamped = vminq_s32(floored, vld1q_s32(constants->sum_max));
+  return vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(clamped), vreinterpretq_u32_s32(vld1q_s32(constants->late_bias))));
 }
 
 KGEN_INLINE int32_t weight_at(const kgen_conv_layer *layer, size_t index) {
@@ -58,7 +82,7 @@ typedef struct {
 
 KGEN_FUNCTION weight_summary summarize_weights(const kgen_conv_layer *layer, size_t channel, size_t count) {
   weight_summary summary = {0};
-  const int32_t zero_point = weight_zero_point(layer, channel);
+  const int32_t zero_point = clamp_i32(weight_zero_point(layer, channel), -128, 255);  // checked later
   for (size_t i = 0; i < count; i++) {
     const int32_t weight = weight_at(layer, channel * count + i) - zero_point;
     summary.sum += weight;
@@ -69,16 +93,20 @@ KGEN_FUNCTION weight_summary summarize_weights(const kgen_conv_layer *layer, siz
   return summary;
 }
 
-// Folds a channel's bias into `lane`. `staged_zero` is what a real zero of the input is staged as.
+// The epilogue takes sums from -limit - 1 to `limit`, bias included.
 KGEN_FUNCTION kgen_status fold_bias(const kgen_conv_layer *layer, size_t channel, const weight_summary *weights,
-                                    int32_t staged_zero, channel_constants *constants, size_t lane) {
+                                    int32_t staged_zero, int32_t limit, channel_constants *constants, size_t lane) {
   const int64_t widest_sum = 255 * weights->magnitude;
   if (widest_sum > INT32_MAX) return KGEN_SUM_TOO_WIDE;
   const int64_t bias = layer->bias ? ((const int32_t *)layer->bias)[channel] : 0;
-  const bool may_saturate = bias + widest_sum > INT32_MAX || bias - widest_sum < INT32_MIN;
-  constants->late_bias[lane] = may_saturate ? (int32_t)bias : 0;
+  const bool may_saturate = bias + widest_sum > limit || bias - widest_sum < -limit - 1;
+  const int64_t late_bias = may_saturate ? bias : 0;
+  constants->corrects |= may_saturate;
+  constants->late_bias[lane] = (int32_t)late_bias;
+  constants->sum_min[lane] = clamp_i32(-limit - 1 - late_bias, INT32_MIN, INT32_MAX);
+  constants->sum_max[lane] = clamp_i32(limit - late_bias, INT32_MIN, INT32_MAX);
   // This may wrap, as may the sums on their way; the total fits, so it comes out right.
-  constants->start[lane] = (int32_t)(uint32_t)((may_saturate ? 0 : bias) - staged_zero * weights->sum);
+  constants->start[lane] = (int32_t)(uint32_t)(bias - late_bias - staged_zero * weights->sum);
   return KGEN_OK;
 }
 

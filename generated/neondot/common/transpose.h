@@ -5,24 +5,25 @@
 
 #include "vector.h"
 
-// Zipping row i with row i + 8, 4 times over, transposes 16 rows.
-KGEN_INLINE void transpose_block_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t from_pitch) {
-  const uint8x16_t a0 = vld1q_u8(from + 0 * from_pitch);
-  const uint8x16_t a1 = vld1q_u8(from + 1 * from_pitch);
-  const uint8x16_t a2 = vld1q_u8(from + 2 * from_pitch);
-  const uint8x16_t a3 = vld1q_u8(from + 3 * from_pitch);
-  const uint8x16_t a4 = vld1q_u8(from + 4 * from_pitch);
-  const uint8x16_t a5 = vld1q_u8(from + 5 * from_pitch);
-  const uint8x16_t a6 = vld1q_u8(from + 6 * from_pitch);
-  const uint8x16_t a7 = vld1q_u8(from + 7 * from_pitch);
-  const uint8x16_t a8 = vld1q_u8(from + 8 * from_pitch);
-  const uint8x16_t a9 = vld1q_u8(from + 9 * from_pitch);
-  const uint8x16_t a10 = vld1q_u8(from + 10 * from_pitch);
-  const uint8x16_t a11 = vld1q_u8(from + 11 * from_pitch);
-  const uint8x16_t a12 = vld1q_u8(from + 12 * from_pitch);
-  const uint8x16_t a13 = vld1q_u8(from + 13 * from_pitch);
-  const uint8x16_t a14 = vld1q_u8(from + 14 * from_pitch);
-  const uint8x16_t a15 = vld1q_u8(from + 15 * from_pitch);
+// A block zips each row of its first half with one of its second, log2(columns) times over.
+
+KGEN_INLINE void transpose_16x16_of_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
+  const uint8x16_t a0 = vld1q_u8(from);
+  const uint8x16_t a1 = vld1q_u8(from + 1 * pitch);
+  const uint8x16_t a2 = vld1q_u8(from + 2 * pitch);
+  const uint8x16_t a3 = vld1q_u8(from + 3 * pitch);
+  const uint8x16_t a4 = vld1q_u8(from + 4 * pitch);
+  const uint8x16_t a5 = vld1q_u8(from + 5 * pitch);
+  const uint8x16_t a6 = vld1q_u8(from + 6 * pitch);
+  const uint8x16_t a7 = vld1q_u8(from + 7 * pitch);
+  const uint8x16_t a8 = vld1q_u8(from + 8 * pitch);
+  const uint8x16_t a9 = vld1q_u8(from + 9 * pitch);
+  const uint8x16_t a10 = vld1q_u8(from + 10 * pitch);
+  const uint8x16_t a11 = vld1q_u8(from + 11 * pitch);
+  const uint8x16_t a12 = vld1q_u8(from + 12 * pitch);
+  const uint8x16_t a13 = vld1q_u8(from + 13 * pitch);
+  const uint8x16_t a14 = vld1q_u8(from + 14 * pitch);
+  const uint8x16_t a15 = vld1q_u8(from + 15 * pitch);
   const uint8x16_t b0 = vzip1q_u8(a0, a8);
   const uint8x16_t b1 = vzip2q_u8(a0, a8);
   const uint8x16_t b2 = vzip1q_u8(a1, a9);
@@ -71,7 +72,7 @@ KGEN_INLINE void transpose_block_1(uint8_t *to, size_t to_pitch, const uint8_t *
   const uint8x16_t d13 = vzip2q_u8(c6, c14);
   const uint8x16_t d14 = vzip1q_u8(c7, c15);
   const uint8x16_t d15 = vzip2q_u8(c7, c15);
-  vst1q_u8(to + 0 * to_pitch, vzip1q_u8(d0, d8));
+  vst1q_u8(to, vzip1q_u8(d0, d8));
   vst1q_u8(to + 1 * to_pitch, vzip2q_u8(d0, d8));
   vst1q_u8(to + 2 * to_pitch, vzip1q_u8(d1, d9));
   vst1q_u8(to + 3 * to_pitch, vzip2q_u8(d1, d9));
@@ -89,75 +90,150 @@ KGEN_INLINE void transpose_block_1(uint8_t *to, size_t to_pitch, const uint8_t *
   vst1q_u8(to + 15 * to_pitch, vzip2q_u8(d7, d15));
 }
 
-KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t from_pitch,
-                               size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
   if (rows >= 16 && columns >= 16) {
-    // The last block of a side overlaps the one before it.
-    for (size_t next_column = 0; next_column < columns; next_column += 16) {
-      const size_t column = min_size(next_column, columns - 16);
-      for (size_t next_row = 0; next_row < rows; next_row += 16) {
-        const size_t row = min_size(next_row, rows - 16);
-        transpose_block_1(to + column * to_pitch + row * 1, to_pitch, from + row * from_pitch + column * 1, from_pitch);
+    for (size_t column = 0; column < columns; column += 16) {
+      column = min_size(column, columns - 16);  // the last block overlaps the one before it
+      for (size_t row = 0; row < rows; row += 16) {
+        row = min_size(row, rows - 16);
+        transpose_16x16_of_1(to + column * to_pitch + row * 1, to_pitch, from + row * pitch + column * 1, pitch);
       }
     }
     return;
   }
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
-      memcpy(to + column * to_pitch + row * 1, from + row * from_pitch + column * 1, 1);
+      memcpy(to + column * to_pitch + row * 1, from + row * pitch + column * 1, 1);
     }
   }
 }
 
-// Zipping row i with row i + 2, 2 times over, transposes 4 rows.
-KGEN_INLINE void transpose_block_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t from_pitch) {
-  const uint8x16_t a0 = vld1q_u8(from + 0 * from_pitch);
-  const uint8x16_t a1 = vld1q_u8(from + 1 * from_pitch);
-  const uint8x16_t a2 = vld1q_u8(from + 2 * from_pitch);
-  const uint8x16_t a3 = vld1q_u8(from + 3 * from_pitch);
+KGEN_INLINE void transpose_8x8_of_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
+  const uint8x16_t a0 = vld1q_u8(from);
+  const uint8x16_t a1 = vld1q_u8(from + 1 * pitch);
+  const uint8x16_t a2 = vld1q_u8(from + 2 * pitch);
+  const uint8x16_t a3 = vld1q_u8(from + 3 * pitch);
+  const uint8x16_t a4 = vld1q_u8(from + 4 * pitch);
+  const uint8x16_t a5 = vld1q_u8(from + 5 * pitch);
+  const uint8x16_t a6 = vld1q_u8(from + 6 * pitch);
+  const uint8x16_t a7 = vld1q_u8(from + 7 * pitch);
+  const uint8x16_t b0 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a0), vreinterpretq_u16_u8(a4)));
+  const uint8x16_t b1 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a0), vreinterpretq_u16_u8(a4)));
+  const uint8x16_t b2 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a1), vreinterpretq_u16_u8(a5)));
+  const uint8x16_t b3 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a1), vreinterpretq_u16_u8(a5)));
+  const uint8x16_t b4 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a2), vreinterpretq_u16_u8(a6)));
+  const uint8x16_t b5 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a2), vreinterpretq_u16_u8(a6)));
+  const uint8x16_t b6 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a3), vreinterpretq_u16_u8(a7)));
+  const uint8x16_t b7 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a3), vreinterpretq_u16_u8(a7)));
+  const uint8x16_t c0 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b0), vreinterpretq_u16_u8(b4)));
+  const uint8x16_t c1 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b0), vreinterpretq_u16_u8(b4)));
+  const uint8x16_t c2 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b1), vreinterpretq_u16_u8(b5)));
+  const uint8x16_t c3 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b1), vreinterpretq_u16_u8(b5)));
+  const uint8x16_t c4 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b2), vreinterpretq_u16_u8(b6)));
+  const uint8x16_t c5 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b2), vreinterpretq_u16_u8(b6)));
+  const uint8x16_t c6 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b3), vreinterpretq_u16_u8(b7)));
+  const uint8x16_t c7 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b3), vreinterpretq_u16_u8(b7)));
+  vst1q_u8(to, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c0), vreinterpretq_u16_u8(c4))));
+  vst1q_u8(to + 1 * to_pitch, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c0), vreinterpretq_u16_u8(c4))));
+  vst1q_u8(to + 2 * to_pitch, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c1), vreinterpretq_u16_u8(c5))));
+  vst1q_u8(to + 3 * to_pitch, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c1), vreinterpretq_u16_u8(c5))));
+  vst1q_u8(to + 4 * to_pitch, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c2), vreinterpretq_u16_u8(c6))));
+  vst1q_u8(to + 5 * to_pitch, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c2), vreinterpretq_u16_u8(c6))));
+  vst1q_u8(to + 6 * to_pitch, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c3), vreinterpretq_u16_u8(c7))));
+  vst1q_u8(to + 7 * to_pitch, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c3), vreinterpretq_u16_u8(c7))));
+}
+
+KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+  if (rows >= 8 && columns >= 8) {
+    for (size_t column = 0; column < columns; column += 8) {
+      column = min_size(column, columns - 8);  // the last block overlaps the one before it
+      for (size_t row = 0; row < rows; row += 8) {
+        row = min_size(row, rows - 8);
+        transpose_8x8_of_2(to + column * to_pitch + row * 2, to_pitch, from + row * pitch + column * 2, pitch);
+      }
+    }
+    return;
+  }
+  for (size_t column = 0; column < columns; column++) {
+    for (size_t row = 0; row < rows; row++) {
+      memcpy(to + column * to_pitch + row * 2, from + row * pitch + column * 2, 2);
+    }
+  }
+}
+
+KGEN_INLINE void transpose_4x4_of_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
+  const uint8x16_t a0 = vld1q_u8(from);
+  const uint8x16_t a1 = vld1q_u8(from + 1 * pitch);
+  const uint8x16_t a2 = vld1q_u8(from + 2 * pitch);
+  const uint8x16_t a3 = vld1q_u8(from + 3 * pitch);
   const uint8x16_t b0 = vreinterpretq_u8_u32(vzip1q_u32(vreinterpretq_u32_u8(a0), vreinterpretq_u32_u8(a2)));
   const uint8x16_t b1 = vreinterpretq_u8_u32(vzip2q_u32(vreinterpretq_u32_u8(a0), vreinterpretq_u32_u8(a2)));
   const uint8x16_t b2 = vreinterpretq_u8_u32(vzip1q_u32(vreinterpretq_u32_u8(a1), vreinterpretq_u32_u8(a3)));
   const uint8x16_t b3 = vreinterpretq_u8_u32(vzip2q_u32(vreinterpretq_u32_u8(a1), vreinterpretq_u32_u8(a3)));
-  vst1q_u8(to + 0 * to_pitch, vreinterpretq_u8_u32(vzip1q_u32(vreinterpretq_u32_u8(b0), vreinterpretq_u32_u8(b2))));
+  vst1q_u8(to, vreinterpretq_u8_u32(vzip1q_u32(vreinterpretq_u32_u8(b0), vreinterpretq_u32_u8(b2))));
   vst1q_u8(to + 1 * to_pitch, vreinterpretq_u8_u32(vzip2q_u32(vreinterpretq_u32_u8(b0), vreinterpretq_u32_u8(b2))));
   vst1q_u8(to + 2 * to_pitch, vreinterpretq_u8_u32(vzip1q_u32(vreinterpretq_u32_u8(b1), vreinterpretq_u32_u8(b3))));
   vst1q_u8(to + 3 * to_pitch, vreinterpretq_u8_u32(vzip2q_u32(vreinterpretq_u32_u8(b1), vreinterpretq_u32_u8(b3))));
 }
 
-KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t from_pitch,
-                               size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
   if (rows >= 4 && columns >= 4) {
-    // The last block of a side overlaps the one before it.
-    for (size_t next_column = 0; next_column < columns; next_column += 4) {
-      const size_t column = min_size(next_column, columns - 4);
-      for (size_t next_row = 0; next_row < rows; next_row += 4) {
-        const size_t row = min_size(next_row, rows - 4);
-        transpose_block_4(to + column * to_pitch + row * 4, to_pitch, from + row * from_pitch + column * 4, from_pitch);
+    for (size_t column = 0; column < columns; column += 4) {
+      column = min_size(column, columns - 4);  // the last block overlaps the one before it
+      for (size_t row = 0; row < rows; row += 4) {
+        row = min_size(row, rows - 4);
+        transpose_4x4_of_4(to + column * to_pitch + row * 4, to_pitch, from + row * pitch + column * 4, pitch);
       }
     }
     return;
   }
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
-      memcpy(to + column * to_pitch + row * 4, from + row * from_pitch + column * 4, 4);
+      memcpy(to + column * to_pitch + row * 4, from + row * pitch + column * 4, 4);
     }
   }
 }
 
-KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t from_pitch,
-                               size_t rows, size_t columns) {
+KGEN_INLINE void transpose_2x2_of_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
+  const uint8x16_t a0 = vld1q_u8(from);
+  const uint8x16_t a1 = vld1q_u8(from + 1 * pitch);
+  vst1q_u8(to, vreinterpretq_u8_u64(vzip1q_u64(vreinterpretq_u64_u8(a0), vreinterpretq_u64_u8(a1))));
+  vst1q_u8(to + 1 * to_pitch, vreinterpretq_u8_u64(vzip2q_u64(vreinterpretq_u64_u8(a0), vreinterpretq_u64_u8(a1))));
+}
+
+KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+  if (rows >= 2 && columns >= 2) {
+    for (size_t column = 0; column < columns; column += 2) {
+      column = min_size(column, columns - 2);  // the last block overlaps the one before it
+      for (size_t row = 0; row < rows; row += 2) {
+        row = min_size(row, rows - 2);
+        transpose_2x2_of_8(to + column * to_pitch + row * 8, to_pitch, from + row * pitch + column * 8, pitch);
+      }
+    }
+    return;
+  }
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
-      memcpy(to + column * to_pitch + row * 16, from + row * from_pitch + column * 16, 16);
+      memcpy(to + column * to_pitch + row * 8, from + row * pitch + column * 8, 8);
     }
   }
 }
 
-// `size` is 1, 4 or 16 bytes.
-KGEN_INLINE void transpose(size_t size, void *to, size_t to_pitch, const void *from, size_t from_pitch,
+KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+  for (size_t column = 0; column < columns; column++) {
+    for (size_t row = 0; row < rows; row++) {
+      memcpy(to + column * to_pitch + row * 16, from + row * pitch + column * 16, 16);
+    }
+  }
+}
+
+// Transposes blocks of one value or of four, as NCHW and NCHW44 hold channels. A value has `size`
+// bytes, 1, 2 or 4, and here the pitches count values.
+KGEN_INLINE void transpose(size_t size, size_t block, void *to, size_t to_pitch, const void *from, size_t pitch,
                            size_t rows, size_t columns) {
-  (size == 1 ? transpose_1 : size == 4 ? transpose_4 : transpose_16)(to, to_pitch, from, from_pitch, rows, columns);
+  (block == 1 ? (size == 1 ? transpose_1 : size == 2 ? transpose_2 : transpose_4)
+              : (size == 1 ? transpose_4 : size == 2 ? transpose_8 : transpose_16))(
+      to, to_pitch * size, from, pitch * size, rows, columns);
 }
 
 #endif  // KGEN_NEONDOT_COMMON_TRANSPOSE_H

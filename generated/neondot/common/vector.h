@@ -10,6 +10,19 @@
 
 enum { LANES = 4, VECTOR_BYTES = 16 };
 
+KGEN_INLINE int8x16_t permute_words(int8x16_t v, int32x4_t order) {
+  const int32x4_t byte_order = vmlaq_n_s32(vdupq_n_s32(0x03020100), order, 0x04040404);
+  return vqtbl1q_s8(v, vreinterpretq_u8_s32(byte_order));
+}
+
+// Quads of bytes from 4 of each of four rows, XORed with `flips`.
+KGEN_INLINE int8x16_t interleave_rows(const uint8_t *row0, const uint8_t *row1, const uint8_t *row2, const uint8_t *row3,
+                                      int8x16_t flips) {
+  const int32x4_t words = {load_word(row0), load_word(row1), load_word(row2), load_word(row3)};
+  const uint8x16_t order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  return veorq_s8(vqtbl1q_s8(vreinterpretq_s8_s32(words), order), flips);
+}
+
 // Sums the lanes of each of four vectors.
 KGEN_INLINE int32x4_t fold(int32x4_t a, int32x4_t b, int32x4_t c, int32x4_t d) {
   return vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d));

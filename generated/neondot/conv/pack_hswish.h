@@ -13,19 +13,16 @@ KGEN_FUNCTION kgen_status pack_panel(const conv_kernel *kernel, const kgen_conv_
   for (size_t o = 0; o < panel.channels; o++) {
     const size_t channel = panel.first_channel + o, lane = o % LANES;
     channel_constants *constants = &panel_constants[o / LANES];
-    if (!fits_type(weight_zero_point(layer, channel), layer->weight_type)) return KGEN_BAD_RANGE;
-
     const weight_summary weights =
         summarize_weights(layer, channel, kernel->rows.taps * kernel->columns.taps * packed->group_inputs);
+    const kgen_status status = fold_channel(layer, &packed->constants, channel, &weights, constants, lane);
+    if (status != KGEN_OK) return status;
+
     constants->residual[lane] = weights.min < DOT_WEIGHT_MIN   ? weights.min - DOT_WEIGHT_MIN
                                 : weights.max > DOT_WEIGHT_MAX ? weights.max - DOT_WEIGHT_MAX
                                                                : 0;
-    packed->has_residual |= constants->residual[lane] != 0;
+    if (constants->residual[lane] != 0) packed->has_residual = constants->corrects = true;
     taken_off[o] = weight_zero_point(layer, channel) + constants->residual[lane];
-
-    kgen_status status = fold_bias(layer, channel, &weights, packed->staged_zero, constants, lane);
-    if (status == KGEN_OK) status = fold_scale(layer, channel, constants, lane);
-    if (status != KGEN_OK) return status;
   }
   pack_weights(kernel, layer, packed, panel, taken_off);
   return KGEN_OK;
@@ -37,13 +34,8 @@ KGEN_FUNCTION kgen_status conv_pack(const conv_kernel *kernel, const kgen_conv_l
   memset(packed, 0, arrangement.size);
   *packed = arrangement;
 
-  if (!computes_activation(layer->activation)) return KGEN_BAD_ACTIVATION;
-  if (!fits_type(layer->input.zero_point, layer->input.type)) return KGEN_BAD_RANGE;
-  kgen_status status = fold_output(layer, &packed->output);
+  kgen_status status = fold_layer(layer, &packed->constants);
   if (status != KGEN_OK) return status;
-  packed->input_flip = layer->input.type == STAGED_TYPE ? 0 : 0x80;
-  packed->staged_zero = (dot_input_t)(layer->input.zero_point - type_min(layer->input.type) + type_min(STAGED_TYPE));
-
   for (size_t group = 0; group < packed->groups; group++) {
     for (size_t index = 0; index < packed->tiling.panels; index++) {
       status = pack_panel(kernel, layer, packed, locate_panel(packed, group, index));

@@ -9,14 +9,6 @@
 
 enum { STAGED_LANES = VECTOR_BYTES / sizeof(dot_input_t) };
 
-KGEN_INLINE dot_input_t stage_value(uint8_t byte, uint8_t flip) { return (dot_input_t)(uint8_t)(byte ^ flip); }
-
-KGEN_INLINE void stage_padding(dot_input_t *to, size_t count, dot_input_t zero) {
-  for (size_t i = 0; i < count; i += STAGED_LANES) {
-    for (size_t lane = 0; lane < STAGED_LANES; lane++) to[i + lane] = zero;
-  }
-}
-
 // Reads whole vectors too, except at the very end of the input.
 KGEN_INLINE void stage_values(dot_input_t *to, const uint8_t *from, size_t count, uint8_t flip, const uint8_t *input_end) {
   const int8x16_t flips = vdupq_n_s8((int8_t)flip);
@@ -69,23 +61,18 @@ KGEN_INLINE void stage_four_planes(dot_input_t *restrict to, const uint8_t *rest
   }
 }
 
-// Of `length` positions `step` apart from `first`, how many come before `limit`.
-KGEN_INLINE size_t count_before(ptrdiff_t first, size_t step, size_t length, size_t limit) {
-  return first >= (ptrdiff_t)limit ? 0 : min_size(length, divide_up((size_t)((ptrdiff_t)limit - first), step));
-}
-
 KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *packed, const conv_plan *plan,
                                const conv_strip *strip, const uint8_t *input, dot_input_t *staged) {
   const kgen_conv_shape *shape = &plan->shape;
   const staged_axis rows = plan->strip.rows, columns = plan->strip.columns;
   const size_t block = packed->block, height = shape->input_height, width = shape->input_width;
-  const size_t stored_block = packed->layout == KGEN_NCHW ? 1 : packed->layout == KGEN_NCHW44 ? 4 : block;
+  const size_t stored_block = layout_block(packed->layout, packed->input_channels);
   const size_t image_bytes = round_up(packed->input_channels, stored_block) * height * width;
   const uint8_t *image = input + strip->image * image_bytes, *input_end = input + shape->batch * image_bytes;
   const ptrdiff_t top = (ptrdiff_t)(strip->row * kernel->rows.stride - shape->pad_top);
   const ptrdiff_t left = (ptrdiff_t)(strip->column * kernel->columns.stride - shape->pad_left);
-  const dot_input_t zero = packed->staged_zero;
-  const uint8_t flip = packed->input_flip;
+  const dot_input_t zero = packed->constants.staged_zero;
+  const uint8_t flip = packed->constants.input_flip;
 
   for (size_t column_phase = 0; column_phase < columns.phases; column_phase++) {
     const ptrdiff_t first_x = left + (ptrdiff_t)(column_phase * kernel->columns.dilation);
@@ -100,11 +87,11 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
         size_t y = (size_t)top + row_phase * kernel->rows.dilation;  // wraps to a huge value above the image
         for (size_t row = 0; row < rows.length; row++, y += rows.step, to += plan->strip.row_pitch) {
           if (y >= height || begin == end || channel >= packed->input_channels) {
-            stage_padding(to, columns.length * block, zero);
+            fill_staged(to, columns.length * block, zero);
             continue;
           }
           const uint8_t *from = image + (channel - lane) * height * width + (y * width + x) * stored_block + lane;
-          stage_padding(to, begin * block, zero);
+          fill_staged(to, begin * block, zero);
           if (stored_block > block) {
             for (size_t i = begin; i < end; i++) to[i] = stage_value(from[(i - begin) * columns.step * 4], flip);
           } else if (stored_block < block) {
@@ -117,7 +104,7 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
               stage_values(to + i * block, from + (i - begin) * columns.step * block, block, flip, input_end);
             }
           }
-          stage_padding(to + end * block, (columns.length - end) * block, zero);
+          fill_staged(to + end * block, (columns.length - end) * block, zero);
         }
       }
     }

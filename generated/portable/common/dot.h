@@ -9,18 +9,7 @@
 
 #include "quantization.h"
 
-enum {
-  TILE_PIXELS = 4,
-  TILE_VECTORS = 2,
-  TILE_CHANNELS = TILE_VECTORS * LANES,
-  DOT_DEPTH = 2,  // products that one step adds to each lane
-  DOT_WEIGHT_MIN = INT16_MIN,
-  DOT_WEIGHT_MAX = INT16_MAX
-};
-
-typedef int16_t dot_input_t;
-typedef int16_t dot_weight_t;
-static const kgen_byte_type STAGED_TYPE = KGEN_UINT8;
+enum { TILE_PIXELS = 4, TILE_VECTORS = 2, TILE_CHANNELS = TILE_VECTORS * LANES };
 
 // Up to TILE_VECTORS vectors of output channels, and the input that they meet.
 typedef struct {

@@ -25,17 +25,18 @@ KGEN_FUNCTION kgen_status fold_output(const kgen_conv_layer *layer, output_const
 
   const int32_t to_int8 = quant->type == KGEN_UINT8 ? 128 : 0;
   constants->inverse_scale = 1.0f / quant->scale;
-  constants->ceiling = (float)(max - quant->zero_point);
   constants->zero_point = quant->zero_point - to_int8;
-  constants->floor = min - to_int8;
+  constants->min = min - to_int8;
+  constants->max = max - to_int8;
   constants->flip = (uint8_t)to_int8;
   return KGEN_OK;
 }
 
 KGEN_FUNCTION kgen_status fold_scale(const kgen_conv_layer *layer, size_t channel, channel_constants *constants,
-                                     size_t lane) {
+                                     size_t lane, int32_t *limit) {
   const float weight_scale = layer->weight_scales ? layer->weight_scales[channel] : 1.0f;
   const float sum_scale = layer->input.scale * weight_scale;
+  (void)limit;
   constants->scale[lane] = sum_scale;
   // With every real value finite, no step of the activation can give a NaN.
   return is_scale(weight_scale) && sum_scale <= FLT_MAX / 0x1p31f ? KGEN_OK : KGEN_BAD_SCALE;
@@ -46,9 +47,9 @@ typedef struct {
 } channel_vectors;
 
 typedef struct {
-  vector_f32 ceiling, inverse_scale;
+  vector_f32 inverse_scale;
   int32_t zero_point;
-  vector_i8 floor, flip;
+  vector_i8 min, max, flip;
 } output_vectors;
 
 KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *constants) {
@@ -59,10 +60,10 @@ KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *consta
 
 KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants) {
   return (output_vectors){
-      .ceiling = splat_f32(constants->ceiling),
       .inverse_scale = splat_f32(constants->inverse_scale),
       .zero_point = constants->zero_point,
-      .floor = splat_bytes((int8_t)constants->floor),
+      .min = splat_bytes((int8_t)constants->min),
+      .max = splat_bytes((int8_t)constants->max),
       .flip = splat_bytes((int8_t)constants->flip),
   };
 }
@@ -75,12 +76,28 @@ KGEN_INLINE vector_i32 requantize(vector_i32 acc, channel_vectors channels, outp
   const vector_f32 gate = add_f32(min_f32(max_f32(real, splat_f32(-3.0f)), three), three);
   const vector_f32 activated = mul_f32(mul_f32(real, gate), splat_f32(1.0f / 6.0f));
   const vector_f32 scaled = mul_f32(activated, range.inverse_scale);
-  return round_half_even(min_f32(scaled, range.ceiling));
+  return round_half_even(min_f32(scaled, splat_f32(1024.0f)));
 }
 
 KGEN_INLINE vector_i8 to_bytes(vector_i32 a, vector_i32 b, vector_i32 c, vector_i32 d, output_vectors range) {
   const vector_i8 bytes = narrow(a, b, c, d, range.zero_point);
-  return xor_bytes(max_bytes(bytes, range.floor), range.flip);
+  return xor_bytes(min_bytes(max_bytes(bytes, range.min), range.max), range.flip);
+}
+
+KGEN_INLINE kgen_status fold_layer(const kgen_conv_layer *layer, layer_constants *constants) {
+  if (!computes_activation(layer->activation)) return KGEN_BAD_ACTIVATION;
+  if (!fits_type(layer->input.zero_point, layer->input.type)) return KGEN_BAD_RANGE;
+  constants->input_flip = layer->input.type == STAGED_TYPE ? 0 : 0x80;
+  constants->staged_zero = (dot_input_t)(layer->input.zero_point - type_min(layer->input.type) + type_min(STAGED_TYPE));
+  return fold_output(layer, &constants->output);
+}
+
+KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, const layer_constants *constants, size_t channel,
+                                     const weight_summary *weights, channel_constants *channels, size_t lane) {
+  if (!fits_type(weight_zero_point(layer, channel), layer->weight_type)) return KGEN_BAD_RANGE;
+  int32_t limit = INT32_MAX;
+  const kgen_status status = fold_scale(layer, channel, channels, lane, &limit);
+  return status == KGEN_OK ? fold_bias(layer, channel, weights, constants->staged_zero, limit, channels, lane) : status;
 }
 
 #endif  // KGEN_PORTABLE_COMMON_EPILOGUE_HSWISH_H

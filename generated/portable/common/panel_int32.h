@@ -38,7 +38,7 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
       acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
     } while (++step != end);
 
-    const vector_i32 floor = splat_i32(output->floor);
+    const vector_i32 floor = splat_i32(output->min);
     store_first_i32(y, max_i32(acc_x0_o0, floor), channels);
     store_first_i32(y + 1 * pitch, max_i32(acc_x1_o0, floor), channels);
     store_first_i32(y + 2 * pitch, max_i32(acc_x2_o0, floor), channels);
@@ -79,7 +79,7 @@ static void tiles_folded_4x1(const dot_panel *panel, const output_constants *out
     const vector_i32 acc_x2_o0 = add_i32(start, fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0));
     const vector_i32 acc_x3_o0 = add_i32(start, fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0));
 
-    const vector_i32 floor = splat_i32(output->floor);
+    const vector_i32 floor = splat_i32(output->min);
     store_first_i32(y, max_i32(acc_x0_o0, floor), channels);
     store_first_i32(y + 1 * pitch, max_i32(acc_x1_o0, floor), channels);
     store_first_i32(y + 2 * pitch, max_i32(acc_x2_o0, floor), channels);
@@ -121,7 +121,7 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
       acc_x3_o1 = dot(acc_x3_o1, x3, w_o1);
     } while (++step != end);
 
-    const vector_i32 floor = splat_i32(output->floor);
+    const vector_i32 floor = splat_i32(output->min);
     store_first_i32(y, max_i32(acc_x0_o0, floor), 4);
     store_first_i32(y + 4, max_i32(acc_x0_o1, floor), channels - 4);
     store_first_i32(y + 1 * pitch, max_i32(acc_x1_o0, floor), 4);
@@ -172,7 +172,7 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
     const vector_i32 acc_x2_o0 = add_i32(start, fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1));
     const vector_i32 acc_x3_o0 = add_i32(start, fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1));
 
-    const vector_i32 floor = splat_i32(output->floor);
+    const vector_i32 floor = splat_i32(output->min);
     store_first_i32(y, max_i32(acc_x0_o0, floor), channels);
     store_first_i32(y + 1 * pitch, max_i32(acc_x1_o0, floor), channels);
     store_first_i32(y + 2 * pitch, max_i32(acc_x2_o0, floor), channels);
@@ -187,7 +187,7 @@ typedef void finish_sums(const dot_panel *panel, const output_constants *output,
 static void finish_sums_4(const dot_panel *panel, const output_constants *output, const int32_t *sums,
                           size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
-  const vector_i32 floor = splat_i32(output->floor);
+  const vector_i32 floor = splat_i32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
     const vector_i32 acc_x0_o0 = load_i32(sums + 0);
     store_first_i32(y, max_i32(acc_x0_o0, floor), channels);
@@ -197,7 +197,7 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
 static void finish_sums_8(const dot_panel *panel, const output_constants *output, const int32_t *sums,
                           size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
-  const vector_i32 floor = splat_i32(output->floor);
+  const vector_i32 floor = splat_i32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
     const vector_i32 acc_x0_o0 = load_i32(sums + 0);
     const vector_i32 acc_x0_o1 = load_i32(sums + 4);
@@ -213,12 +213,9 @@ static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_4, finish_sums_8};
 
 KGEN_INLINE bool needs_correction(const dot_panel *panel) {
-  int32_t any = 0;
-  for (size_t vector = 0; vector * LANES < panel->channels; vector++) {
-    const channel_constants *constants = &panel->constants[vector];
-    for (size_t lane = 0; lane < LANES; lane++) any |= constants->late_bias[lane] | constants->residual[lane];
-  }
-  return any != 0;
+  bool any = false;
+  for (size_t vector = 0; vector * LANES < panel->channels; vector++) any |= panel->constants[vector].corrects;
+  return any;
 }
 
 // Adds to one pixel's sums what packing could not fold in: the weights' residual times the sum of
@@ -227,9 +224,9 @@ KGEN_FUNCTION void correct_sums(const dot_panel *panel, int32_t input_sum, int32
   for (size_t vector = 0; vector * LANES < panel->channels; vector++, sums += LANES) {
     const channel_constants *constants = &panel->constants[vector];
     for (size_t lane = 0; lane < LANES; lane++) {
-      const int32_t sum = (int32_t)((uint32_t)sums[lane] + (uint32_t)constants->residual[lane] * (uint32_t)input_sum);
-      sums[lane] = add_saturating(sum, constants->late_bias[lane]);
+      sums[lane] = (int32_t)((uint32_t)sums[lane] + (uint32_t)constants->residual[lane] * (uint32_t)input_sum);
     }
+    store_first_i32(sums, saturate_sum(load_i32(sums), constants), 4);
   }
 }
 

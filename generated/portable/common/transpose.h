@@ -5,37 +5,53 @@
 
 #include "vector.h"
 
-KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t from_pitch,
-                               size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
-      memcpy(to + column * to_pitch + row * 1, from + row * from_pitch + column * 1, 1);
+      memcpy(to + column * to_pitch + row * 1, from + row * pitch + column * 1, 1);
     }
   }
 }
 
-KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t from_pitch,
-                               size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
-      memcpy(to + column * to_pitch + row * 4, from + row * from_pitch + column * 4, 4);
+      memcpy(to + column * to_pitch + row * 2, from + row * pitch + column * 2, 2);
     }
   }
 }
 
-KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t from_pitch,
-                               size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
-      memcpy(to + column * to_pitch + row * 16, from + row * from_pitch + column * 16, 16);
+      memcpy(to + column * to_pitch + row * 4, from + row * pitch + column * 4, 4);
     }
   }
 }
 
-// `size` is 1, 4 or 16 bytes.
-KGEN_INLINE void transpose(size_t size, void *to, size_t to_pitch, const void *from, size_t from_pitch,
+KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+  for (size_t column = 0; column < columns; column++) {
+    for (size_t row = 0; row < rows; row++) {
+      memcpy(to + column * to_pitch + row * 8, from + row * pitch + column * 8, 8);
+    }
+  }
+}
+
+KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+  for (size_t column = 0; column < columns; column++) {
+    for (size_t row = 0; row < rows; row++) {
+      memcpy(to + column * to_pitch + row * 16, from + row * pitch + column * 16, 16);
+    }
+  }
+}
+
+// Transposes blocks of one value or of four, as NCHW and NCHW44 hold channels. A value has `size`
+// bytes, 1, 2 or 4, and here the pitches count values.
+KGEN_INLINE void transpose(size_t size, size_t block, void *to, size_t to_pitch, const void *from, size_t pitch,
                            size_t rows, size_t columns) {
-  (size == 1 ? transpose_1 : size == 4 ? transpose_4 : transpose_16)(to, to_pitch, from, from_pitch, rows, columns);
+  (block == 1 ? (size == 1 ? transpose_1 : size == 2 ? transpose_2 : transpose_4)
+              : (size == 1 ? transpose_4 : size == 2 ? transpose_8 : transpose_16))(
+      to, to_pitch * size, from, pitch * size, rows, columns);
 }
 
 #endif  // KGEN_PORTABLE_COMMON_TRANSPOSE_H

@@ -12,6 +12,9 @@ typedef struct { float lane[4]; } vector_f32;
 typedef struct { float first[4], second[4]; } vector_pairs;
 typedef struct { int8_t lane[16]; } vector_i8;
 
+KGEN_INLINE float float_of_bits(uint32_t bits) { return (union { uint32_t bits; float value; }){.bits = bits}.value; }
+KGEN_INLINE uint32_t bits_of_float(float value) { return (union { uint32_t bits; float value; }){.value = value}.bits; }
+
 KGEN_INLINE vector_i32 load_i32(const int32_t *from) {
   vector_i32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = from[i];
@@ -27,6 +30,12 @@ KGEN_INLINE vector_i32 splat_i32(int32_t value) {
 KGEN_INLINE vector_i32 max_i32(vector_i32 a, vector_i32 b) {
   vector_i32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i];
+  return result;
+}
+
+KGEN_INLINE vector_i32 min_i32(vector_i32 a, vector_i32 b) {
+  vector_i32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i];
   return result;
 }
 
@@ -48,15 +57,15 @@ KGEN_INLINE vector_f32 max_f32(vector_f32 a, vector_f32 b) {
   return result;
 }
 
-KGEN_INLINE vector_i32 add_i32(vector_i32 a, vector_i32 b) {
-  vector_i32 result;
-  for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)((uint32_t)a.lane[i] + (uint32_t)b.lane[i]);
-  return result;
-}
-
 KGEN_INLINE vector_f32 min_f32(vector_f32 a, vector_f32 b) {
   vector_f32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i];
+  return result;
+}
+
+KGEN_INLINE vector_i32 add_i32(vector_i32 a, vector_i32 b) {
+  vector_i32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)((uint32_t)a.lane[i] + (uint32_t)b.lane[i]);
   return result;
 }
 
@@ -72,26 +81,59 @@ KGEN_INLINE vector_f32 mul_f32(vector_f32 a, vector_f32 b) {
   return result;
 }
 
+KGEN_INLINE vector_f32 div_f32(vector_f32 a, vector_f32 b) {
+  vector_f32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] / b.lane[i];
+  return result;
+}
+
+KGEN_INLINE vector_f32 fma_f32(vector_f32 a, vector_f32 b, vector_f32 c) {
+  vector_f32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] * b.lane[i] + c.lane[i];
+  return result;
+}
+
+KGEN_INLINE vector_f32 to_exponent(vector_f32 v) {
+  vector_f32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = float_of_bits(bits_of_float(v.lane[i]) << 23);
+  return result;
+}
+
+KGEN_INLINE vector_f32 permute_f32(vector_f32 v, vector_i32 order) {
+  vector_f32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = v.lane[order.lane[i]];
+  return result;
+}
+
+KGEN_INLINE vector_i8 permute_words(vector_i8 v, vector_i32 order) {
+  vector_i8 result;
+  for (int i = 0; i < 16; i++) result.lane[i] = v.lane[4 * order.lane[i / 4] + i % 4];
+  return result;
+}
+
 KGEN_INLINE vector_f32 to_f32(vector_i32 v) {
   vector_f32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = (float)v.lane[i];
   return result;
 }
 
-// Callers clamp from above. Below, -1024 is as good as any lower value, and converts safely.
-KGEN_INLINE float floored(float value) { return value > -1024.0f ? value : -1024.0f; }
+// All that is rounded goes on to saturate at 8 bits, so this loses nothing and converts safely.
+KGEN_INLINE float bounded(float value) {
+  const float floored = value > -1024.0f ? value : -1024.0f;
+  return floored < 1024.0f ? floored : 1024.0f;
+}
 
 // At 1.5 * 2^23 a float has no bits left for a fraction.
 KGEN_INLINE vector_i32 round_half_even(vector_f32 v) {
   vector_i32 result;
-  for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)(float)(floored(v.lane[i]) + 12582912.0f) - 12582912;
+  for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)(float)(bounded(v.lane[i]) + 12582912.0f) - 12582912;
   return result;
 }
 
 // Twice the value, truncated, ends in the bit that says whether the fraction reaches one half.
 KGEN_INLINE vector_i32 round_half_away(vector_f32 v) {
   vector_i32 result;
-  for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)(2 * floored(v.lane[i])) - (int32_t)floored(v.lane[i]);
+  for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)(2 * bounded(v.lane[i])) - (int32_t)bounded(v.lane[i]);
   return result;
 }
 
@@ -104,6 +146,12 @@ KGEN_INLINE vector_i8 splat_bytes(int8_t value) {
 KGEN_INLINE vector_i8 xor_bytes(vector_i8 a, vector_i8 b) {
   vector_i8 result;
   for (int i = 0; i < 16; i++) result.lane[i] = (int8_t)(a.lane[i] ^ b.lane[i]);
+  return result;
+}
+
+KGEN_INLINE vector_i8 min_bytes(vector_i8 a, vector_i8 b) {
+  vector_i8 result;
+  for (int i = 0; i < 16; i++) result.lane[i] = a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i];
   return result;
 }
 
@@ -172,6 +220,13 @@ KGEN_INLINE vector_i8 load_staged(const uint8_t *from, vector_i8 flip) {
   return result;
 }
 
+KGEN_INLINE vector_i8 interleave_rows(const uint8_t *row0, const uint8_t *row1, vector_i8 flips) {
+  uint8_t pairs[8];
+  for (int i = 0; i < 4; i++) pairs[2 * i] = row0[i], pairs[2 * i + 1] = row1[i];
+  return load_staged(pairs, flips);
+}
+
+KGEN_INLINE void store_f32(float *to, vector_f32 v) { memcpy(to, &v, sizeof v); }
 KGEN_INLINE void store_all_bytes(void *to, vector_i8 v) { memcpy(to, &v, sizeof v); }
 KGEN_INLINE void store_first_bytes(uint8_t *to, const int8_t *from, size_t count) { memcpy(to, from, count); }
 KGEN_INLINE void store_first_i32(int32_t *to, vector_i32 v, size_t count) { memcpy(to, &v, 4 * count); }

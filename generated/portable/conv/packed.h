@@ -8,6 +8,7 @@
 #define KGEN_PORTABLE_CONV_PACKED_H
 
 #include "../common/dot.h"
+#include "../common/layer.h"
 
 // The filter along one axis. Taps that are a whole number of strides apart share a phase, and read
 // the same staged line `shift` places apart: for stride 2 the phases are the even and the odd.
@@ -42,23 +43,13 @@ typedef struct {
   bool has_residual;
   size_t size;
 
-  uint8_t input_flip;  // turns the input's type into STAGED_TYPE
-  dot_input_t staged_zero;
-  output_constants output;
+  layer_constants constants;
 } conv_packed;
 
 enum {
-  MAX_CHANNELS = 1 << 24,
   MAX_FILTER_VALUES = 1 << 26,  // keeps the offsets within a strip in 32 bits
   NARROW_PIXEL = 16             // channels under which staging pixel by pixel costs more than it saves
 };
-
-KGEN_INLINE bool channels_are_valid(const conv_kernel *kernel, const kgen_conv_layer *layer) {
-  const size_t inputs = layer->input_channels, outputs = layer->output_channels, groups = layer->groups;
-  return inputs > 0 && outputs > 0 && groups > 0 && inputs % groups == 0 && outputs % groups == 0 &&
-         inputs <= MAX_CHANNELS && outputs <= MAX_CHANNELS &&
-         round_up(inputs, 4) <= MAX_FILTER_VALUES / (kernel->rows.taps * kernel->columns.taps);
-}
 
 KGEN_INLINE conv_tiling cover_group(bool folded, size_t runs, size_t run_values, size_t outputs) {
   conv_tiling tiling = {.folded = folded, .step_values = DOT_DEPTH * (folded ? 4 : 1)};
@@ -79,7 +70,8 @@ KGEN_INLINE size_t tiling_cost(conv_tiling tiling) {
 // Everything about a packed layer but its values. The size is 0 if the channels are refused.
 KGEN_FUNCTION conv_packed conv_arrange(const conv_kernel *kernel, const kgen_conv_layer *layer) {
   conv_packed packed = {0};
-  if (!channels_are_valid(kernel, layer)) return packed;
+  const size_t taps = kernel->rows.taps * kernel->columns.taps;
+  if (!channels_are_valid(layer) || round_up(layer->input_channels, 4) > MAX_FILTER_VALUES / taps) return packed;
   packed.layout = layer->layout;
   packed.input_channels = layer->input_channels;
   packed.output_channels = layer->output_channels;

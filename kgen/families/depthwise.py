@@ -1,0 +1,67 @@
+"""Depthwise convolution."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from kgen.families.axes import Axis, Choice, Size
+from kgen.families.conv import ConvSpec, FilterAxis
+from kgen.families.dtypes import BYTE_DTYPES, DTYPES, FLOAT_DTYPES, DType
+from kgen.families.epilogue import ACTIVATIONS
+
+
+@dataclass(frozen=True)
+class TileInput:
+    """An input of a tile's row, and the (pixel, tap) pairs that use it."""
+
+    column: int
+    uses: list[tuple[int, int]]
+    new_taps: list[int]  # those that no earlier input has used
+
+
+@dataclass(frozen=True)
+class Taps:
+    """One filter row over a tile. Filters of the same width share it."""
+
+    axis: FilterAxis
+    quantized: bool
+
+    @property
+    def name(self) -> str:
+        dilation = f"_d{self.axis.dilation}" if self.axis.dilation > 1 else ""
+        return f"{'q8' if self.quantized else 'float'}_{self.axis.taps}_s{self.axis.stride}{dilation}"
+
+    def inputs(self, width: int) -> list[TileInput]:
+        """From left to right, so every pixel sums its taps in one order, whatever the width."""
+        uses: dict[int, list[tuple[int, int]]] = {}
+        for pixel in range(width):
+            for tap in range(self.axis.taps):
+                uses.setdefault(pixel * self.axis.stride + tap * self.axis.dilation, []).append((pixel, tap))
+        return [
+            TileInput(column, uses[column], [tap for pixel, tap in uses[column] if pixel == 0])
+            for column in sorted(uses)
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DepthwiseSpec(ConvSpec):
+    family = "depthwise"
+    title = "depthwise convolution"
+    # A filter row is unrolled, and a patch holds all that it reaches.
+    axes: ClassVar[Mapping[str, Axis]] = {
+        **ConvSpec.axes,
+        "filter": Size(128),
+        "stride": Size(64),
+        "dilation": Size(512),
+        "dtype": Choice((*BYTE_DTYPES, *FLOAT_DTYPES)),
+        "activation": Choice(ACTIVATIONS),
+        "output": Choice((*BYTE_DTYPES, "int32", *FLOAT_DTYPES)),
+    }
+
+    @property
+    def taps(self) -> Taps:
+        return Taps(self.columns, self.quantized)
+
+    @property
+    def element(self) -> DType:
+        return DTYPES[self.dtype]
