@@ -4,12 +4,19 @@ import random
 
 import click
 
-from benchmarks import conv, depthwise, latency
+from benchmarks import conv, conversions, depthwise, latency
 from benchmarks.race import Setting
 from kgen.cli.options import TARGET
 from kgen.runtime.cpu import choose_target
 
-SUITES = {"conv": conv.main, "depthwise": depthwise.main, "latency": latency.main}
+SUITES = {
+    "conv": conv.main,
+    "depthwise": depthwise.main,
+    "casts": conversions.casts,
+    "quantize": conversions.quantization,
+    "relayout": conversions.layouts,
+    "latency": latency.main,
+}
 
 
 @click.command()

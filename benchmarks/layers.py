@@ -115,7 +115,6 @@ class Layer:
 
 
 def kgen_conv(layer: Layer, setting: Setting) -> Entry:
-    kgen.set_num_threads(setting.threads)
     op = kgen.Conv2d(**layer.arguments, layout=layer.layout, target=setting.target)
     x = to_layout(layer.data.x, layer.layout)
     out = op(x) if layer.preallocated else None

@@ -11,12 +11,16 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Protocol, Self
+from unittest.mock import patch
 
+import kgen
 from kgen.runtime.cache import build_library
 from kgen.runtime.cpu import host
 
-ROUNDS = 7
-TURN_SECONDS = 0.03
+ROUNDS = 5
+TURN_SECONDS = 0.025
+
+_NUMPY_AVX512 = "X86_V4 AVX512_ICL AVX512_SPR"
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,10 @@ class Outcome:
 
 def median_microseconds(run: Callable[[], object]) -> float:
     """Short calls are timed in bursts, so that the clock's own cost does not count."""
+    start = time.perf_counter()
     run()
+    if (seconds := time.perf_counter() - start) > TURN_SECONDS:
+        return seconds * 1e6
     start = time.perf_counter()
     run()
     burst = range(1 + int(50e-6 / (time.perf_counter() - start)))
@@ -71,11 +78,13 @@ def _hold_to_avx2() -> None:
         )
 
 
-def _serve(name: str, contender: Contender, setting: Setting, pipe: Connection) -> None:
+def _serve(name: str, contender: Contender, setting: Setting, held: bool, pipe: Connection) -> None:
     os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-setting.threads :])
-    if setting.target == "avx2" != host().targets[-1]:
+    os.environ["KGEN_TARGET"] = setting.target
+    kgen.set_num_threads(setting.threads)
+    if held:
         _hold_to_avx2()
     entry = None
     while True:
@@ -95,8 +104,11 @@ class _Runner:
     def __init__(self, name: str, contender: Contender, setting: Setting) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(name, contender, setting, theirs))
-        self.process.start()
+        held = setting.target == "avx2" != host().targets[-1]
+        self.process = context.Process(target=_serve, args=(name, contender, setting, held, theirs))
+        # NumPy reads this as it is imported, which is before the process can hide anything.
+        with patch.dict(os.environ, {"NPY_DISABLE_CPU_FEATURES": _NUMPY_AVX512} if held else {}):
+            self.process.start()
         theirs.close()
 
     def ask(self, problem: Problem | None) -> Any:

@@ -5,6 +5,7 @@ from statistics import geometric_mean
 
 from benchmarks.race import Contender, Outcome, Problem, Race, Setting
 
+COPY = "plain copy"
 _ONE_THREAD = "kgen, 1 thread"
 
 
@@ -12,7 +13,7 @@ def _cell(outcome: Outcome | None) -> str:
     if outcome is None:
         return "-"
     time = f"{outcome.microseconds:.{0 if outcome.microseconds >= 100 else 1}f}"
-    return f"{time} ({outcome.share_wrong:.0%} wrong)" if outcome.share_wrong else time
+    return f"{time} ({100 * outcome.share_wrong:.2g}% wrong)" if outcome.share_wrong else time
 
 
 def _print_row(label: object, cells: Sequence[str]) -> None:
@@ -36,7 +37,7 @@ def compare(
             print(f"\n{title}: {setting.target}, {setting.threads} thread(s), microseconds\n")
             _print_row("", columns)
             _print_row("---", ["---:"] * len(columns))
-            ratios = []
+            ratios, copy_shares = [], []
             for problem in problems:
                 outcomes = race.time(problem)
                 kgen = outcomes["kgen"]
@@ -52,6 +53,13 @@ def compare(
                 ]
                 if setting.threads > 1:
                     cells.append(f"{outcomes[_ONE_THREAD].microseconds / kgen.microseconds:.2f}")
+                if COPY in outcomes:
+                    copy_shares.append(outcomes[COPY].microseconds / kgen.microseconds)
                 _print_row(problem, cells)
             if ratios:
                 print(f"\nSpeed-up: geometric mean {geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
+            if copy_shares:
+                mean, worst = geometric_mean(copy_shares), min(copy_shares)
+                print(
+                    f"Share of a plain copy's bytes per second: geometric mean {mean:.0%}, worst {worst:.0%}"
+                )

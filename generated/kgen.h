@@ -40,6 +40,10 @@ typedef struct {
   int32_t min, max;
 } kgen_quant;
 
+// Converts share `part` of `parts` of `count` elements: 0 of 1 is all of them. The 16-bit floats are
+// uint16_t, and bool is one byte. The output must not overlap the input.
+typedef kgen_status kgen_cast_run_fn(size_t count, const void *input, void *output, size_t part, size_t parts);
+
 typedef enum {
   KGEN_NONE, KGEN_RELU, KGEN_RELU6, KGEN_CLAMP, KGEN_HSWISH, KGEN_PRELU, KGEN_SIGMOID, KGEN_TANH
 } kgen_activation;
@@ -87,6 +91,764 @@ typedef size_t kgen_conv_workspace_size_fn(const void *packed, const kgen_conv_s
 // time, each with a workspace of its own. The output must not overlap the input.
 typedef kgen_status kgen_conv_run_fn(const void *packed, const kgen_conv_shape *shape, const void *input,
                                      void *output, void *workspace, size_t part, size_t parts);
+
+// An array to quantize or dequantize, as rows. Fewer and longer ones are faster.
+typedef struct {
+  size_t rows, columns;
+  size_t input_pitch, output_pitch;  // elements from row to row; the output's spare ones become 0
+
+  // Column c uses entry c if `per_column`. Otherwise row r uses entry r / repeat % entries.
+  const float *scales;         // finite and above zero
+  const int32_t *zero_points;  // within the 8-bit type
+  bool per_column;
+  size_t entries, repeat;
+
+  bool bounded;  // whether min and max narrow the quantized range
+  int32_t min, max;
+} kgen_quantize_rows;
+
+// Converts share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
+typedef kgen_status kgen_quantize_run_fn(const kgen_quantize_rows *rows, const void *input, void *output,
+                                         size_t part, size_t parts);
+
+typedef struct {
+  kgen_layout source, to;
+  size_t batch, channels, pixels;  // pixels is height times width
+} kgen_relayout_shape;
+
+// Moves share `part` of `parts`: 0 of 1 is all of it. The spare lanes of an NCHW44 output become 0.
+// The output must not overlap the input.
+typedef kgen_status kgen_relayout_run_fn(const kgen_relayout_shape *shape, const void *input, void *output,
+                                         size_t part, size_t parts);
+
+// avx2/cast/bf16_to_bf16.c
+kgen_cast_run_fn kgen_cast_bf16_to_bf16_avx2_run;
+
+// avx2/cast/bf16_to_bool.c
+kgen_cast_run_fn kgen_cast_bf16_to_bool_avx2_run;
+
+// avx2/cast/bf16_to_f16.c
+kgen_cast_run_fn kgen_cast_bf16_to_f16_avx2_run;
+
+// avx2/cast/bf16_to_f32.c
+kgen_cast_run_fn kgen_cast_bf16_to_f32_avx2_run;
+
+// avx2/cast/bf16_to_f64.c
+kgen_cast_run_fn kgen_cast_bf16_to_f64_avx2_run;
+
+// avx2/cast/bf16_to_i32.c
+kgen_cast_run_fn kgen_cast_bf16_to_i32_avx2_run;
+
+// avx2/cast/bf16_to_i64.c
+kgen_cast_run_fn kgen_cast_bf16_to_i64_avx2_run;
+
+// avx2/cast/bf16_to_i8.c
+kgen_cast_run_fn kgen_cast_bf16_to_i8_avx2_run;
+
+// avx2/cast/bf16_to_u8.c
+kgen_cast_run_fn kgen_cast_bf16_to_u8_avx2_run;
+
+// avx2/cast/bool_to_bf16.c
+kgen_cast_run_fn kgen_cast_bool_to_bf16_avx2_run;
+
+// avx2/cast/bool_to_bool.c
+kgen_cast_run_fn kgen_cast_bool_to_bool_avx2_run;
+
+// avx2/cast/bool_to_f16.c
+kgen_cast_run_fn kgen_cast_bool_to_f16_avx2_run;
+
+// avx2/cast/bool_to_f32.c
+kgen_cast_run_fn kgen_cast_bool_to_f32_avx2_run;
+
+// avx2/cast/bool_to_f64.c
+kgen_cast_run_fn kgen_cast_bool_to_f64_avx2_run;
+
+// avx2/cast/bool_to_i32.c
+kgen_cast_run_fn kgen_cast_bool_to_i32_avx2_run;
+
+// avx2/cast/bool_to_i64.c
+kgen_cast_run_fn kgen_cast_bool_to_i64_avx2_run;
+
+// avx2/cast/bool_to_i8.c
+kgen_cast_run_fn kgen_cast_bool_to_i8_avx2_run;
+
+// avx2/cast/bool_to_u8.c
+kgen_cast_run_fn kgen_cast_bool_to_u8_avx2_run;
+
+// avx2/cast/f16_to_bf16.c
+kgen_cast_run_fn kgen_cast_f16_to_bf16_avx2_run;
+
+// avx2/cast/f16_to_bool.c
+kgen_cast_run_fn kgen_cast_f16_to_bool_avx2_run;
+
+// avx2/cast/f16_to_f16.c
+kgen_cast_run_fn kgen_cast_f16_to_f16_avx2_run;
+
+// avx2/cast/f16_to_f32.c
+kgen_cast_run_fn kgen_cast_f16_to_f32_avx2_run;
+
+// avx2/cast/f16_to_f64.c
+kgen_cast_run_fn kgen_cast_f16_to_f64_avx2_run;
+
+// avx2/cast/f16_to_i32.c
+kgen_cast_run_fn kgen_cast_f16_to_i32_avx2_run;
+
+// avx2/cast/f16_to_i64.c
+kgen_cast_run_fn kgen_cast_f16_to_i64_avx2_run;
+
+// avx2/cast/f16_to_i8.c
+kgen_cast_run_fn kgen_cast_f16_to_i8_avx2_run;
+
+// avx2/cast/f16_to_u8.c
+kgen_cast_run_fn kgen_cast_f16_to_u8_avx2_run;
+
+// avx2/cast/f32_to_bf16.c
+kgen_cast_run_fn kgen_cast_f32_to_bf16_avx2_run;
+
+// avx2/cast/f32_to_bool.c
+kgen_cast_run_fn kgen_cast_f32_to_bool_avx2_run;
+
+// avx2/cast/f32_to_f16.c
+kgen_cast_run_fn kgen_cast_f32_to_f16_avx2_run;
+
+// avx2/cast/f32_to_f32.c
+kgen_cast_run_fn kgen_cast_f32_to_f32_avx2_run;
+
+// avx2/cast/f32_to_f64.c
+kgen_cast_run_fn kgen_cast_f32_to_f64_avx2_run;
+
+// avx2/cast/f32_to_i32.c
+kgen_cast_run_fn kgen_cast_f32_to_i32_avx2_run;
+
+// avx2/cast/f32_to_i64.c
+kgen_cast_run_fn kgen_cast_f32_to_i64_avx2_run;
+
+// avx2/cast/f32_to_i8.c
+kgen_cast_run_fn kgen_cast_f32_to_i8_avx2_run;
+
+// avx2/cast/f32_to_u8.c
+kgen_cast_run_fn kgen_cast_f32_to_u8_avx2_run;
+
+// avx2/cast/f64_to_bf16.c
+kgen_cast_run_fn kgen_cast_f64_to_bf16_avx2_run;
+
+// avx2/cast/f64_to_bool.c
+kgen_cast_run_fn kgen_cast_f64_to_bool_avx2_run;
+
+// avx2/cast/f64_to_f16.c
+kgen_cast_run_fn kgen_cast_f64_to_f16_avx2_run;
+
+// avx2/cast/f64_to_f32.c
+kgen_cast_run_fn kgen_cast_f64_to_f32_avx2_run;
+
+// avx2/cast/f64_to_f64.c
+kgen_cast_run_fn kgen_cast_f64_to_f64_avx2_run;
+
+// avx2/cast/f64_to_i32.c
+kgen_cast_run_fn kgen_cast_f64_to_i32_avx2_run;
+
+// avx2/cast/f64_to_i64.c
+kgen_cast_run_fn kgen_cast_f64_to_i64_avx2_run;
+
+// avx2/cast/f64_to_i8.c
+kgen_cast_run_fn kgen_cast_f64_to_i8_avx2_run;
+
+// avx2/cast/f64_to_u8.c
+kgen_cast_run_fn kgen_cast_f64_to_u8_avx2_run;
+
+// avx2/cast/i32_to_bf16.c
+kgen_cast_run_fn kgen_cast_i32_to_bf16_avx2_run;
+
+// avx2/cast/i32_to_bool.c
+kgen_cast_run_fn kgen_cast_i32_to_bool_avx2_run;
+
+// avx2/cast/i32_to_f16.c
+kgen_cast_run_fn kgen_cast_i32_to_f16_avx2_run;
+
+// avx2/cast/i32_to_f32.c
+kgen_cast_run_fn kgen_cast_i32_to_f32_avx2_run;
+
+// avx2/cast/i32_to_f64.c
+kgen_cast_run_fn kgen_cast_i32_to_f64_avx2_run;
+
+// avx2/cast/i32_to_i32.c
+kgen_cast_run_fn kgen_cast_i32_to_i32_avx2_run;
+
+// avx2/cast/i32_to_i64.c
+kgen_cast_run_fn kgen_cast_i32_to_i64_avx2_run;
+
+// avx2/cast/i32_to_i8.c
+kgen_cast_run_fn kgen_cast_i32_to_i8_avx2_run;
+
+// avx2/cast/i32_to_u8.c
+kgen_cast_run_fn kgen_cast_i32_to_u8_avx2_run;
+
+// avx2/cast/i64_to_bf16.c
+kgen_cast_run_fn kgen_cast_i64_to_bf16_avx2_run;
+
+// avx2/cast/i64_to_bool.c
+kgen_cast_run_fn kgen_cast_i64_to_bool_avx2_run;
+
+// avx2/cast/i64_to_f16.c
+kgen_cast_run_fn kgen_cast_i64_to_f16_avx2_run;
+
+// avx2/cast/i64_to_f32.c
+kgen_cast_run_fn kgen_cast_i64_to_f32_avx2_run;
+
+// avx2/cast/i64_to_f64.c
+kgen_cast_run_fn kgen_cast_i64_to_f64_avx2_run;
+
+// avx2/cast/i64_to_i32.c
+kgen_cast_run_fn kgen_cast_i64_to_i32_avx2_run;
+
+// avx2/cast/i64_to_i64.c
+kgen_cast_run_fn kgen_cast_i64_to_i64_avx2_run;
+
+// avx2/cast/i64_to_i8.c
+kgen_cast_run_fn kgen_cast_i64_to_i8_avx2_run;
+
+// avx2/cast/i64_to_u8.c
+kgen_cast_run_fn kgen_cast_i64_to_u8_avx2_run;
+
+// avx2/cast/i8_to_bf16.c
+kgen_cast_run_fn kgen_cast_i8_to_bf16_avx2_run;
+
+// avx2/cast/i8_to_bool.c
+kgen_cast_run_fn kgen_cast_i8_to_bool_avx2_run;
+
+// avx2/cast/i8_to_f16.c
+kgen_cast_run_fn kgen_cast_i8_to_f16_avx2_run;
+
+// avx2/cast/i8_to_f32.c
+kgen_cast_run_fn kgen_cast_i8_to_f32_avx2_run;
+
+// avx2/cast/i8_to_f64.c
+kgen_cast_run_fn kgen_cast_i8_to_f64_avx2_run;
+
+// avx2/cast/i8_to_i32.c
+kgen_cast_run_fn kgen_cast_i8_to_i32_avx2_run;
+
+// avx2/cast/i8_to_i64.c
+kgen_cast_run_fn kgen_cast_i8_to_i64_avx2_run;
+
+// avx2/cast/i8_to_i8.c
+kgen_cast_run_fn kgen_cast_i8_to_i8_avx2_run;
+
+// avx2/cast/i8_to_u8.c
+kgen_cast_run_fn kgen_cast_i8_to_u8_avx2_run;
+
+// avx2/cast/u8_to_bf16.c
+kgen_cast_run_fn kgen_cast_u8_to_bf16_avx2_run;
+
+// avx2/cast/u8_to_bool.c
+kgen_cast_run_fn kgen_cast_u8_to_bool_avx2_run;
+
+// avx2/cast/u8_to_f16.c
+kgen_cast_run_fn kgen_cast_u8_to_f16_avx2_run;
+
+// avx2/cast/u8_to_f32.c
+kgen_cast_run_fn kgen_cast_u8_to_f32_avx2_run;
+
+// avx2/cast/u8_to_f64.c
+kgen_cast_run_fn kgen_cast_u8_to_f64_avx2_run;
+
+// avx2/cast/u8_to_i32.c
+kgen_cast_run_fn kgen_cast_u8_to_i32_avx2_run;
+
+// avx2/cast/u8_to_i64.c
+kgen_cast_run_fn kgen_cast_u8_to_i64_avx2_run;
+
+// avx2/cast/u8_to_i8.c
+kgen_cast_run_fn kgen_cast_u8_to_i8_avx2_run;
+
+// avx2/cast/u8_to_u8.c
+kgen_cast_run_fn kgen_cast_u8_to_u8_avx2_run;
+
+// neondot/cast/bf16_to_bf16.c
+kgen_cast_run_fn kgen_cast_bf16_to_bf16_neondot_run;
+
+// neondot/cast/bf16_to_bool.c
+kgen_cast_run_fn kgen_cast_bf16_to_bool_neondot_run;
+
+// neondot/cast/bf16_to_f16.c
+kgen_cast_run_fn kgen_cast_bf16_to_f16_neondot_run;
+
+// neondot/cast/bf16_to_f32.c
+kgen_cast_run_fn kgen_cast_bf16_to_f32_neondot_run;
+
+// neondot/cast/bf16_to_f64.c
+kgen_cast_run_fn kgen_cast_bf16_to_f64_neondot_run;
+
+// neondot/cast/bf16_to_i32.c
+kgen_cast_run_fn kgen_cast_bf16_to_i32_neondot_run;
+
+// neondot/cast/bf16_to_i64.c
+kgen_cast_run_fn kgen_cast_bf16_to_i64_neondot_run;
+
+// neondot/cast/bf16_to_i8.c
+kgen_cast_run_fn kgen_cast_bf16_to_i8_neondot_run;
+
+// neondot/cast/bf16_to_u8.c
+kgen_cast_run_fn kgen_cast_bf16_to_u8_neondot_run;
+
+// neondot/cast/bool_to_bf16.c
+kgen_cast_run_fn kgen_cast_bool_to_bf16_neondot_run;
+
+// neondot/cast/bool_to_bool.c
+kgen_cast_run_fn kgen_cast_bool_to_bool_neondot_run;
+
+// neondot/cast/bool_to_f16.c
+kgen_cast_run_fn kgen_cast_bool_to_f16_neondot_run;
+
+// neondot/cast/bool_to_f32.c
+kgen_cast_run_fn kgen_cast_bool_to_f32_neondot_run;
+
+// neondot/cast/bool_to_f64.c
+kgen_cast_run_fn kgen_cast_bool_to_f64_neondot_run;
+
+// neondot/cast/bool_to_i32.c
+kgen_cast_run_fn kgen_cast_bool_to_i32_neondot_run;
+
+// neondot/cast/bool_to_i64.c
+kgen_cast_run_fn kgen_cast_bool_to_i64_neondot_run;
+
+// neondot/cast/bool_to_i8.c
+kgen_cast_run_fn kgen_cast_bool_to_i8_neondot_run;
+
+// neondot/cast/bool_to_u8.c
+kgen_cast_run_fn kgen_cast_bool_to_u8_neondot_run;
+
+// neondot/cast/f16_to_bf16.c
+kgen_cast_run_fn kgen_cast_f16_to_bf16_neondot_run;
+
+// neondot/cast/f16_to_bool.c
+kgen_cast_run_fn kgen_cast_f16_to_bool_neondot_run;
+
+// neondot/cast/f16_to_f16.c
+kgen_cast_run_fn kgen_cast_f16_to_f16_neondot_run;
+
+// neondot/cast/f16_to_f32.c
+kgen_cast_run_fn kgen_cast_f16_to_f32_neondot_run;
+
+// neondot/cast/f16_to_f64.c
+kgen_cast_run_fn kgen_cast_f16_to_f64_neondot_run;
+
+// neondot/cast/f16_to_i32.c
+kgen_cast_run_fn kgen_cast_f16_to_i32_neondot_run;
+
+// neondot/cast/f16_to_i64.c
+kgen_cast_run_fn kgen_cast_f16_to_i64_neondot_run;
+
+// neondot/cast/f16_to_i8.c
+kgen_cast_run_fn kgen_cast_f16_to_i8_neondot_run;
+
+// neondot/cast/f16_to_u8.c
+kgen_cast_run_fn kgen_cast_f16_to_u8_neondot_run;
+
+// neondot/cast/f32_to_bf16.c
+kgen_cast_run_fn kgen_cast_f32_to_bf16_neondot_run;
+
+// neondot/cast/f32_to_bool.c
+kgen_cast_run_fn kgen_cast_f32_to_bool_neondot_run;
+
+// neondot/cast/f32_to_f16.c
+kgen_cast_run_fn kgen_cast_f32_to_f16_neondot_run;
+
+// neondot/cast/f32_to_f32.c
+kgen_cast_run_fn kgen_cast_f32_to_f32_neondot_run;
+
+// neondot/cast/f32_to_f64.c
+kgen_cast_run_fn kgen_cast_f32_to_f64_neondot_run;
+
+// neondot/cast/f32_to_i32.c
+kgen_cast_run_fn kgen_cast_f32_to_i32_neondot_run;
+
+// neondot/cast/f32_to_i64.c
+kgen_cast_run_fn kgen_cast_f32_to_i64_neondot_run;
+
+// neondot/cast/f32_to_i8.c
+kgen_cast_run_fn kgen_cast_f32_to_i8_neondot_run;
+
+// neondot/cast/f32_to_u8.c
+kgen_cast_run_fn kgen_cast_f32_to_u8_neondot_run;
+
+// neondot/cast/f64_to_bf16.c
+kgen_cast_run_fn kgen_cast_f64_to_bf16_neondot_run;
+
+// neondot/cast/f64_to_bool.c
+kgen_cast_run_fn kgen_cast_f64_to_bool_neondot_run;
+
+// neondot/cast/f64_to_f16.c
+kgen_cast_run_fn kgen_cast_f64_to_f16_neondot_run;
+
+// neondot/cast/f64_to_f32.c
+kgen_cast_run_fn kgen_cast_f64_to_f32_neondot_run;
+
+// neondot/cast/f64_to_f64.c
+kgen_cast_run_fn kgen_cast_f64_to_f64_neondot_run;
+
+// neondot/cast/f64_to_i32.c
+kgen_cast_run_fn kgen_cast_f64_to_i32_neondot_run;
+
+// neondot/cast/f64_to_i64.c
+kgen_cast_run_fn kgen_cast_f64_to_i64_neondot_run;
+
+// neondot/cast/f64_to_i8.c
+kgen_cast_run_fn kgen_cast_f64_to_i8_neondot_run;
+
+// neondot/cast/f64_to_u8.c
+kgen_cast_run_fn kgen_cast_f64_to_u8_neondot_run;
+
+// neondot/cast/i32_to_bf16.c
+kgen_cast_run_fn kgen_cast_i32_to_bf16_neondot_run;
+
+// neondot/cast/i32_to_bool.c
+kgen_cast_run_fn kgen_cast_i32_to_bool_neondot_run;
+
+// neondot/cast/i32_to_f16.c
+kgen_cast_run_fn kgen_cast_i32_to_f16_neondot_run;
+
+// neondot/cast/i32_to_f32.c
+kgen_cast_run_fn kgen_cast_i32_to_f32_neondot_run;
+
+// neondot/cast/i32_to_f64.c
+kgen_cast_run_fn kgen_cast_i32_to_f64_neondot_run;
+
+// neondot/cast/i32_to_i32.c
+kgen_cast_run_fn kgen_cast_i32_to_i32_neondot_run;
+
+// neondot/cast/i32_to_i64.c
+kgen_cast_run_fn kgen_cast_i32_to_i64_neondot_run;
+
+// neondot/cast/i32_to_i8.c
+kgen_cast_run_fn kgen_cast_i32_to_i8_neondot_run;
+
+// neondot/cast/i32_to_u8.c
+kgen_cast_run_fn kgen_cast_i32_to_u8_neondot_run;
+
+// neondot/cast/i64_to_bf16.c
+kgen_cast_run_fn kgen_cast_i64_to_bf16_neondot_run;
+
+// neondot/cast/i64_to_bool.c
+kgen_cast_run_fn kgen_cast_i64_to_bool_neondot_run;
+
+// neondot/cast/i64_to_f16.c
+kgen_cast_run_fn kgen_cast_i64_to_f16_neondot_run;
+
+// neondot/cast/i64_to_f32.c
+kgen_cast_run_fn kgen_cast_i64_to_f32_neondot_run;
+
+// neondot/cast/i64_to_f64.c
+kgen_cast_run_fn kgen_cast_i64_to_f64_neondot_run;
+
+// neondot/cast/i64_to_i32.c
+kgen_cast_run_fn kgen_cast_i64_to_i32_neondot_run;
+
+// neondot/cast/i64_to_i64.c
+kgen_cast_run_fn kgen_cast_i64_to_i64_neondot_run;
+
+// neondot/cast/i64_to_i8.c
+kgen_cast_run_fn kgen_cast_i64_to_i8_neondot_run;
+
+// neondot/cast/i64_to_u8.c
+kgen_cast_run_fn kgen_cast_i64_to_u8_neondot_run;
+
+// neondot/cast/i8_to_bf16.c
+kgen_cast_run_fn kgen_cast_i8_to_bf16_neondot_run;
+
+// neondot/cast/i8_to_bool.c
+kgen_cast_run_fn kgen_cast_i8_to_bool_neondot_run;
+
+// neondot/cast/i8_to_f16.c
+kgen_cast_run_fn kgen_cast_i8_to_f16_neondot_run;
+
+// neondot/cast/i8_to_f32.c
+kgen_cast_run_fn kgen_cast_i8_to_f32_neondot_run;
+
+// neondot/cast/i8_to_f64.c
+kgen_cast_run_fn kgen_cast_i8_to_f64_neondot_run;
+
+// neondot/cast/i8_to_i32.c
+kgen_cast_run_fn kgen_cast_i8_to_i32_neondot_run;
+
+// neondot/cast/i8_to_i64.c
+kgen_cast_run_fn kgen_cast_i8_to_i64_neondot_run;
+
+// neondot/cast/i8_to_i8.c
+kgen_cast_run_fn kgen_cast_i8_to_i8_neondot_run;
+
+// neondot/cast/i8_to_u8.c
+kgen_cast_run_fn kgen_cast_i8_to_u8_neondot_run;
+
+// neondot/cast/u8_to_bf16.c
+kgen_cast_run_fn kgen_cast_u8_to_bf16_neondot_run;
+
+// neondot/cast/u8_to_bool.c
+kgen_cast_run_fn kgen_cast_u8_to_bool_neondot_run;
+
+// neondot/cast/u8_to_f16.c
+kgen_cast_run_fn kgen_cast_u8_to_f16_neondot_run;
+
+// neondot/cast/u8_to_f32.c
+kgen_cast_run_fn kgen_cast_u8_to_f32_neondot_run;
+
+// neondot/cast/u8_to_f64.c
+kgen_cast_run_fn kgen_cast_u8_to_f64_neondot_run;
+
+// neondot/cast/u8_to_i32.c
+kgen_cast_run_fn kgen_cast_u8_to_i32_neondot_run;
+
+// neondot/cast/u8_to_i64.c
+kgen_cast_run_fn kgen_cast_u8_to_i64_neondot_run;
+
+// neondot/cast/u8_to_i8.c
+kgen_cast_run_fn kgen_cast_u8_to_i8_neondot_run;
+
+// neondot/cast/u8_to_u8.c
+kgen_cast_run_fn kgen_cast_u8_to_u8_neondot_run;
+
+// portable/cast/bf16_to_bf16.c
+kgen_cast_run_fn kgen_cast_bf16_to_bf16_portable_run;
+
+// portable/cast/bf16_to_bool.c
+kgen_cast_run_fn kgen_cast_bf16_to_bool_portable_run;
+
+// portable/cast/bf16_to_f16.c
+kgen_cast_run_fn kgen_cast_bf16_to_f16_portable_run;
+
+// portable/cast/bf16_to_f32.c
+kgen_cast_run_fn kgen_cast_bf16_to_f32_portable_run;
+
+// portable/cast/bf16_to_f64.c
+kgen_cast_run_fn kgen_cast_bf16_to_f64_portable_run;
+
+// portable/cast/bf16_to_i32.c
+kgen_cast_run_fn kgen_cast_bf16_to_i32_portable_run;
+
+// portable/cast/bf16_to_i64.c
+kgen_cast_run_fn kgen_cast_bf16_to_i64_portable_run;
+
+// portable/cast/bf16_to_i8.c
+kgen_cast_run_fn kgen_cast_bf16_to_i8_portable_run;
+
+// portable/cast/bf16_to_u8.c
+kgen_cast_run_fn kgen_cast_bf16_to_u8_portable_run;
+
+// portable/cast/bool_to_bf16.c
+kgen_cast_run_fn kgen_cast_bool_to_bf16_portable_run;
+
+// portable/cast/bool_to_bool.c
+kgen_cast_run_fn kgen_cast_bool_to_bool_portable_run;
+
+// portable/cast/bool_to_f16.c
+kgen_cast_run_fn kgen_cast_bool_to_f16_portable_run;
+
+// portable/cast/bool_to_f32.c
+kgen_cast_run_fn kgen_cast_bool_to_f32_portable_run;
+
+// portable/cast/bool_to_f64.c
+kgen_cast_run_fn kgen_cast_bool_to_f64_portable_run;
+
+// portable/cast/bool_to_i32.c
+kgen_cast_run_fn kgen_cast_bool_to_i32_portable_run;
+
+// portable/cast/bool_to_i64.c
+kgen_cast_run_fn kgen_cast_bool_to_i64_portable_run;
+
+// portable/cast/bool_to_i8.c
+kgen_cast_run_fn kgen_cast_bool_to_i8_portable_run;
+
+// portable/cast/bool_to_u8.c
+kgen_cast_run_fn kgen_cast_bool_to_u8_portable_run;
+
+// portable/cast/f16_to_bf16.c
+kgen_cast_run_fn kgen_cast_f16_to_bf16_portable_run;
+
+// portable/cast/f16_to_bool.c
+kgen_cast_run_fn kgen_cast_f16_to_bool_portable_run;
+
+// portable/cast/f16_to_f16.c
+kgen_cast_run_fn kgen_cast_f16_to_f16_portable_run;
+
+// portable/cast/f16_to_f32.c
+kgen_cast_run_fn kgen_cast_f16_to_f32_portable_run;
+
+// portable/cast/f16_to_f64.c
+kgen_cast_run_fn kgen_cast_f16_to_f64_portable_run;
+
+// portable/cast/f16_to_i32.c
+kgen_cast_run_fn kgen_cast_f16_to_i32_portable_run;
+
+// portable/cast/f16_to_i64.c
+kgen_cast_run_fn kgen_cast_f16_to_i64_portable_run;
+
+// portable/cast/f16_to_i8.c
+kgen_cast_run_fn kgen_cast_f16_to_i8_portable_run;
+
+// portable/cast/f16_to_u8.c
+kgen_cast_run_fn kgen_cast_f16_to_u8_portable_run;
+
+// portable/cast/f32_to_bf16.c
+kgen_cast_run_fn kgen_cast_f32_to_bf16_portable_run;
+
+// portable/cast/f32_to_bool.c
+kgen_cast_run_fn kgen_cast_f32_to_bool_portable_run;
+
+// portable/cast/f32_to_f16.c
+kgen_cast_run_fn kgen_cast_f32_to_f16_portable_run;
+
+// portable/cast/f32_to_f32.c
+kgen_cast_run_fn kgen_cast_f32_to_f32_portable_run;
+
+// portable/cast/f32_to_f64.c
+kgen_cast_run_fn kgen_cast_f32_to_f64_portable_run;
+
+// portable/cast/f32_to_i32.c
+kgen_cast_run_fn kgen_cast_f32_to_i32_portable_run;
+
+// portable/cast/f32_to_i64.c
+kgen_cast_run_fn kgen_cast_f32_to_i64_portable_run;
+
+// portable/cast/f32_to_i8.c
+kgen_cast_run_fn kgen_cast_f32_to_i8_portable_run;
+
+// portable/cast/f32_to_u8.c
+kgen_cast_run_fn kgen_cast_f32_to_u8_portable_run;
+
+// portable/cast/f64_to_bf16.c
+kgen_cast_run_fn kgen_cast_f64_to_bf16_portable_run;
+
+// portable/cast/f64_to_bool.c
+kgen_cast_run_fn kgen_cast_f64_to_bool_portable_run;
+
+// portable/cast/f64_to_f16.c
+kgen_cast_run_fn kgen_cast_f64_to_f16_portable_run;
+
+// portable/cast/f64_to_f32.c
+kgen_cast_run_fn kgen_cast_f64_to_f32_portable_run;
+
+// portable/cast/f64_to_f64.c
+kgen_cast_run_fn kgen_cast_f64_to_f64_portable_run;
+
+// portable/cast/f64_to_i32.c
+kgen_cast_run_fn kgen_cast_f64_to_i32_portable_run;
+
+// portable/cast/f64_to_i64.c
+kgen_cast_run_fn kgen_cast_f64_to_i64_portable_run;
+
+// portable/cast/f64_to_i8.c
+kgen_cast_run_fn kgen_cast_f64_to_i8_portable_run;
+
+// portable/cast/f64_to_u8.c
+kgen_cast_run_fn kgen_cast_f64_to_u8_portable_run;
+
+// portable/cast/i32_to_bf16.c
+kgen_cast_run_fn kgen_cast_i32_to_bf16_portable_run;
+
+// portable/cast/i32_to_bool.c
+kgen_cast_run_fn kgen_cast_i32_to_bool_portable_run;
+
+// portable/cast/i32_to_f16.c
+kgen_cast_run_fn kgen_cast_i32_to_f16_portable_run;
+
+// portable/cast/i32_to_f32.c
+kgen_cast_run_fn kgen_cast_i32_to_f32_portable_run;
+
+// portable/cast/i32_to_f64.c
+kgen_cast_run_fn kgen_cast_i32_to_f64_portable_run;
+
+// portable/cast/i32_to_i32.c
+kgen_cast_run_fn kgen_cast_i32_to_i32_portable_run;
+
+// portable/cast/i32_to_i64.c
+kgen_cast_run_fn kgen_cast_i32_to_i64_portable_run;
+
+// portable/cast/i32_to_i8.c
+kgen_cast_run_fn kgen_cast_i32_to_i8_portable_run;
+
+// portable/cast/i32_to_u8.c
+kgen_cast_run_fn kgen_cast_i32_to_u8_portable_run;
+
+// portable/cast/i64_to_bf16.c
+kgen_cast_run_fn kgen_cast_i64_to_bf16_portable_run;
+
+// portable/cast/i64_to_bool.c
+kgen_cast_run_fn kgen_cast_i64_to_bool_portable_run;
+
+// portable/cast/i64_to_f16.c
+kgen_cast_run_fn kgen_cast_i64_to_f16_portable_run;
+
+// portable/cast/i64_to_f32.c
+kgen_cast_run_fn kgen_cast_i64_to_f32_portable_run;
+
+// portable/cast/i64_to_f64.c
+kgen_cast_run_fn kgen_cast_i64_to_f64_portable_run;
+
+// portable/cast/i64_to_i32.c
+kgen_cast_run_fn kgen_cast_i64_to_i32_portable_run;
+
+// portable/cast/i64_to_i64.c
+kgen_cast_run_fn kgen_cast_i64_to_i64_portable_run;
+
+// portable/cast/i64_to_i8.c
+kgen_cast_run_fn kgen_cast_i64_to_i8_portable_run;
+
+// portable/cast/i64_to_u8.c
+kgen_cast_run_fn kgen_cast_i64_to_u8_portable_run;
+
+// portable/cast/i8_to_bf16.c
+kgen_cast_run_fn kgen_cast_i8_to_bf16_portable_run;
+
+// portable/cast/i8_to_bool.c
+kgen_cast_run_fn kgen_cast_i8_to_bool_portable_run;
+
+// portable/cast/i8_to_f16.c
+kgen_cast_run_fn kgen_cast_i8_to_f16_portable_run;
+
+// portable/cast/i8_to_f32.c
+kgen_cast_run_fn kgen_cast_i8_to_f32_portable_run;
+
+// portable/cast/i8_to_f64.c
+kgen_cast_run_fn kgen_cast_i8_to_f64_portable_run;
+
+// portable/cast/i8_to_i32.c
+kgen_cast_run_fn kgen_cast_i8_to_i32_portable_run;
+
+// portable/cast/i8_to_i64.c
+kgen_cast_run_fn kgen_cast_i8_to_i64_portable_run;
+
+// portable/cast/i8_to_i8.c
+kgen_cast_run_fn kgen_cast_i8_to_i8_portable_run;
+
+// portable/cast/i8_to_u8.c
+kgen_cast_run_fn kgen_cast_i8_to_u8_portable_run;
+
+// portable/cast/u8_to_bf16.c
+kgen_cast_run_fn kgen_cast_u8_to_bf16_portable_run;
+
+// portable/cast/u8_to_bool.c
+kgen_cast_run_fn kgen_cast_u8_to_bool_portable_run;
+
+// portable/cast/u8_to_f16.c
+kgen_cast_run_fn kgen_cast_u8_to_f16_portable_run;
+
+// portable/cast/u8_to_f32.c
+kgen_cast_run_fn kgen_cast_u8_to_f32_portable_run;
+
+// portable/cast/u8_to_f64.c
+kgen_cast_run_fn kgen_cast_u8_to_f64_portable_run;
+
+// portable/cast/u8_to_i32.c
+kgen_cast_run_fn kgen_cast_u8_to_i32_portable_run;
+
+// portable/cast/u8_to_i64.c
+kgen_cast_run_fn kgen_cast_u8_to_i64_portable_run;
+
+// portable/cast/u8_to_i8.c
+kgen_cast_run_fn kgen_cast_u8_to_i8_portable_run;
+
+// portable/cast/u8_to_u8.c
+kgen_cast_run_fn kgen_cast_u8_to_u8_portable_run;
 
 // avx2/conv/q8_1x1_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_avx2_packed_size;
@@ -1491,6 +2253,195 @@ kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_clamp_portable_run;
+
+// avx2/dequantize/i8_to_bf16.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_bf16_avx2_run;
+
+// avx2/dequantize/i8_to_f16.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_f16_avx2_run;
+
+// avx2/dequantize/i8_to_f32.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_f32_avx2_run;
+
+// avx2/dequantize/u8_to_bf16.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_bf16_avx2_run;
+
+// avx2/dequantize/u8_to_f16.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_f16_avx2_run;
+
+// avx2/dequantize/u8_to_f32.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_f32_avx2_run;
+
+// neondot/dequantize/i8_to_bf16.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_bf16_neondot_run;
+
+// neondot/dequantize/i8_to_f16.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_f16_neondot_run;
+
+// neondot/dequantize/i8_to_f32.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_f32_neondot_run;
+
+// neondot/dequantize/u8_to_bf16.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_bf16_neondot_run;
+
+// neondot/dequantize/u8_to_f16.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_f16_neondot_run;
+
+// neondot/dequantize/u8_to_f32.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_f32_neondot_run;
+
+// portable/dequantize/i8_to_bf16.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_bf16_portable_run;
+
+// portable/dequantize/i8_to_f16.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_f16_portable_run;
+
+// portable/dequantize/i8_to_f32.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_f32_portable_run;
+
+// portable/dequantize/u8_to_bf16.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_bf16_portable_run;
+
+// portable/dequantize/u8_to_f16.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_f16_portable_run;
+
+// portable/dequantize/u8_to_f32.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_f32_portable_run;
+
+// avx2/quantize/bf16_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_avx2_run;
+
+// avx2/quantize/bf16_to_i8.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_i8_avx2_run;
+
+// avx2/quantize/bf16_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_u8_half_away_avx2_run;
+
+// avx2/quantize/bf16_to_u8.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_u8_avx2_run;
+
+// avx2/quantize/f16_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f16_to_i8_half_away_avx2_run;
+
+// avx2/quantize/f16_to_i8.c
+kgen_quantize_run_fn kgen_quantize_f16_to_i8_avx2_run;
+
+// avx2/quantize/f16_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f16_to_u8_half_away_avx2_run;
+
+// avx2/quantize/f16_to_u8.c
+kgen_quantize_run_fn kgen_quantize_f16_to_u8_avx2_run;
+
+// avx2/quantize/f32_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f32_to_i8_half_away_avx2_run;
+
+// avx2/quantize/f32_to_i8.c
+kgen_quantize_run_fn kgen_quantize_f32_to_i8_avx2_run;
+
+// avx2/quantize/f32_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f32_to_u8_half_away_avx2_run;
+
+// avx2/quantize/f32_to_u8.c
+kgen_quantize_run_fn kgen_quantize_f32_to_u8_avx2_run;
+
+// neondot/quantize/bf16_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_neondot_run;
+
+// neondot/quantize/bf16_to_i8.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_i8_neondot_run;
+
+// neondot/quantize/bf16_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_u8_half_away_neondot_run;
+
+// neondot/quantize/bf16_to_u8.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_u8_neondot_run;
+
+// neondot/quantize/f16_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f16_to_i8_half_away_neondot_run;
+
+// neondot/quantize/f16_to_i8.c
+kgen_quantize_run_fn kgen_quantize_f16_to_i8_neondot_run;
+
+// neondot/quantize/f16_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f16_to_u8_half_away_neondot_run;
+
+// neondot/quantize/f16_to_u8.c
+kgen_quantize_run_fn kgen_quantize_f16_to_u8_neondot_run;
+
+// neondot/quantize/f32_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f32_to_i8_half_away_neondot_run;
+
+// neondot/quantize/f32_to_i8.c
+kgen_quantize_run_fn kgen_quantize_f32_to_i8_neondot_run;
+
+// neondot/quantize/f32_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f32_to_u8_half_away_neondot_run;
+
+// neondot/quantize/f32_to_u8.c
+kgen_quantize_run_fn kgen_quantize_f32_to_u8_neondot_run;
+
+// portable/quantize/bf16_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_portable_run;
+
+// portable/quantize/bf16_to_i8.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_i8_portable_run;
+
+// portable/quantize/bf16_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_u8_half_away_portable_run;
+
+// portable/quantize/bf16_to_u8.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_u8_portable_run;
+
+// portable/quantize/f16_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f16_to_i8_half_away_portable_run;
+
+// portable/quantize/f16_to_i8.c
+kgen_quantize_run_fn kgen_quantize_f16_to_i8_portable_run;
+
+// portable/quantize/f16_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f16_to_u8_half_away_portable_run;
+
+// portable/quantize/f16_to_u8.c
+kgen_quantize_run_fn kgen_quantize_f16_to_u8_portable_run;
+
+// portable/quantize/f32_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f32_to_i8_half_away_portable_run;
+
+// portable/quantize/f32_to_i8.c
+kgen_quantize_run_fn kgen_quantize_f32_to_i8_portable_run;
+
+// portable/quantize/f32_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f32_to_u8_half_away_portable_run;
+
+// portable/quantize/f32_to_u8.c
+kgen_quantize_run_fn kgen_quantize_f32_to_u8_portable_run;
+
+// avx2/relayout/x8.c
+kgen_relayout_run_fn kgen_relayout_x8_avx2_run;
+
+// avx2/relayout/x16.c
+kgen_relayout_run_fn kgen_relayout_x16_avx2_run;
+
+// avx2/relayout/x32.c
+kgen_relayout_run_fn kgen_relayout_x32_avx2_run;
+
+// neondot/relayout/x8.c
+kgen_relayout_run_fn kgen_relayout_x8_neondot_run;
+
+// neondot/relayout/x16.c
+kgen_relayout_run_fn kgen_relayout_x16_neondot_run;
+
+// neondot/relayout/x32.c
+kgen_relayout_run_fn kgen_relayout_x32_neondot_run;
+
+// portable/relayout/x8.c
+kgen_relayout_run_fn kgen_relayout_x8_portable_run;
+
+// portable/relayout/x16.c
+kgen_relayout_run_fn kgen_relayout_x16_portable_run;
+
+// portable/relayout/x32.c
+kgen_relayout_run_fn kgen_relayout_x32_portable_run;
 
 #ifdef __cplusplus
 }

@@ -2,6 +2,7 @@
 
 from kgen.ops.activations import Clamp, PRelu
 from kgen.ops.conv2d import Conv2d
+from kgen.ops.conversions import cast, dequantize, quantize, relayout
 from kgen.ops.quant import Quant
 from kgen.runtime.compiler import BuildError
 from kgen.runtime.loader import kernel
@@ -14,8 +15,12 @@ __all__ = [
     "Conv2d",
     "PRelu",
     "Quant",
+    "cast",
+    "dequantize",
     "get_num_threads",
     "kernel",
     "lookup",
+    "quantize",
+    "relayout",
     "set_num_threads",
 ]

@@ -46,10 +46,12 @@ def test_it_shows_no_trace_of_its_templates():
 @pytest.mark.parametrize("target", COMMITTED)
 def test_each_kind_of_file_compiles_without_warnings(target, family):
     # The kernel tests compile each file fully, with the default compiler and these warnings.
-    first_of_each = {(path.parent, path.stem.split("_")[0], path.stem.split("_")[-1]): path for path in FILES}
-    sources = [path for path in first_of_each.values() if path.suffix == ".c" and path.parts[-3] == target]
+    sources = {
+        (path.parent, "q8" in path.name, "int32" in path.name): path
+        for path in sorted((GENERATED / target).rglob("*.c"))
+    }
     command = [*shlex.split(compiler_for(target, family)), "-std=c11", *TARGETS[target].flags, *WARNINGS]
-    result = subprocess.run([*command, "-fsyntax-only", *sources], capture_output=True, text=True)
+    result = subprocess.run([*command, "-fsyntax-only", *sources.values()], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
 
 

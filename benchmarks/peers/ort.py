@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.layers import INPUT_SCALE, Layer
 from benchmarks.race import Entry, Setting
-from kgen.ops.arrays import Array
+from kgen.ops.arrays import Array, aligned_empty
 
 
 def onnx_model(nodes: list[Any], x: Array, output_dtype: Any, constants: Mapping[str, Any]) -> bytes:
@@ -25,17 +25,20 @@ def onnx_model(nodes: list[Any], x: Array, output_dtype: Any, constants: Mapping
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
 
 
-def ort_entry(model: bytes, x: Array, setting: Setting, convert: Callable[[Array], Array]) -> Entry:
+def ort_entry(
+    model: bytes, x: Array, y: Array, setting: Setting, convert: Callable[[Array], Array] = np.asarray
+) -> Entry:
     import onnxruntime
+    from onnx import helper
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = setting.threads, 3
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    (y,) = session.run(None, {"x": x})
     binding = session.io_binding()
-    binding.bind_cpu_input("x", x)
-    binding.bind_output("y", "cpu", 0, y.dtype, y.shape, y.ctypes.data)
-    return Entry(lambda: session.run_with_iobinding(binding), lambda: convert(y))
+    for bind, name, array in [(binding.bind_input, "x", x), (binding.bind_output, "y", y)]:
+        bind(name, "cpu", 0, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array.ctypes.data)
+    arrays = (x, y)  # the binding holds only their addresses
+    return Entry(lambda: session.run_with_iobinding(binding), lambda: convert(arrays[1]))
 
 
 def conv_attributes(layer: Layer) -> dict[str, Any]:
@@ -75,7 +78,8 @@ def _quantized_conv(layer: Layer, setting: Setting, weight: Array, weight_zero_p
         channels_last=1,
         **conv_attributes(layer),
     )
-    return ort_entry(onnx_model([node], x, np.uint8, constants), x, setting, lambda y: y.astype(int) - 128)
+    y = aligned_empty((layer.batch, layer.output_size, layer.output_size, layer.outputs), x.dtype)
+    return ort_entry(onnx_model([node], x, np.uint8, constants), x, y, setting, lambda y: y.astype(int) - 128)
 
 
 def float_conv_nodes(layer: Layer, source: str, result: str) -> list[Any]:
@@ -105,4 +109,5 @@ def ort_conv(layer: Layer, setting: Setting) -> Entry | None:
         {"weight": layer.data.weight, "bias": layer.data.bias},
     )
     model = onnx_model(float_conv_nodes(layer, "x", "y"), x, x.dtype, constants)
-    return ort_entry(model, x, setting, lambda y: y.transpose(0, 2, 3, 1))
+    y = aligned_empty((layer.batch, layer.outputs, layer.output_size, layer.output_size), x.dtype)
+    return ort_entry(model, x, y, setting, lambda y: y.transpose(0, 2, 3, 1))

@@ -4,11 +4,17 @@ import re
 from contextlib import suppress
 
 from kgen.families.axes import Choice
+from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
 from kgen.families.depthwise import DepthwiseSpec
+from kgen.families.quantize import DequantizeSpec, QuantizeSpec
+from kgen.families.relayout import RelayoutSpec
 from kgen.families.spec import Spec
 
-FAMILIES: dict[str, type[Spec]] = {spec.family: spec for spec in (ConvSpec, DepthwiseSpec)}
+FAMILIES: dict[str, type[Spec]] = {
+    spec.family: spec
+    for spec in (ConvSpec, DepthwiseSpec, CastSpec, QuantizeSpec, DequantizeSpec, RelayoutSpec)
+}
 
 
 def family_named(name: object) -> type[Spec]:

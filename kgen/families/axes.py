@@ -49,4 +49,16 @@ class Size:
         return valid[0], valid[1]
 
 
-Axis = Choice | Size
+@dataclass(frozen=True)
+class Number:
+    """One of a few integers."""
+
+    allowed: tuple[int, ...]
+
+    def parse(self, key: str, value: object) -> int:
+        return int(
+            Choice(tuple(map(str, self.allowed))).parse(key, str(value) if is_integer(value) else value)
+        )
+
+
+Axis = Choice | Size | Number

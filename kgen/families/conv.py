@@ -7,7 +7,7 @@ from math import gcd
 from typing import ClassVar
 
 from kgen.families.axes import Axis, Choice, Pair, Size
-from kgen.families.dtypes import BYTE_DTYPES, DTYPES
+from kgen.families.dtypes import BYTE_DTYPES, DTYPES, NAME_OF_SHORT
 from kgen.families.epilogue import BYTE_ACTIVATIONS, ROUNDINGS, Epilogue
 from kgen.families.spec import Spec
 
@@ -86,8 +86,7 @@ class ConvSpec(Spec):
         if not (match := _VARIANT.fullmatch(variant)):
             return None
         parameters = {key: value for key, value in match.groupdict().items() if value}
-        names = {dtype.short: name for name, dtype in DTYPES.items()}
-        parameters["dtype"] = names.get(parameters["dtype"], "int8")
+        parameters["dtype"] = NAME_OF_SHORT.get(parameters["dtype"], "int8")
         if parameters["activation"] == "int32":
             parameters |= {"activation": "none", "output": "int32"}
         return parameters

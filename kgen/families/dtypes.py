@@ -9,14 +9,22 @@ class DType:
     short: str  # in symbols
     c_type: str
     size: int
+    lanes: str  # the kind of vector that it is loaded as: i32, f32, i64 or f64
 
 
 _ROWS = (
-    DType("float16", "f16", "uint16_t", 2),
-    DType("bfloat16", "bf16", "uint16_t", 2),
-    DType("float32", "f32", "float", 4),
+    DType("bool", "bool", "uint8_t", 1, "i32"),
+    DType("int8", "i8", "int8_t", 1, "i32"),
+    DType("uint8", "u8", "uint8_t", 1, "i32"),
+    DType("int32", "i32", "int32_t", 4, "i32"),
+    DType("int64", "i64", "int64_t", 8, "i64"),
+    DType("float16", "f16", "uint16_t", 2, "f32"),
+    DType("bfloat16", "bf16", "uint16_t", 2, "f32"),
+    DType("float32", "f32", "float", 4, "f32"),
+    DType("float64", "f64", "double", 8, "f64"),
 )
 
 DTYPES = {dtype.name: dtype for dtype in _ROWS}
+NAME_OF_SHORT = {dtype.short: dtype.name for dtype in _ROWS}
 BYTE_DTYPES = ("int8", "uint8")  # in the order of kgen_byte_type
 FLOAT_DTYPES = ("float32", "float16", "bfloat16")

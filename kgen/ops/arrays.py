@@ -55,6 +55,17 @@ def as_numbers(name: str, value: Any, kinds: str, wanted: str) -> Array:
     return array
 
 
+def dtype_name(name: str, dtype: Any, allowed: tuple[str, ...]) -> str:
+    """The name of a dtype as NumPy or PyTorch spell it."""
+    try:
+        known = np.dtype(dtype if isinstance(dtype, np.dtype | type) else str(dtype).removeprefix("torch."))
+    except (TypeError, ValueError, SyntaxError):
+        known = None
+    if known is None or known.name not in allowed or not known.isnative:
+        raise TypeError(f"{name}: got {dtype!r}; give {', '.join(allowed)}")
+    return known.name
+
+
 def as_float32(name: str, value: Any) -> Array:
     with np.errstate(over="ignore"):
         return as_numbers(name, value, "fiu", "real numbers").astype(np.float32)

@@ -1,6 +1,5 @@
 """Two-dimensional convolution."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,12 @@ from numpy import ndarray
 
 from kgen.families.axes import Choice
 from kgen.ops.activations import Activation
-from kgen.ops.arrays import as_array
+from kgen.ops.arrays import Array, as_array
 from kgen.ops.convolution import Convolution
-from kgen.ops.launch import Launch
+from kgen.ops.launch import Launch, remember
 from kgen.ops.quant import Quant
 from kgen.runtime.loader import ffi, kernel
 
-_REMEMBERED_SHAPES = 256
 # In dense 8-bit products. A part that costs less is done before a second thread can help.
 _PART_COST = 1 << 21
 _OUTPUT_COST = 32
@@ -82,28 +80,23 @@ class Conv2d:
         if x.dtype != self._dtype:
             source = "input_quant" if self._convolution.layer.quantization else "weight"
             raise TypeError(f"x: got dtype {x.dtype}; this op takes {self._dtype}, the dtype of its {source}")
-        return (self._launches.get(x.shape) or self._prepare(x.shape)).run(x, out)
+        return (self._launches.get(x.shape) or self._prepare(x)).run(x, out)
 
-    def _prepare(self, shape: tuple[int, ...]) -> Launch:
+    def _prepare(self, x: Array) -> Launch:
         layer = self._convolution.layer
-        y, shape_fields = self._convolution.shapes(shape)
+        y, shape_fields = self._convolution.shapes(x.shape)
         c_shape = ffi.new("kgen_conv_shape *", shape_fields)
         product_cost = _DEPTHWISE_COST if self._convolution.spec.family == "depthwise" else 1
         pixel_cost = layer.weight.size * product_cost + y.channels * _OUTPUT_COST
-        launch = Launch(
-            self._kernel.run,
-            self._packed,
-            c_shape,
-            input_size=prod(shape) * self._dtype.itemsize,
-            shape=y.shape(layer.layout),
-            dtype=np.dtype(self._convolution.spec.output),
-            workspace_size=self._kernel.workspace_size(self._packed, c_shape),
-            max_parts=y.batch * y.height * y.width * pixel_cost // _PART_COST,
-        )
-        if len(self._launches) >= _REMEMBERED_SHAPES:
-            self._launches.clear()
-        self._launches[shape] = launch
-        return launch
+        entry = {
+            "run_layer": self._kernel.run,
+            "packed": self._packed,
+            "shape": c_shape,
+            "workspace_size": self._kernel.workspace_size(self._packed, c_shape),
+        }
+        parts = y.batch * y.height * y.width * pixel_cost // _PART_COST
+        dtype = np.dtype(self._convolution.spec.output)
+        return remember(self._launches, x.shape, Launch(entry, x, y.shape(layer.layout), dtype, parts))
 
     def __repr__(self) -> str:
         layer = self._convolution.layer

@@ -1,5 +1,6 @@
 """One kernel on one shape: all that is left to do when an op is called again."""
 
+from collections.abc import Hashable
 from math import prod
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy import empty, ndarray
 
 from kgen.ops.arrays import Array, aligned_empty, as_array
-from kgen.runtime.loader import ffi
+from kgen.runtime.loader import c_struct, ffi
 from kgen.runtime.threads import pool
 
 # Going straight to the backend saves FFI.from_buffer's own Python, a third of a tiny call.
@@ -16,38 +17,23 @@ _BYTES = ffi.typeof("char[]")
 
 # Stores that straddle cache lines are slow, but aligning an array takes a microsecond.
 _WORTH_ALIGNING = 1 << 17
+_REMEMBERED = 256
 
 
 class Launch:
-    __slots__ = ("_allocate", "_job", "_keep_alive", "_launch", "dtype", "shape")
+    __slots__ = ("_allocate", "_job", "_launch", "dtype", "shape")
 
     def __init__(
-        self,
-        run: Any,
-        packed: Any,
-        c_shape: Any,
-        *,
-        input_size: int,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        workspace_size: int,
-        max_parts: int,
+        self, entry: dict[str, Any], x: Array, shape: tuple[int, ...], dtype: np.dtype[Any], max_parts: int
     ) -> None:
+        """`entry` has the fields of a kgen_job that name the kernel's function and its arguments."""
         self.shape, self.dtype = shape, dtype
         output_size = prod(shape) * dtype.itemsize
         self._allocate = aligned_empty if output_size >= _WORTH_ALIGNING else empty
         self._launch = pool().kgen_launch
-        self._keep_alive = (packed, c_shape)
-        fields = {
-            "run": ffi.cast("void *", run),
-            "packed": packed,
-            "shape": c_shape,
-            "input_size": input_size,
-            "output_size": output_size,
-            "workspace_size": workspace_size,
-            "max_parts": max_parts,
-        }
-        self._job = ffi.new("kgen_job *", fields)
+        sizes = {"input_size": x.nbytes, "output_size": output_size, "max_parts": max_parts}
+        alignments = {"input_alignment": x.itemsize, "output_alignment": dtype.itemsize}
+        self._job = c_struct("kgen_job", entry | sizes | alignments)
 
     def run(self, x: Array, out: Any) -> Any:
         """`x` has the shape and dtype that this was made for."""
@@ -55,33 +41,42 @@ class Launch:
             y = out = self._allocate(self.shape, self.dtype)
         else:
             y = out if type(out) is ndarray else as_array("out", out)
-            if y.shape != self.shape or y.dtype != self.dtype or not y.flags.carray:
-                self._run_into_view(x, y)
-                return out
-        flags = x.flags
-        if not (flags.c_contiguous and flags.aligned):
-            _refuse_overlap(x, y)
-            x = x.copy()
-        if status := self._launch(self._job, _from_buffer(_BYTES, x, False), _from_buffer(_BYTES, y, True)):
-            if status == pool().KGEN_OVERLAP:
-                raise ValueError(_OVERLAP)
-            raise MemoryError("no memory for the kernel's workspace")
+            if y.dtype is not self.dtype or y.shape != self.shape:
+                self._check_result(y)
+        # The buffer protocol refuses strided and read-only arrays, and the pool misaligned ones.
+        try:
+            status = self._launch(self._job, _from_buffer(_BYTES, x, False), _from_buffer(_BYTES, y, True))
+        except (ValueError, BufferError):
+            status = pool().KGEN_MISALIGNED
+        if status:
+            self._run_on_copies(status, x, y)
         return out
 
-    def _run_into_view(self, x: Array, y: Array) -> None:
+    def _check_result(self, y: Array) -> None:
         if y.dtype != self.dtype:
             raise TypeError(f"out: got dtype {y.dtype}; the result is {self.dtype}")
         if y.shape != self.shape:
             raise ValueError(f"out: got shape {y.shape}; the result has shape {self.shape}")
+
+    def _run_on_copies(self, status: int, x: Array, y: Array) -> None:
         if not y.flags.writeable:
             raise ValueError("out: got a read-only array; give a writable one")
-        _refuse_overlap(x, y)
-        y[...] = self.run(x, None)
+        if np.shares_memory(x, y):
+            raise ValueError("out: overlaps the input; give an array with memory of its own")
+        if status != pool().KGEN_MISALIGNED:
+            raise MemoryError("no memory for the kernel's workspace")
+        if not _is_plain(y):
+            y[...] = self.run(x, None)
+        else:
+            self.run(x.copy(), y)
 
 
-_OVERLAP = "out: overlaps the input; give an array with memory of its own"
+def _is_plain(array: Array) -> bool:
+    return array.flags.c_contiguous and array.ctypes.data % array.itemsize == 0
 
 
-def _refuse_overlap(x: Array, y: Array) -> None:
-    if np.shares_memory(x, y):
-        raise ValueError(_OVERLAP)
+def remember(launches: dict[Any, Launch], key: Hashable, launch: Launch) -> Launch:
+    if len(launches) >= _REMEMBERED:
+        launches.clear()
+    launches[key] = launch
+    return launch

@@ -11,7 +11,7 @@ from kgen.ops.activations import Activation, Clamp, PRelu, activation_name
 from kgen.ops.arrays import Array, aligned_empty, as_float32, as_numbers, per_channel
 from kgen.ops.geometry import LAYOUTS
 from kgen.ops.quant import Quant, c_quant, per_tensor, require_in_range, require_quant
-from kgen.runtime.loader import Kernel, ffi
+from kgen.runtime.loader import Kernel, c_struct, ffi
 
 # What only packing can find out.
 _REFUSALS = {
@@ -139,10 +139,7 @@ class Layer:
 
     def pack(self, kernel: Kernel) -> Any:
         """The packed layer, as a cffi buffer that owns its memory."""
-        fields = self.c_fields()  # keeps the arrays alive
-        arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
-        pointers = {name: ffi.cast("void *", array.ctypes.data) for name, array in arrays.items()}
-        layer = ffi.new("kgen_conv_layer *", fields | pointers)
+        layer = c_struct("kgen_conv_layer", self.c_fields())
         packed = ffi.from_buffer(aligned_empty((kernel.packed_size(layer),), np.dtype(np.uint8)).data)
         if status := kernel.pack(layer, packed):
             raise ValueError(_REFUSALS[str(ffi.string(ffi.cast("kgen_status", status)))])

@@ -8,18 +8,13 @@ import numpy as np
 from kgen.families.axes import Choice, is_integer
 from kgen.families.dtypes import BYTE_DTYPES
 from kgen.families.epilogue import ROUNDINGS
-from kgen.ops.arrays import Array, as_float32, as_numbers
+from kgen.ops.arrays import Array, as_float32, as_numbers, dtype_name
 
 
 def _frozen(values: Array) -> Any:
     """A Python number for a scalar, else a read-only array."""
     values.flags.writeable = False
     return values if values.ndim else values.item()
-
-
-def _dtype_name(dtype: Any) -> str:
-    name = np.dtype(dtype).name if isinstance(dtype, np.dtype | type) else dtype
-    return Choice(BYTE_DTYPES).parse("dtype", name)
 
 
 def require_in_range(name: str, values: Any, dtype: str) -> None:
@@ -57,7 +52,7 @@ class Quant:
         checked = {
             "scale": _frozen(scale),
             "zero_point": _frozen(zero_point.astype(np.int32)),
-            "dtype": _dtype_name(self.dtype),
+            "dtype": dtype_name("dtype", self.dtype, BYTE_DTYPES),
             "rounding": Choice(ROUNDINGS).parse("rounding", self.rounding),
         }
         if self.bounds is not None:

@@ -1,10 +1,11 @@
 """Loads compiled kernels with cffi."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 from cffi import FFI
 
 from kgen.codegen.render import render_standalone, render_text
@@ -34,6 +35,18 @@ def _declare_once(declarations: str) -> None:
         if declarations not in _declared:
             ffi.cdef(declarations)
             _declared.add(declarations)
+
+
+def c_struct(c_type: str, fields: Mapping[str, Any]) -> Any:
+    """A new struct that keeps alive the arrays and C objects that its fields point to."""
+
+    def pointer_or_value(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return ffi.cast("void *", value.ctypes.data)
+        return ffi.cast("void *", value) if isinstance(value, ffi.CData) else value
+
+    struct = ffi.new(f"{c_type} *", {name: pointer_or_value(value) for name, value in fields.items()})
+    return ffi.gc(struct, lambda _: fields)
 
 
 def load_library(source: str, flags: Sequence[str]) -> Any:

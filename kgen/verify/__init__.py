@@ -1,16 +1,27 @@
 """Seeded cases for any spec, checked against the reference. `kgen verify` and the tests share them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 from zlib import crc32
 
 import numpy as np
 
-from kgen.families.conv import ConvSpec
 from kgen.families.spec import Spec
 from kgen.verify.conv import ConvCase, draw_conv
+from kgen.verify.conversions import ConversionCase, draw_cast, draw_quantization, draw_relayout
+
+Case = ConvCase | ConversionCase
+
+_DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
+    "conv": draw_conv,
+    "depthwise": draw_conv,
+    "cast": draw_cast,
+    "quantize": draw_quantization,
+    "dequantize": draw_quantization,
+    "relayout": draw_relayout,
+}
 
 
-def cases(spec: Spec, count: int, seed: int = 0) -> Iterator[ConvCase]:
+def cases(spec: Spec, count: int, seed: int = 0) -> Iterator[Case]:
     rng = np.random.default_rng([seed, crc32(repr(spec).encode())])
-    assert isinstance(spec, ConvSpec)
-    return (draw_conv(spec, rng) for _ in range(count))
+    return (_DRAW[spec.family](spec, rng) for _ in range(count))

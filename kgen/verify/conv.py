@@ -15,6 +15,7 @@ from kgen.ops.quant import Quant
 from kgen.reference.conv import to_layout
 from kgen.reference.layer import conv2d, float_error_bound
 from kgen.targets import TARGETS
+from kgen.verify.draw import draw_bounds, draw_bytes, pick
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,62 +48,50 @@ class ConvCase:
         return f"{self.layout} input {self.x.shape}, weights {self.arguments['weight'].shape}, {sizes}"
 
 
-def _pick(rng: np.random.Generator, *options: Any) -> Any:
-    return options[rng.integers(len(options))]
-
-
-def _draw_bytes(rng: np.random.Generator, dtype: str, shape: tuple[int, ...] = ()) -> Array:
-    """Values from the whole range, or from its two ends only."""
-    limits = np.iinfo(dtype)
-    if rng.random() < 0.2:
-        return np.asarray(rng.choice([limits.min, limits.max], shape), dtype)
-    return rng.integers(limits.min, limits.max + 1, shape).astype(dtype)
-
-
 def _draw_activation(rng: np.random.Generator, name: str, outputs: int) -> Activation:
     if name == "clamp":
         return Clamp(*sorted(rng.normal(0, 4, 2)))
     if name == "prelu":
-        return PRelu(rng.normal(0, 1, _pick(rng, (), outputs)))
+        return PRelu(rng.normal(0, 1, pick(rng, (), outputs)))
     return None if name == "none" else name
 
 
 def _draw_sizes(spec: ConvSpec, rng: np.random.Generator) -> tuple[int, int, int]:
     """Groups, and the input and output channels of each."""
     if spec.family == "depthwise":
-        return int(_pick(rng, rng.integers(2, 34), rng.integers(2, 100))), 1, _pick(rng, 1, 1, 1, 2, 3, 5)
+        return int(pick(rng, rng.integers(2, 34), rng.integers(2, 100))), 1, pick(rng, 1, 1, 1, 2, 3, 5)
     target = TARGETS[spec.target]
-    groups = _pick(rng, 1, 1, 1, 2, 3)
-    inputs = _pick(rng, rng.integers(1, 5), rng.integers(1, 34), 16, 32)
+    groups = pick(rng, 1, 1, 1, 2, 3)
+    inputs = pick(rng, rng.integers(1, 5), rng.integers(1, 34), 16, 32)
     vectors = rng.integers(1, 2 * target.tile.vectors + 1)
-    outputs = vectors * target.lanes - _pick(rng, 0, rng.integers(target.lanes))
+    outputs = vectors * target.lanes - pick(rng, 0, rng.integers(target.lanes))
     return groups, int(max(inputs, min(groups, 2))), int(outputs)
 
 
 def _draw_quantized(
     spec: ConvSpec, rng: np.random.Generator, weight_shape: tuple[int, ...]
 ) -> dict[str, Any]:
-    outputs, weight_dtype = weight_shape[0], _pick(rng, "int8", *BYTE_DTYPES)
+    outputs, weight_dtype = weight_shape[0], pick(rng, "int8", *BYTE_DTYPES)
     typical_sum = 8000 * np.sqrt(np.prod(weight_shape[1:]))
     bias = rng.normal(0, typical_sum, outputs).astype(np.int32)
     if rng.random() < 0.2:
-        bias[rng.integers(outputs)] = _pick(rng, 2**31 - 1 - rng.integers(9999), rng.integers(9999) - 2**31)
+        bias[rng.integers(outputs)] = pick(rng, 2**31 - 1 - rng.integers(9999), rng.integers(9999) - 2**31)
     # Real values spread over a few units, where the activations bend. Powers of two make ties.
-    scales = _pick(
+    scales = pick(
         rng, 2.0 ** -np.round(np.log2(typical_sum / 64)), rng.uniform(30, 90, outputs) / typical_sum
     )
-    zero_points = _pick(rng, 0, 0, _draw_bytes(rng, weight_dtype), _draw_bytes(rng, weight_dtype, (outputs,)))
+    zero_points = pick(rng, 0, 0, draw_bytes(rng, weight_dtype), draw_bytes(rng, weight_dtype, (outputs,)))
     arguments = {
-        "weight": _draw_bytes(rng, weight_dtype, weight_shape),
+        "weight": draw_bytes(rng, weight_dtype, weight_shape),
         "bias": bias,
         "input_quant": Quant(
-            _pick(rng, 1 / 16, rng.uniform(0.03, 0.1)), _draw_bytes(rng, spec.dtype), spec.dtype
+            pick(rng, 1 / 16, rng.uniform(0.03, 0.1)), draw_bytes(rng, spec.dtype), spec.dtype
         ),
         "weight_quant": Quant(scales, zero_points),
     }
     if spec.output in BYTE_DTYPES:
-        scale, zero_point = _pick(rng, 1 / 16, rng.uniform(0.02, 0.2)), _draw_bytes(rng, spec.output)
-        bounds = _pick(rng, None, None, None, tuple(np.sort(_draw_bytes(rng, spec.output, (2,)))))
+        scale, zero_point = pick(rng, 1 / 16, rng.uniform(0.02, 0.2)), draw_bytes(rng, spec.output)
+        bounds = draw_bounds(rng, spec.output)
         arguments["output_quant"] = Quant(
             scale, zero_point, spec.output, rounding=spec.rounding, bounds=bounds
         )
@@ -111,16 +100,16 @@ def _draw_quantized(
 
 def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
     groups, group_inputs, group_outputs = _draw_sizes(spec, rng)
-    padding = _pick(rng, "valid", "same", "full", tuple(rng.integers(0, 4, 4).tolist()))
+    padding = pick(rng, "valid", "same", "full", tuple(rng.integers(0, 4, 4).tolist()))
     height, width = (
         int(rng.integers(1, outputs * min(axis.stride, 3)))
         + (0 if padding in ("same", "full") else axis.reach - 1)
-        for axis, outputs in ((spec.rows, 10), (spec.columns, _pick(rng, 10, 20)))
+        for axis, outputs in ((spec.rows, 10), (spec.columns, pick(rng, 10, 20)))
     )
-    x_shape = (_pick(rng, 1, 1, 2, 3), height, width, groups * group_inputs)
+    x_shape = (pick(rng, 1, 1, 2, 3), height, width, groups * group_inputs)
     weight_shape = (groups * group_outputs, group_inputs, *spec.filter)
     if spec.quantized:
-        x, arguments = _draw_bytes(rng, spec.dtype, x_shape), _draw_quantized(spec, rng, weight_shape)
+        x, arguments = draw_bytes(rng, spec.dtype, x_shape), _draw_quantized(spec, rng, weight_shape)
     else:
         x = rng.normal(0, 3, x_shape).astype(spec.dtype)
         weight = rng.normal(0, np.prod(weight_shape[1:]) ** -0.5, weight_shape).astype(spec.dtype)
@@ -129,4 +118,4 @@ def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
     arguments["activation"] = _draw_activation(rng, spec.activation, weight_shape[0])
     if spec.bias == "none":
         arguments["bias"] = None
-    return ConvCase(spec.target, _pick(rng, *LAYOUTS), x, arguments)
+    return ConvCase(spec.target, pick(rng, *LAYOUTS), x, arguments)

@@ -8,17 +8,31 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 from harness.tools import compiler_for, emulator_for
 from kgen.codegen.render import render_standalone
 from kgen.ops.convolution import Convolution
 from kgen.runtime.cache import build_library
-from kgen.runtime.compiler import find_compiler
+from kgen.runtime.compiler import FLAGS, find_compiler
 from kgen.runtime.loader import declare_interface, ffi
 from kgen.targets import TARGETS
+from kgen.verify.conversions import ConversionCase
 
 PUT, GET, CALL, FREE_ALL = range(4)
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
+
+
+def precompiled_intrinsics(compiler, flags):
+    """gcc spends most of a small kernel's time in immintrin.h."""
+    header = build_library("int anchor;", flags, compiler).with_suffix(".h")  # a name for these flags
+    with FileLock(header.with_suffix(".lock")):
+        if not header.with_suffix(".h.gch").exists():
+            header.write_text("#include <immintrin.h>\n")
+            aside = header.with_suffix(".tmp")
+            subprocess.run([*compiler.command, *FLAGS, *flags, "-fPIC", header, "-o", aside], check=True)
+            aside.rename(header.with_suffix(".h.gch"))
+    return str(header)
 
 
 class Remote:
@@ -26,6 +40,8 @@ class Remote:
         self.target, self.flags = target, [*TARGETS[target].flags, *WARNINGS, *flags]
         emulator = emulator_for(target)
         self.compiler = find_compiler(compiler_for(target, family))
+        if TARGETS[target].machine == "x86_64" and not flags and "clang" not in self.compiler.version:
+            self.flags += ["-include", precompiled_intrinsics(self.compiler, self.flags)]
         program = folder / f"server-{target}"
         self.compiler.compile(Path(__file__).with_name("server.c").read_text(), flags, program)
         self.process = subprocess.Popen(
@@ -74,7 +90,9 @@ class Remote:
 
     def get(self, address, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        return np.frombuffer(self._ask(GET, address, size, receive=size) or b"", dtype).reshape(shape)
+        return np.frombuffer(self._ask(GET, address, size, receive=size) if size else b"", dtype).reshape(
+            shape
+        )
 
     def call(self, spec, function, *arguments):
         names = [
@@ -103,6 +121,20 @@ class Remote:
         self.run_in_parts(spec, packed, shape, self.put(x), output, workspace)
         return self.get(output, y_shape, spec.output)
 
+    def convert(self, x, conversion):
+        """What kgen.cast, quantize, dequantize and relayout do with a plan."""
+        self.begin()
+        spec, argument = conversion.row.spec, conversion.argument
+        declare_interface(spec)
+        first = argument if isinstance(argument, int) else self.put_struct(conversion.c_type, argument)
+        output = self.scratch(conversion.nbytes)
+        self.run_in_parts(spec, first, self.put(x), output)
+        return self.get(output, conversion.shape, conversion.dtype)
+
+    def result(self, case):
+        if isinstance(case, ConversionCase):
+            return self.convert(case.x, case.conversion)
+        return self.conv2d(case.x, **case.arguments, layout=case.layout)
+
     def check(self, case):
-        result = self.conv2d(case.x, **case.arguments, layout=case.layout)
-        assert case.count_wrong(result) == 0, str(case)
+        assert case.count_wrong(self.result(case)) == 0, str(case)

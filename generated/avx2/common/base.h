@@ -11,10 +11,12 @@
 #define KGEN_INLINE static inline __attribute__((always_inline, unused))
 #define KGEN_FUNCTION static __attribute__((noinline, unused))
 #define KGEN_LIKELY(condition) __builtin_expect(condition, 1)
+#define KGEN_PREFETCH(address) __builtin_prefetch(address, 0, 2)
 #else
 #define KGEN_INLINE static inline
 #define KGEN_FUNCTION static
 #define KGEN_LIKELY(condition) (condition)
+#define KGEN_PREFETCH(address) ((void)(address))
 #endif
 
 #if defined(__clang__)
@@ -43,6 +45,11 @@ KGEN_INLINE size_t reserve(size_t *size, size_t bytes) {
   const size_t start = *size;
   *size += round_up(bytes, CACHE_LINE);
   return start;
+}
+
+// The channels that a layout keeps together in a pixel.
+KGEN_INLINE size_t layout_block(kgen_layout layout, size_t channels) {
+  return layout == KGEN_NHWC ? channels : layout == KGEN_NCHW44 ? 4 : 1;
 }
 
 KGEN_INLINE uint8_t *align_to_line(void *buffer) { return (uint8_t *)buffer + -(uintptr_t)buffer % CACHE_LINE; }

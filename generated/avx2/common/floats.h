@@ -20,10 +20,14 @@ KGEN_INLINE __m256 load_bfloat16(const uint16_t *from) {
 
 // Leaves the bfloat16 in the upper half of each lane. Just under a half, plus the last bit that
 // stays, carries exactly when rounding goes up.
-KGEN_INLINE __m256i round_to_bfloat16(__m256 v) {
+KGEN_INLINE __m256i round_number_to_bfloat16(__m256 v) {
   const __m256i bits = _mm256_castps_si256(v);
   const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
-  const __m256i rounded = _mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd);
+  return _mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd);
+}
+
+KGEN_INLINE __m256i round_to_bfloat16(__m256 v) {
+  const __m256i rounded = round_number_to_bfloat16(v);
   return _mm256_or_si256(rounded, _mm256_castps_si256(_mm256_cmp_ps(v, v, _CMP_UNORD_Q)));
 }
 

@@ -4,6 +4,7 @@
 #define KGEN_AVX2_DEPTHWISE_GATHER_H
 
 #include "../common/layer.h"
+#include "../common/pixels.h"
 #include "../common/transpose.h"
 
 // Some channels of a rectangle of an image. Pitches count pixels.
@@ -13,35 +14,6 @@ typedef struct {
   size_t first_pixel, rows, columns;
   size_t first_channel, channels;  // the first starts a block
 } image_region;
-
-// Copies under 64 bytes a pixel, as two pieces that may overlap.
-KGEN_FUNCTION void copy_pixels(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t count, size_t bytes) {
-  if (bytes >= 16) {
-    for (size_t i = 0; i < count; i++, to += to_pitch, from += pitch) {
-      memcpy(to, from, 16);
-      memcpy(to + bytes - 16, from + bytes - 16, 16);
-    }
-  } else if (bytes >= 8) {
-    for (size_t i = 0; i < count; i++, to += to_pitch, from += pitch) {
-      memcpy(to, from, 8);
-      memcpy(to + bytes - 8, from + bytes - 8, 8);
-    }
-  } else if (bytes >= 4) {
-    for (size_t i = 0; i < count; i++, to += to_pitch, from += pitch) {
-      memcpy(to, from, 4);
-      memcpy(to + bytes - 4, from + bytes - 4, 4);
-    }
-  } else if (bytes >= 2) {
-    for (size_t i = 0; i < count; i++, to += to_pitch, from += pitch) {
-      memcpy(to, from, 2);
-      memcpy(to + bytes - 2, from + bytes - 2, 2);
-    }
-  } else if (bytes >= 1) {
-    for (size_t i = 0; i < count; i++, to += to_pitch, from += pitch) {
-      memcpy(to, from, 1);
-    }
-  }
-}
 
 // Copies the region, of values of `size` bytes, from `image` to `pixels` or the other way.
 KGEN_INLINE void move_region(bool to_image, size_t size, image_region region, uint8_t *image, uint8_t *pixels, size_t pitch) {

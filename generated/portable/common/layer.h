@@ -17,11 +17,6 @@ KGEN_INLINE bool is_empty(const kgen_conv_shape *shape) {
   return shape->batch == 0 || shape->output_height == 0 || shape->output_width == 0;
 }
 
-// The channels that a layout keeps together in a pixel.
-KGEN_INLINE size_t layout_block(kgen_layout layout, size_t channels) {
-  return layout == KGEN_NHWC ? channels : layout == KGEN_NCHW44 ? 4 : 1;
-}
-
 // Of `length` positions `step` apart from `first`, how many come before `limit`.
 KGEN_INLINE size_t count_before(ptrdiff_t first, size_t step, size_t length, size_t limit) {
   return first >= (ptrdiff_t)limit ? 0 : min_size(length, divide_up((size_t)((ptrdiff_t)limit - first), step));

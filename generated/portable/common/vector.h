@@ -63,6 +63,12 @@ KGEN_INLINE vector_f32 min_f32(vector_f32 a, vector_f32 b) {
   return result;
 }
 
+KGEN_INLINE vector_i32 sub_i32(vector_i32 a, vector_i32 b) {
+  vector_i32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] - b.lane[i];
+  return result;
+}
+
 KGEN_INLINE vector_i32 add_i32(vector_i32 a, vector_i32 b) {
   vector_i32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)((uint32_t)a.lane[i] + (uint32_t)b.lane[i]);
@@ -134,6 +140,12 @@ KGEN_INLINE vector_i32 round_half_even(vector_f32 v) {
 KGEN_INLINE vector_i32 round_half_away(vector_f32 v) {
   vector_i32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)(2 * bounded(v.lane[i])) - (int32_t)bounded(v.lane[i]);
+  return result;
+}
+
+KGEN_INLINE vector_i8 load_bytes(const void *from) {
+  vector_i8 result;
+  for (int i = 0; i < 16; i++) result.lane[i] = ((const int8_t *)from)[i];
   return result;
 }
 

@@ -1,0 +1,79 @@
+"""Casts, quantization and changes of layout."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from numpy import ndarray
+
+from kgen.ops.arrays import Array, as_array
+from kgen.ops.conversion import Conversion, plan_cast, plan_quantization, plan_relayout
+from kgen.ops.launch import Launch, remember
+from kgen.ops.quant import Quant
+from kgen.runtime.loader import c_struct, kernel
+
+# Less than this is moved before a second thread can help.
+_BYTES_PER_PART = 1 << 19
+
+_launches: dict[Hashable, Launch] = {}
+
+
+def prepare(conversion: Conversion, x: Array) -> Launch:
+    run = kernel(conversion.row.symbol).run
+    if isinstance(conversion.argument, int):
+        entry: dict[str, Any] = {"run_count": run, "count": conversion.argument}
+    else:
+        entry = {"run_shape": run, "shape": c_struct(conversion.c_type, conversion.argument)}
+    parts = (x.nbytes + conversion.nbytes) // _BYTES_PER_PART
+    return Launch(entry, x, conversion.shape, conversion.dtype, parts)
+
+
+def _run(plan: Callable[..., Conversion], name: str, x: Any, out: Any, *arguments: Any) -> Any:
+    if type(x) is not ndarray:
+        x = as_array(name, x)
+    key = (plan, x.shape, x.dtype, *arguments)
+    try:
+        launch = _launches[key]
+    except (KeyError, TypeError):  # planning refuses whatever cannot be hashed
+        if not x.dtype.isnative:
+            return _run(plan, name, x.astype(x.dtype.newbyteorder()), out, *arguments)
+        launch = remember(_launches, key, prepare(plan(x.shape, x.dtype, *arguments), x))
+    return launch.run(x, out)
+
+
+def cast(x: Any, dtype: Any, *, out: Any = None) -> Any:
+    """`x` as `dtype`. Floats become integers by truncation, saturating; any result is rounded once."""
+    try:  # the same as _run, less the 0.2 µs that its generality costs
+        launch = _launches[plan_cast, x.shape, x.dtype, dtype] if type(x) is ndarray else None
+    except (KeyError, TypeError):
+        launch = None
+    return launch.run(x, out) if launch else _run(plan_cast, "x", x, out, dtype)
+
+
+def quantize(
+    x: Any, quant: Quant, *, channels: int | None = None, pad_channels: int | None = None, out: Any = None
+) -> Any:
+    """clamp(round(x / scale) + zero_point).
+
+    Of the last axis only the first `channels` are taken, then padded with 0 to a multiple of `pad_channels`.
+    """
+    return _run(plan_quantization, "x", x, out, quant, None, channels, pad_channels)
+
+
+def dequantize(
+    q: Any,
+    quant: Quant,
+    dtype: Any = "float32",
+    *,
+    channels: int | None = None,
+    pad_channels: int | None = None,
+    out: Any = None,
+) -> Any:
+    """(q - zero_point) * scale, with `channels` and `pad_channels` as in `quantize`."""
+    return _run(
+        plan_quantization, "q", q, out, quant, "none" if dtype is None else dtype, channels, pad_channels
+    )
+
+
+def relayout(x: Any, source: str, to: str, *, channels: int | None = None, out: Any = None) -> Any:
+    """`x` moved between "nchw", "nhwc" and "nchw44". `channels` counts an NCHW44 source's real ones."""
+    return _run(plan_relayout, "x", x, out, source, to, channels)

@@ -1,0 +1,63 @@
+"""The node tests that the onnx package builds, for the operators and types that kgen has."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case import node as node_cases
+
+import kgen
+from kgen.families.dtypes import BYTE_DTYPES, DTYPES
+
+
+def as_numpy(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+@pytest.fixture(scope="module")
+def node_tests():
+    """For an operator: the name, attributes, inputs and output of each test on kgen's types."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = node_cases.collect_testcases(None)
+
+    def of(operator):
+        for case in cases:
+            if [node.op_type for node in case.model.graph.node] == [operator]:
+                (node,), (inputs, (output,)) = case.model.graph.node, case.data_sets[0]
+                attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+                arrays = [as_numpy(value) for value in (*inputs, output)]
+                if all(array.dtype.name in DTYPES for array in arrays) and not attributes.get("block_size"):
+                    yield case.name, attributes, arrays[:-1], arrays[-1]
+
+    return of
+
+
+def assert_same(name, result, expected):
+    assert result.dtype == expected.dtype, name
+    np.testing.assert_array_equal(result.astype(np.float64), expected.astype(np.float64), name)
+
+
+def test_cast(node_tests):
+    tests = list(node_tests("Cast"))
+    assert len(tests) >= 8
+    for name, _, (x,), expected in tests:
+        assert_same(name, kgen.cast(x, expected.dtype), expected)
+
+
+@pytest.mark.parametrize("operator", ["QuantizeLinear", "DequantizeLinear"])
+def test_quantization(node_tests, operator):
+    tests = list(node_tests(operator))
+    assert len(tests) >= 2
+    for name, attributes, (x, scale, *zero_point), expected in tests:
+        dtype = x.dtype if x.dtype.name in BYTE_DTYPES else expected.dtype
+        quant = kgen.Quant(
+            scale, *zero_point, dtype=dtype, axis=attributes.get("axis", 1) if scale.ndim else None
+        )
+        quantizes = operator == "QuantizeLinear"
+        assert_same(
+            name,
+            kgen.quantize(x, quant) if quantizes else kgen.dequantize(x, quant, expected.dtype),
+            expected,
+        )
