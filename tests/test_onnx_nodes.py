@@ -42,7 +42,7 @@ def assert_same(name, result, expected):
 def test_cast(node_tests):
     tests = list(node_tests("Cast"))
     assert len(tests) >= 8
-    for name, _, (x,), expected in tests:
+    for name, _, (x, *_), expected in tests:
         assert_same(name, kgen.cast(x, expected.dtype), expected)
 
 
