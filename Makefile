@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint generate bench
+.PHONY: demo test lint generate bench gpu
 
 # Each set of extras is installed once, and again when pyproject.toml changes.
 .venv/with-%: pyproject.toml
@@ -27,3 +27,10 @@ lint: .venv/with-dev
 
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Needs no network, so it uses PYTHON as it is: with the cuda extra, pytest-xdist and PyTorch.
+gpu:
+	$(PYTHON) -m pytest -q -n 8 --gpu tests/test_cuda_kernels.py
+	compute-sanitizer --error-exitcode 1 $(PYTHON) -m pytest -q --gpu tests/test_cuda_kernels.py \
+	  -k "outside_the_matrix or padded_channels or views or known_answers"
+	$(PYTHON) -m benchmarks.gpu

@@ -5,6 +5,7 @@ from kgen.ops.conv2d import Conv2d
 from kgen.ops.conversions import cast, dequantize, quantize, relayout
 from kgen.ops.quant import Quant
 from kgen.runtime.compiler import BuildError
+from kgen.runtime.gpu import CudaError
 from kgen.runtime.loader import kernel
 from kgen.runtime.table import lookup
 from kgen.runtime.threads import get_num_threads, set_num_threads
@@ -13,6 +14,7 @@ __all__ = [
     "BuildError",
     "Clamp",
     "Conv2d",
+    "CudaError",
     "PRelu",
     "Quant",
     "cast",

@@ -23,7 +23,7 @@ class Target:
     dot_unsigned_input: bool
     tile: Tile
     # In pixels. Most maps are a multiple of 7 or 8 wide; the others end with a narrower tile.
-    depthwise_widths: tuple[int, ...] = (8, 7, 4, 1)
+    depthwise_widths: tuple[int, ...] = (8, 7, 4, 3, 2, 1)
 
     @property
     def vector_bytes(self) -> int:
@@ -88,3 +88,11 @@ _ROWS = (
 )
 
 TARGETS = {target.name: target for target in _ROWS}
+
+# The GPU target has templates of its own instead of a row, and these facts.
+CUDA = "cuda"
+BLOCK_THREADS = 128
+PACKS_PER_THREAD = 4  # enough bytes in flight to keep memory busy
+MAX_STRIDED_AXES = 8
+
+TARGET_NAMES = (*TARGETS, CUDA)

@@ -3,12 +3,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401 - tests name bfloat16
 import pytest
 from click.testing import CliRunner
-from harness.remote import Remote
+from harness.emulated_gpu import EmulatedGpu
+from harness.remote import SANITIZERS, Remote
 
 import kgen
 from kgen.cli import main
+from kgen.ops import conversions
+from kgen.runtime import gpu as gpu_module
 from kgen.runtime.cpu import host
 from kgen.targets import TARGETS
 
@@ -17,6 +21,12 @@ ROOT = Path(__file__).resolve().parents[1]
 os.environ["KGEN_CACHE_DIR"] = str(ROOT / ".cache")
 for name in ("KGEN_TARGET", "KGEN_NUM_THREADS"):
     os.environ.pop(name, None)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu", action="store_true", help="Run the CUDA kernels on a GPU instead of emulating it."
+    )
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +54,23 @@ def remote(request, servers):
 @pytest.fixture(params=host().targets)
 def native_target(request):
     return request.param
+
+
+@pytest.fixture
+def emulated_gpu(servers, monkeypatch):
+    device = EmulatedGpu(servers("portable", family="gcc", flags=SANITIZERS))
+    monkeypatch.setattr(gpu_module, "find_gpu", lambda address=0: device)
+    monkeypatch.setattr(conversions, "_launches", {})
+    return device
+
+
+@pytest.fixture
+def gpu(request):
+    return (
+        gpu_module.find_gpu()
+        if request.config.getoption("--gpu")
+        else request.getfixturevalue("emulated_gpu")
+    )
 
 
 @pytest.fixture

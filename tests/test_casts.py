@@ -144,3 +144,12 @@ def test_more_elements_than_int32_counts():
     x[-1] = -7
     y = kgen.cast(x, "float16")
     assert (y[-1], np.count_nonzero(y.view(np.uint16))) == (-7, 1)
+
+
+def test_ml_dtypes_is_imported_only_for_bfloat16(python):
+    code = """
+import sys, numpy as np, kgen, kgen.cli
+x = kgen.cast(np.ones(2), "float16")
+print("ml_dtypes" in sys.modules, kgen.cast(x, "bfloat16").dtype)
+"""
+    assert python(code) == "False bfloat16"

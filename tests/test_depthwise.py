@@ -143,7 +143,9 @@ def test_the_workspace_does_not_grow_with_height_or_batch(dtype, layout):
     op = Conv2d(np.ones((64, 1, 3, 3), dtype), groups=64, layout=layout)
     kernel = kgen.kernel(op.symbol)
     shapes = [[batch, height + 2, 58, height, 56, 0, 0] for batch, height in [(1, 56), (64, 56_000)]]
-    small, large = (kernel.workspace_size(op._packed, kernel.ffi.new("kgen_conv_shape *", s)) for s in shapes)
+    small, large = (
+        kernel.workspace_size(op._backend.packed, kernel.ffi.new("kgen_conv_shape *", s)) for s in shapes
+    )
     assert small == large < (1 << 16 if layout == "nhwc" else 1 << 18)
 
 

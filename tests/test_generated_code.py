@@ -5,19 +5,22 @@ import shlex
 import subprocess
 
 import pytest
-from harness.remote import WARNINGS
+from harness.remote import SANITIZERS, WARNINGS
 from harness.tools import compiler_for, is_foreign, require
 
 from kgen.codegen.render import render_standalone
+from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
 from kgen.families.depthwise import DepthwiseSpec
+from kgen.families.quantize import QuantizeSpec
+from kgen.families.relayout import RelayoutSpec
 from kgen.paths import GENERATED, ROOT
 from kgen.runtime.compiler import find_compiler
 from kgen.runtime.table import all_rows
 from kgen.targets import TARGETS
 from kgen.verify import cases
 
-COMMITTED = sorted({row.spec.target for row in all_rows()})
+COMMITTED = sorted({row.spec.target for row in all_rows()} - {"cuda"})
 FILES = [path for path in GENERATED.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
 
 # One spec for each way in which a product meets an addition.
@@ -26,6 +29,12 @@ FUSABLE = [
     (ConvSpec, {"filter": 2, "activation": "prelu", "rounding": "half_away"}),
     (DepthwiseSpec, {"filter": 3, "activation": "hswish", "rounding": "half_away"}),
     (DepthwiseSpec, {"filter": 3, "stride": 2, "activation": "tanh", "dtype": "float16"}),
+]
+SANITIZED = [
+    *FUSABLE[1:],
+    (CastSpec, {"source": "float64", "to": "int64"}),
+    (QuantizeSpec, {"source": "bfloat16", "to": "uint8"}),
+    (RelayoutSpec, {"bits": 16}),
 ]
 
 
@@ -39,7 +48,7 @@ def test_it_fits_the_size_budget():
 
 def test_it_shows_no_trace_of_its_templates():
     for path in FILES:
-        assert not re.search(r"\{[{%#]|[%#]\}|[ \t]\n|\n\n\n|\t", path.read_text()), path
+        assert not re.search(r"\{\{ |\{[%#]|[%#]\}|[ \t]\n|\n\n\n|\t", path.read_text()), path
 
 
 @pytest.mark.parametrize("family", ["gcc", "clang"])
@@ -65,10 +74,9 @@ def test_results_hold_when_the_compiler_may_fuse(servers, target, family):
             remote.check(case)
 
 
-@pytest.mark.parametrize(("kind", "parameters"), FUSABLE[1:], ids=lambda value: getattr(value, "family", ""))
+@pytest.mark.parametrize(("kind", "parameters"), SANITIZED, ids=lambda value: getattr(value, "family", ""))
 def test_clean_under_sanitizers(servers, native_target, kind, parameters):
-    flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    remote = servers(native_target, family="gcc", flags=flags)
+    remote = servers(native_target, family="gcc", flags=SANITIZERS)
     for case in cases(kind(target=native_target, **parameters), 100, seed=1):
         remote.check(case)
 
@@ -107,5 +115,5 @@ def test_the_header_is_valid_cpp():
 
 
 def test_asm_of_a_foreign_target_asks_for_its_compiler(cli):
-    row = next(row for row in all_rows() if is_foreign(row.spec.target))
+    row = next(row for row in all_rows() if row.spec.target in TARGETS and is_foreign(row.spec.target))
     assert "needs CC set to a compiler for" in cli("show", row.symbol, "--asm").output

@@ -8,6 +8,7 @@ from kgen.cli.generate import generate
 from kgen.cli.inspect import info, list_rows, show
 from kgen.cli.verify import verify
 from kgen.runtime.compiler import BuildError
+from kgen.runtime.gpu import CudaError
 
 
 class _Commands(click.Group):
@@ -16,7 +17,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on this one
-        except (ValueError, OSError, BuildError) as error:
+        except (ValueError, OSError, BuildError, CudaError) as error:
             raise click.ClickException(str(error)) from None
 
 

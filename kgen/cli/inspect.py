@@ -10,9 +10,10 @@ from kgen.families import spec_of_symbol
 from kgen.runtime.cache import cache_folder
 from kgen.runtime.compiler import BuildError, find_compiler
 from kgen.runtime.cpu import choose_target, host, require_runnable
+from kgen.runtime.nvrtc import compile_cuda
 from kgen.runtime.table import all_rows, rows_for
 from kgen.runtime.threads import get_num_threads
-from kgen.targets import TARGETS
+from kgen.targets import CUDA, TARGETS
 
 
 def _cell(value: object) -> str:
@@ -38,12 +39,15 @@ def list_rows(family: str | None, target: str | None) -> None:
 
 @click.command()
 @click.argument("symbol")
-@click.option("--asm", is_flag=True, help="Print the assembly that the C compiler makes of it.")
+@click.option("--asm", is_flag=True, help="Print the assembly that the compiler makes of it; for CUDA, PTX.")
 def show(symbol: str, asm: bool) -> None:
     """Print a kernel as one C file, with its headers pasted in."""
     spec = spec_of_symbol(symbol)
-    text, target = render_standalone(spec), TARGETS[spec.target]
-    if asm:
+    text = render_standalone(spec)
+    if asm and spec.target == CUDA:
+        text = compile_cuda(text, "sm_90", "PTX").rstrip(b"\0").decode()
+    elif asm:
+        target = TARGETS[spec.target]
         try:
             text = find_compiler().compile(text, [*target.flags, "-S"], "-")
         except BuildError as error:
@@ -59,13 +63,14 @@ def show(symbol: str, asm: bool) -> None:
 def info() -> None:
     """Show the CPU, the target, the compiler and the cache."""
     target = choose_target()
-    require_runnable(target)
+    if target != CUDA:
+        require_runnable(target)
     try:
         compiler = find_compiler()
         compiler_line = f"{' '.join(compiler.command)} ({compiler.version.partition(chr(10))[0]})"
     except BuildError as error:
         compiler_line = str(error)
-    libraries = list(cache_folder().glob("*.so"))
+    libraries = [*cache_folder().glob("*.so"), *cache_folder().glob("*.cubin")]
     megabytes = sum(library.stat().st_size for library in libraries) / 1e6
     click.echo(f"CPU       {host().machine} {' '.join(sorted(host().features))}")
     click.echo(f"target    {target} (runs {', '.join(host().targets)})")

@@ -3,9 +3,9 @@
 import click
 
 from kgen.families import FAMILIES
-from kgen.targets import TARGETS
+from kgen.targets import TARGET_NAMES
 
-TARGET = click.Choice(list(TARGETS), case_sensitive=False)
+TARGET = click.Choice(TARGET_NAMES, case_sensitive=False)
 
 family_option = click.option(
     "--family", type=click.Choice(list(FAMILIES), case_sensitive=False), help="Only this family."

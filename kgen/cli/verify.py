@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from kgen.cli.options import TARGET, family_option
-from kgen.runtime.cpu import choose_target, require_runnable
+from kgen.runtime.cpu import choose_target
 from kgen.runtime.loader import kernel
 from kgen.runtime.table import rows_for
 from kgen.runtime.threads import get_num_threads
-from kgen.verify import cases
+from kgen.targets import CUDA
 
 
 @click.command()
@@ -20,15 +20,20 @@ from kgen.verify import cases
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 def verify(family: str | None, target: str | None, count: int, seed: int) -> None:
     """Run this machine's kernels against the NumPy reference."""
+    from kgen.verify import cases  # slow to import, so the other commands go without
+
     target = choose_target(target)
-    require_runnable(target)
     rows = [row for row in rows_for(target) if family in (None, row.spec.family)]
+    if not rows:
+        raise click.ClickException(f"{family} has no CUDA kernel")
     failures = []
     with ThreadPoolExecutor(get_num_threads()) as builders:
-        builds = {symbol: builders.submit(kernel, symbol) for symbol in dict.fromkeys(r.symbol for r in rows)}
+        symbols = dict.fromkeys(row.symbol for row in rows if target != CUDA)
+        builds = {symbol: builders.submit(kernel, symbol) for symbol in symbols}
         with click.progressbar(rows, label=f"Verifying {target}", file=sys.stderr) as progress:
             for row in progress:
-                builds[row.symbol].result()
+                if row.symbol in builds:
+                    builds[row.symbol].result()
                 for case in cases(row.spec, count, seed):
                     if wrong := case.count_wrong(case.computed()):
                         failures.append(f"{row.symbol}: {wrong} wrong outputs for {case}")

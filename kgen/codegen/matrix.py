@@ -42,12 +42,14 @@ class Matrix:
             raise MatrixError(f"{self.path}: expands to {count} combinations; the limit is {MAX_ROWS}")
         specs: set[Spec] = set()
         for table in self.tables:
-            for target, *values in product(targets, *table.values.values()):
+            for target, *values in product(filter(table.family.runs_on, targets), *table.values.values()):
                 try:
                     parameters = dict(zip(table.values, values, strict=True))
                     specs.add(table.family.from_parameters({**parameters, "target": target}))
                 except ValueError as error:
                     raise MatrixError(f"{self.path}: {table.label}: {error}") from None
+        if not specs:
+            raise MatrixError(f"{self.path}: none of its families has a CUDA kernel")
         return sorted(specs, key=lambda spec: (spec.family, *spec.parameters.values()))
 
 

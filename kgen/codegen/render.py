@@ -9,7 +9,7 @@ from zlib import crc32
 
 from kgen.codegen.templates import environment, isa_of
 from kgen.families.spec import Spec
-from kgen.targets import TARGETS
+from kgen.targets import CUDA, TARGETS
 
 Files = dict[str, str]  # text by path, relative to the output folder
 
@@ -33,21 +33,26 @@ def _render_with_headers(path: str, template: str, target: str, **context: Any) 
     def include(header: str, **variants: Any) -> str:
         header_path = header
         if header != PUBLIC_HEADER:
-            stem = "_".join([header.removesuffix(".h"), *(variant.name for variant in variants.values())])
-            header_path = f"{target}/{stem}.h"
+            stem, suffix = posixpath.splitext(header)
+            header_path = (
+                f"{target}/{'_'.join([stem, *(variant.name for variant in variants.values())])}{suffix}"
+            )
             files.update(_render_with_headers(header_path, header, target, **variants))
         return f'#include "{posixpath.relpath("/" + header_path, "/" + posixpath.dirname(path))}"'
 
     guard = "KGEN_" + re.sub(r"\W", "_", path).upper()
-    shared = {"target": TARGETS[target], "isa": isa_of(target), "include": include, "guard": guard}
-    files[path] = _render(template, shared | context)
+    context |= {"include": include, "guard": guard}
+    if target == CUDA:
+        files[path] = _render(f"{CUDA}/{template}", {"target": {"name": CUDA}, **context})
+    else:
+        files[path] = _render(template, {"target": TARGETS[target], "isa": isa_of(target), **context})
     return files
 
 
 def _kernel_files(spec: Spec) -> Files:
     # The id stamps packed weights, so that no other kernel accepts them.
     kernel_id = f"0x{crc32(spec.symbol.encode()):08x}u"
-    template = f"{spec.family}/kernel.c"
+    template = f"{spec.family}/kernel{posixpath.splitext(spec.file)[1]}"
     return _render_with_headers(spec.file, template, spec.target, spec=spec, kernel_id=kernel_id)
 
 
@@ -56,9 +61,10 @@ def _one_per_symbol(specs: Iterable[Spec]) -> list[Spec]:
 
 
 def render_kernels(specs: Iterable[Spec]) -> Files:
-    """The C files of `specs`, with the header that declares them."""
+    """The files of `specs`, with the header that declares those for CPUs."""
     kernels = _one_per_symbol(specs)
-    files = {PUBLIC_HEADER: _render(PUBLIC_HEADER, {"kernels": kernels})}
+    on_cpu = [spec for spec in kernels if spec.target != CUDA]
+    files = {PUBLIC_HEADER: _render(PUBLIC_HEADER, {"kernels": on_cpu})} if on_cpu else {}
     for spec in kernels:
         files |= _kernel_files(spec)
     return files
@@ -69,9 +75,8 @@ def render_folder(specs: list[Spec]) -> Files:
     return render_kernels(specs) | {TABLE: _render(TABLE, {"specs": specs})}
 
 
-def render_standalone(spec: Spec) -> str:
-    """A kernel as one translation unit, each header pasted where it is first included."""
-    unpasted = render_kernels([spec])
+def _paste_headers(files: Files, main: str) -> str:
+    unpasted = dict(files)
 
     def paste(path: str) -> str:
         def header(match: re.Match[str]) -> str:
@@ -79,7 +84,18 @@ def render_standalone(spec: Spec) -> str:
 
         return _LOCAL_INCLUDE.sub(header, unpasted.pop(path, "").replace(f"// {NOTICE}\n", "\n"))
 
-    return f"// {NOTICE}\n" + re.sub(r"\n{3,}", "\n\n", paste(spec.file))
+    return f"// {NOTICE}\n" + re.sub(r"\n{3,}", "\n\n", paste(main))
+
+
+def render_standalone(spec: Spec) -> str:
+    """A kernel as one translation unit, each header pasted where it is first included."""
+    return _paste_headers(render_kernels([spec]), spec.file)
+
+
+@cache
+def render_strided_copy() -> str:
+    path = f"{CUDA}/strided.cu"
+    return _paste_headers(_render_with_headers(path, "strided.cu", CUDA), path)
 
 
 def render_text(template: str) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from kgen.paths import TEMPLATES
-from kgen.targets import TARGETS
+from kgen.targets import BLOCK_THREADS, MAX_STRIDED_AXES, PACKS_PER_THREAD, TARGETS
 
 
 @cache
 def environment() -> Environment:
-    return Environment(
+    jinja = Environment(
         loader=FileSystemLoader(TEMPLATES),
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -19,6 +19,10 @@ def environment() -> Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
+    jinja.globals.update(
+        BLOCK_THREADS=BLOCK_THREADS, PACKS_PER_THREAD=PACKS_PER_THREAD, MAX_STRIDED_AXES=MAX_STRIDED_AXES
+    )
+    return jinja
 
 
 class Isa:

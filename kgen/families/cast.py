@@ -40,6 +40,7 @@ class PairSpec(Spec):
     """A kernel from one element type to another."""
 
     functions = ("run",)
+    has_cuda = True
 
     source: str
     to: str
@@ -63,6 +64,11 @@ class PairSpec(Spec):
     @property
     def result(self) -> DType:
         return DTYPES[self.to]
+
+    @property
+    def pack(self) -> int:
+        """The elements in a GPU thread's 16-byte access to the wider type."""
+        return 16 // max(self.input.size, self.result.size)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,12 +36,17 @@ class FilterAxis:
     @property
     def phases(self) -> int:
         """The residues, modulo the stride, that the taps fall on: even and odd for stride 2."""
-        return min(self.taps, self.stride // gcd(self.stride, self.dilation))
+        return min(self.taps, self.step)
 
     @property
     def shift(self) -> int:
         """Strides between one tap and the next of the same phase."""
         return self.dilation // gcd(self.stride, self.dilation)
+
+    @property
+    def step(self) -> int:
+        """Taps that the filter moves by between two outputs that are `shift` apart."""
+        return self.stride // gcd(self.stride, self.dilation)
 
 
 def _short(pair: Pair) -> str:

@@ -43,10 +43,20 @@ class Taps:
         ]
 
 
+@dataclass(frozen=True)
+class CudaTile:
+    """The outputs of one GPU thread."""
+
+    rows: int
+    columns: int
+    channels: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class DepthwiseSpec(ConvSpec):
     family = "depthwise"
     title = "depthwise convolution"
+    has_cuda = True
     # A filter row is unrolled, and a patch holds all that it reaches.
     axes: ClassVar[Mapping[str, Axis]] = {
         **ConvSpec.axes,
@@ -65,3 +75,31 @@ class DepthwiseSpec(ConvSpec):
     @property
     def element(self) -> DType:
         return DTYPES[self.dtype]
+
+    @property
+    def cuda_chunk(self) -> int:
+        """The taps of a row whose inputs a GPU thread holds at once; for 8 bits, in words of four."""
+        taps = self.columns.taps
+        chunks = -(-taps // (9 if self.columns.step == 1 else 7))
+        return min(-(-taps // 4) * 4, 8) if self.quantized else -(-taps // chunks)
+
+    @property
+    def cuda_tiles(self) -> dict[str, CudaTile]:
+        """The tile of each entry point. A wide one has 64 sums.
+
+        Small filters are bound by memory, and get the widest loads. Large ones are bound by the
+        loads of their weights, and get long rows that use each weight many times.
+        """
+        if self.quantized:
+            wide = (2, 2, 16)
+        elif max(self.filter) > 5:
+            wide = (2, 8 if self.columns.step == 1 else 4, 4)
+        else:
+            wide = (4, 4, 4) if self.element.size == 4 else (2, 4, 8)
+        # Past a step of 2, neighbouring outputs share too few inputs to be worth their registers.
+        return {
+            entry: CudaTile(
+                rows if self.rows.step <= 2 else 1, columns if self.columns.step <= 2 else 1, channels
+            )
+            for entry, (rows, columns, channels) in {"wide": wide, "any": (2, 4, 4)}.items()
+        }

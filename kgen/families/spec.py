@@ -6,9 +6,9 @@ from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar, Self
 
 from kgen.families.axes import Axis, Choice, listing
-from kgen.targets import TARGETS
+from kgen.targets import CUDA, TARGET_NAMES
 
-TARGET_AXIS = Choice(tuple(TARGETS))
+TARGET_AXIS = Choice(TARGET_NAMES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,12 +22,19 @@ class Spec(ABC):
     interface: ClassVar[str]  # which C types and functions the kernel has: templates/interfaces
     functions: ClassVar[tuple[str, ...]]
     axes: ClassVar[Mapping[str, Axis]]
+    has_cuda: ClassVar[bool] = False
 
     target: str
 
     def __post_init__(self) -> None:
         for key, axis in {"target": TARGET_AXIS, **self.axes}.items():
             object.__setattr__(self, key, axis.parse(key, getattr(self, key)))
+        if not self.runs_on(self.target):
+            raise ValueError(f"{self.family} has no CUDA kernel; run it on the CPU")
+
+    @classmethod
+    def runs_on(cls, target: str) -> bool:
+        return target != CUDA or cls.has_cuda
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
@@ -59,4 +66,4 @@ class Spec(ABC):
 
     @property
     def file(self) -> str:
-        return f"{self.target}/{self.family}/{self.variant}.c"
+        return f"{self.target}/{self.family}/{self.variant}.{'cu' if self.target == CUDA else 'c'}"

@@ -2,18 +2,23 @@
 
 import sys
 from ctypes import addressof, c_char
+from importlib import import_module
 from math import prod
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-
 _CACHE_LINE = 64
+
+
+def numpy_dtype(name: Any) -> np.dtype[Any]:
+    if isinstance(name, str) and name == "bfloat16":
+        import_module("ml_dtypes")  # teaches NumPy the name, and takes longer than all other imports together
+    dtype: np.dtype[Any] = np.dtype(name)
+    return dtype
 
 
 def _from_dlpack(tensor: Any) -> Array:
@@ -24,7 +29,7 @@ def _from_dlpack(tensor: Any) -> Array:
     tensor = tensor.detach().resolve_neg()
     if tensor.dtype == torch.bfloat16:
         bits: Array = np.from_dlpack(tensor.view(torch.int16))
-        return bits.view(BFLOAT16)
+        return bits.view(numpy_dtype("bfloat16"))
     return np.from_dlpack(tensor)
 
 
@@ -49,7 +54,7 @@ def as_numbers(name: str, value: Any, kinds: str, wanted: str) -> Array:
         array = as_array(name, value) if hasattr(value, "__dlpack__") else np.asarray(value)
     except ValueError:
         raise ValueError(f"{name}: got a ragged list; give {wanted}") from None
-    if ("f" if array.dtype == BFLOAT16 else array.dtype.kind) not in kinds:
+    if ("f" if array.dtype.name == "bfloat16" else array.dtype.kind) not in kinds:
         got = array.dtype if array.ndim else repr(value)
         raise TypeError(f"{name}: got {got}; give {wanted}")
     return array
@@ -58,7 +63,9 @@ def as_numbers(name: str, value: Any, kinds: str, wanted: str) -> Array:
 def dtype_name(name: str, dtype: Any, allowed: tuple[str, ...]) -> str:
     """The name of a dtype as NumPy or PyTorch spell it."""
     try:
-        known = np.dtype(dtype if isinstance(dtype, np.dtype | type) else str(dtype).removeprefix("torch."))
+        known = numpy_dtype(
+            dtype if isinstance(dtype, np.dtype | type) else str(dtype).removeprefix("torch.")
+        )
     except (TypeError, ValueError, SyntaxError):
         known = None
     if known is None or known.name not in allowed or not known.isnative:

@@ -7,16 +7,13 @@ from numpy import ndarray
 
 from kgen.families.axes import Choice
 from kgen.ops.activations import Activation
-from kgen.ops.arrays import Array, as_array
 from kgen.ops.convolution import Convolution
-from kgen.ops.launch import Launch, remember
+from kgen.ops.cpu_convolution import CpuConvolution
+from kgen.ops.cuda.arrays import DeviceArray, as_operand
+from kgen.ops.cuda.depthwise import CudaDepthwise
+from kgen.ops.launch import Runner, remember
 from kgen.ops.quant import Quant
-from kgen.runtime.loader import ffi, kernel
-
-# In dense 8-bit products. A part that costs less is done before a second thread can help.
-_PART_COST = 1 << 21
-_OUTPUT_COST = 32
-_DEPTHWISE_COST = 4
+from kgen.targets import CUDA
 
 
 class Conv2d:
@@ -43,7 +40,8 @@ class Conv2d:
         device: str = "cpu",
         target: str | None = None,
     ) -> None:
-        Choice(("cpu",)).parse("device", device)
+        if Choice(("cpu", CUDA)).parse("device", device) == CUDA:
+            target = Choice((CUDA,)).parse("target", target or CUDA)
         self._convolution = convolution = Convolution.checked(
             weight,
             bias,
@@ -59,44 +57,34 @@ class Conv2d:
             weight_layout=weight_layout,
             target=target,
         )
-        self._kernel = kernel(convolution.row.symbol)
-        self._packed = convolution.layer.pack(self._kernel)
+        self._backend = (CudaDepthwise if convolution.spec.target == CUDA else CpuConvolution)(convolution)
         self._dtype = np.dtype(convolution.spec.dtype)
-        self._launches: dict[tuple[int, ...], Launch] = {}
+        self._launches: dict[tuple[int, ...], Runner] = {}
 
     @property
     def symbol(self) -> str:
         """The generated kernel that runs."""
-        return self._kernel.symbol
+        return self._convolution.row.symbol
 
     @property
     def source(self) -> str:
-        """The kernel's C, with its headers pasted in: the very text that was compiled."""
-        return self._kernel.source
+        """The kernel's source, with its headers pasted in: the very text that was compiled."""
+        return self._backend.source
 
     def __call__(self, x: Any, out: Any = None) -> Any:
         if type(x) is not ndarray:
-            x = as_array("x", x)
+            x = as_operand("x", x)
+            if isinstance(x, DeviceArray) and self._convolution.spec.target != CUDA:
+                raise TypeError(
+                    "x: got an array on the GPU; give one on the CPU, or make the op with device='cuda'"
+                )
         if x.dtype != self._dtype:
             source = "input_quant" if self._convolution.layer.quantization else "weight"
             raise TypeError(f"x: got dtype {x.dtype}; this op takes {self._dtype}, the dtype of its {source}")
-        return (self._launches.get(x.shape) or self._prepare(x)).run(x, out)
-
-    def _prepare(self, x: Array) -> Launch:
-        layer = self._convolution.layer
-        y, shape_fields = self._convolution.shapes(x.shape)
-        c_shape = ffi.new("kgen_conv_shape *", shape_fields)
-        product_cost = _DEPTHWISE_COST if self._convolution.spec.family == "depthwise" else 1
-        pixel_cost = layer.weight.size * product_cost + y.channels * _OUTPUT_COST
-        entry = {
-            "run_layer": self._kernel.run,
-            "packed": self._packed,
-            "shape": c_shape,
-            "workspace_size": self._kernel.workspace_size(self._packed, c_shape),
-        }
-        parts = y.batch * y.height * y.width * pixel_cost // _PART_COST
-        dtype = np.dtype(self._convolution.spec.output)
-        return remember(self._launches, x.shape, Launch(entry, x, y.shape(layer.layout), dtype, parts))
+        launch = self._launches.get(x.shape) or remember(
+            self._launches, x.shape, self._backend.prepare(x.shape)
+        )
+        return launch.run(x, out)
 
     def __repr__(self) -> str:
         layer = self._convolution.layer

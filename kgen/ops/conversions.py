@@ -5,31 +5,38 @@ from typing import Any
 
 from numpy import ndarray
 
-from kgen.ops.arrays import Array, as_array
+from kgen.ops.arrays import Array
 from kgen.ops.conversion import Conversion, plan_cast, plan_quantization, plan_relayout
-from kgen.ops.launch import Launch, remember
+from kgen.ops.cuda.arrays import DeviceArray, as_operand
+from kgen.ops.cuda.conversions import conversion_launch
+from kgen.ops.launch import Launch, Runner, remember
 from kgen.ops.quant import Quant
 from kgen.runtime.loader import c_struct, kernel
+from kgen.targets import CUDA
 
 # Less than this is moved before a second thread can help.
 _BYTES_PER_PART = 1 << 19
 
-_launches: dict[Hashable, Launch] = {}
+_launches: dict[Hashable, Runner] = {}
 
 
-def prepare(conversion: Conversion, x: Array) -> Launch:
+def prepare(conversion: Conversion, x: Array | DeviceArray) -> Runner:
+    if conversion.row.spec.target == CUDA:
+        return conversion_launch(conversion)
     run = kernel(conversion.row.symbol).run
     if isinstance(conversion.argument, int):
         entry: dict[str, Any] = {"run_count": run, "count": conversion.argument}
     else:
         entry = {"run_shape": run, "shape": c_struct(conversion.c_type, conversion.argument)}
     parts = (x.nbytes + conversion.nbytes) // _BYTES_PER_PART
-    return Launch(entry, x, conversion.shape, conversion.dtype, parts)
+    return Launch(entry, x.shape, x.dtype, conversion.shape, conversion.dtype, parts)
 
 
 def _run(plan: Callable[..., Conversion], name: str, x: Any, out: Any, *arguments: Any) -> Any:
     if type(x) is not ndarray:
-        x = as_array(name, x)
+        x = as_operand(name, x)
+        if isinstance(x, DeviceArray):
+            arguments = (*arguments, CUDA)
     key = (plan, x.shape, x.dtype, *arguments)
     try:
         launch = _launches[key]

@@ -9,7 +9,9 @@ from kgen.families.conv import ConvSpec
 from kgen.ops.arrays import as_array
 from kgen.ops.geometry import LAYOUTS, Image, Padding, output_extent, parse_padding, to_ohwi
 from kgen.ops.layer import Layer
+from kgen.runtime.cpu import choose_target
 from kgen.runtime.table import Row, lookup
+from kgen.targets import CUDA
 
 
 def _dispatch(layer: Layer, **parameters: Any) -> Row:
@@ -19,6 +21,13 @@ def _dispatch(layer: Layer, **parameters: Any) -> Row:
             raise ValueError(
                 f"groups: got {layer.groups} for {layer.input_channels} input channels; float weights must "
                 "be depthwise, with as many groups as input channels"
+            )
+        return lookup("depthwise", **parameters)
+    if choose_target(parameters["target"]) == CUDA:
+        if not depthwise:
+            raise ValueError(
+                f"groups: got {layer.groups} for {layer.input_channels} input channels; only depthwise "
+                "convolution has a CUDA kernel"
             )
         return lookup("depthwise", **parameters)
     # The dense kernel is faster for a single input channel, and it takes windows of any size.

@@ -14,7 +14,7 @@ from kgen.ops.quant import Quant, c_quant, per_tensor, require_in_range, require
 from kgen.runtime.loader import Kernel, c_struct, ffi
 
 # What only packing can find out.
-_REFUSALS = {
+REFUSALS = {
     "KGEN_SUM_TOO_WIDE": "weight: a channel's sum could overflow int32; 255 * sum(|w - zero_point|) must "
     "stay below 2**31",
     "KGEN_BAD_SCALE": "input_quant, weight_quant, output_quant: the scales together overflow float32; give "
@@ -142,7 +142,7 @@ class Layer:
         layer = c_struct("kgen_conv_layer", self.c_fields())
         packed = ffi.from_buffer(aligned_empty((kernel.packed_size(layer),), np.dtype(np.uint8)).data)
         if status := kernel.pack(layer, packed):
-            raise ValueError(_REFUSALS[str(ffi.string(ffi.cast("kgen_status", status)))])
+            raise ValueError(REFUSALS[str(ffi.string(ffi.cast("kgen_status", status)))])
         return packed
 
 

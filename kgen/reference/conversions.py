@@ -2,16 +2,15 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from kgen.reference.conv import Array
-from kgen.reference.layer import round_to_integers
+from kgen.reference.layer import float_limits, round_to_integers
 
 
 def _round_floats(x: Array, dtype: np.dtype[Any]) -> Array:
     """Rounds in float64, to the spacing of `dtype` there, so that the last step is exact."""
-    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    limits = float_limits(dtype)
     wide = x.astype(np.float64)
     exponent = np.maximum(np.frexp(wide)[1] - 1, limits.minexp) - limits.nmant
     rounded: Array = np.ldexp(np.rint(np.ldexp(wide, -exponent)), exponent)
@@ -40,7 +39,7 @@ def cast(x: Array, dtype: Any) -> Array:
             whole = map(int, np.nan_to_num(np.clip(x.astype(np.float64), -1e20, 1e20)).ravel().tolist())
             return np.array([min(max(n, limits.min), limits.max) for n in whole], dtype).reshape(x.shape)
         if x.dtype == np.int64:
-            bits = ml_dtypes.finfo(dtype).nmant + 1  # type: ignore[no-untyped-call]
+            bits = float_limits(dtype).nmant + 1
             x = np.array([_round_integer(n, bits) for n in x.ravel().tolist()]).reshape(x.shape)
         return _round_floats(x, dtype)
 

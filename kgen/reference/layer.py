@@ -6,12 +6,17 @@ Quants and activations are read by their attributes, so this needs none of kgen'
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from kgen.reference.conv import Array, correlate
 
 f32 = np.float32
+
+
+def float_limits(dtype: Any) -> Any:
+    import ml_dtypes  # slow, and only floats need it
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def round_to_integers(values: Array, rounding: str) -> Array:
@@ -63,7 +68,7 @@ def float_error_bound(x: Array, weight: Array, bias: Array | None, activation: A
     in_float32 = steepest * (weight[0].size + 4) * 2.0**-24 * magnitude + 1e-6 * (
         activation in ("sigmoid", "tanh")
     )
-    limits = ml_dtypes.finfo(x.dtype)  # type: ignore[no-untyped-call]
+    limits = float_limits(x.dtype)
     bound: Array = (
         in_float32 + float(limits.eps) / 2 * (np.abs(exact) + in_float32) + float(limits.smallest_subnormal)
     )

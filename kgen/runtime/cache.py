@@ -4,7 +4,8 @@ import hashlib
 import os
 import platform
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -18,20 +19,24 @@ def cache_folder() -> Path:
     return (Path(root).expanduser() if root else user_cache_path("kgen")).absolute() / f"user-{os.geteuid()}"
 
 
-def build_library(source: str, flags: Sequence[str], compiler: Compiler | None = None) -> Path:
-    """The shared library of `source`, compiled now unless the cache has it."""
-    compiler, flags = compiler or find_compiler(), (*flags, "-fPIC", "-shared")
-    key = repr((source, FLAGS, flags, compiler, platform.system(), platform.machine()))
-    library = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
+def cached_file(key: object, suffix: str, build: Callable[[Path], object]) -> Path:
+    """The file for the repr of `key`, which `build` writes now unless the cache has it."""
+    path = cache_folder() / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}{suffix}"
     try:
-        _make_private(library.parent)
-        if not _is_whole(library):
-            _build(compiler, source, flags, library)
+        _make_private(path.parent)
+        if not _is_whole(path):
+            _build_aside(path, build)
     except OSError as error:
         raise BuildError(
-            f"cannot use the cache at {library.parent}: {error}; set KGEN_CACHE_DIR to a folder of your own"
+            f"cannot use the cache at {path.parent}: {error}; set KGEN_CACHE_DIR to a folder of your own"
         ) from None
-    return library
+    return path
+
+
+def build_library(source: str, flags: Sequence[str], compiler: Compiler | None = None) -> Path:
+    compiler, flags = compiler or find_compiler(), (*flags, "-fPIC", "-shared")
+    key = (source, FLAGS, flags, compiler, platform.system(), platform.machine())
+    return cached_file(key, ".so", partial(compiler.compile, source, flags))
 
 
 def _make_private(folder: Path) -> None:
@@ -54,7 +59,7 @@ def _is_whole(library: Path) -> bool:
         return False
 
 
-def _build(compiler: Compiler, source: str, flags: Sequence[str], library: Path) -> None:
+def _build_aside(library: Path, build: Callable[[Path], object]) -> None:
     from filelock import FileLock  # slow to import, and a warm cache never needs it
 
     with FileLock(library.with_suffix(".lock")):
@@ -63,7 +68,7 @@ def _build(compiler: Compiler, source: str, flags: Sequence[str], library: Path)
         # The compiler of a killed builder may still be writing, so each builder has its own name.
         aside = library.with_suffix(f".{os.getpid()}.tmp")
         try:
-            compiler.compile(source, flags, aside)
+            build(aside)
             library.with_suffix(".sha256").write_bytes(_checksum(aside))
             aside.replace(library)
         finally:

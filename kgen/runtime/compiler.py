@@ -17,7 +17,7 @@ FLAGS = ("-std=c11", "-O2")
 
 
 class BuildError(RuntimeError):
-    """There is no usable C compiler, or it failed."""
+    """There is no usable compiler, or it failed."""
 
 
 def _run(command: Sequence[str], source: str = "") -> str:

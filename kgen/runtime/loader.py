@@ -13,13 +13,14 @@ from kgen.families import spec_of_symbol
 from kgen.families.spec import Spec
 from kgen.runtime.cache import build_library
 from kgen.runtime.cpu import require_runnable
-from kgen.targets import TARGETS
+from kgen.targets import CUDA, TARGETS
 
 ffi = FFI()
 _declared: set[str] = set()
 _declaring = threading.Lock()
 
 
+@cache
 def declare(template: str) -> None:
     """Makes the types and functions of a C interface known to `ffi`."""
     _declare_once(render_text(template))
@@ -60,6 +61,8 @@ class Kernel:
     """
 
     def __init__(self, spec: Spec) -> None:
+        if spec.target == CUDA:
+            raise ValueError(f"symbol: {spec.symbol} has no C functions; `kgen show` prints its CUDA source")
         require_runnable(spec.target)
         self.symbol = spec.symbol
         self.source = render_standalone(spec)

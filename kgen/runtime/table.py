@@ -48,4 +48,5 @@ def all_rows() -> list[Row]:
 
 def rows_for(target: str) -> list[Row]:
     """The matrix's rows on `target`, whether or not the matrix lists that target."""
-    return [_row(spec) for spec in dict.fromkeys(replace(row.spec, target=target) for row in all_rows())]
+    specs = (replace(row.spec, target=target) for row in all_rows() if row.spec.runs_on(target))
+    return [_row(spec) for spec in dict.fromkeys(specs)]

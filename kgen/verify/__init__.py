@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from zlib import crc32
 
+import ml_dtypes  # noqa: F401 - cases name bfloat16
 import numpy as np
 
 from kgen.families.spec import Spec

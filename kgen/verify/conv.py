@@ -14,7 +14,7 @@ from kgen.ops.geometry import LAYOUTS
 from kgen.ops.quant import Quant
 from kgen.reference.conv import to_layout
 from kgen.reference.layer import conv2d, float_error_bound
-from kgen.targets import TARGETS
+from kgen.targets import CUDA, TARGETS
 from kgen.verify.draw import draw_bounds, draw_bytes, pick
 
 
@@ -59,7 +59,11 @@ def _draw_activation(rng: np.random.Generator, name: str, outputs: int) -> Activ
 def _draw_sizes(spec: ConvSpec, rng: np.random.Generator) -> tuple[int, int, int]:
     """Groups, and the input and output channels of each."""
     if spec.family == "depthwise":
-        return int(pick(rng, rng.integers(2, 34), rng.integers(2, 100))), 1, pick(rng, 1, 1, 1, 2, 3, 5)
+        return (
+            int(pick(rng, rng.integers(2, 34), rng.integers(2, 100), 16, 48)),
+            1,
+            pick(rng, 1, 1, 1, 2, 3, 5),
+        )
     target = TARGETS[spec.target]
     groups = pick(rng, 1, 1, 1, 2, 3)
     inputs = pick(rng, rng.integers(1, 5), rng.integers(1, 34), 16, 32)
@@ -118,4 +122,4 @@ def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
     arguments["activation"] = _draw_activation(rng, spec.activation, weight_shape[0])
     if spec.bias == "none":
         arguments["bias"] = None
-    return ConvCase(spec.target, pick(rng, *LAYOUTS), x, arguments)
+    return ConvCase(spec.target, "nhwc" if spec.target == CUDA else pick(rng, *LAYOUTS), x, arguments)

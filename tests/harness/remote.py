@@ -21,6 +21,7 @@ from kgen.verify.conversions import ConversionCase
 
 PUT, GET, CALL, FREE_ALL = range(4)
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
+SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 def precompiled_intrinsics(compiler, flags):
@@ -73,9 +74,9 @@ class Remote:
         self._ask(FREE_ALL)
         self._at_end = next(self._ends)
 
-    def put(self, data, writable=False):
+    def put(self, data, writable=False, at_end=None):
         data = data.tobytes() if isinstance(data, np.ndarray) else data
-        return self._ask(PUT, len(data), self._at_end, writable, send=data)
+        return self._ask(PUT, len(data), self._at_end if at_end is None else at_end, writable, send=data)
 
     def scratch(self, size):
         return self.put(b"\xff" * size, writable=True)  # as floats these are NaNs
@@ -94,11 +95,11 @@ class Remote:
             shape
         )
 
+    def call_in(self, library, function, *arguments):
+        return self._ask(CALL, *(self.put(f"{name}\0".encode()) for name in (library, function)), *arguments)
+
     def call(self, spec, function, *arguments):
-        names = [
-            self.put(f"{name}\0".encode()) for name in (self._library(spec), f"{spec.symbol}_{function}")
-        ]
-        return self._ask(CALL, *names, *arguments)
+        return self.call_in(self._library(spec), f"{spec.symbol}_{function}", *arguments)
 
     def run_in_parts(self, spec, *arguments):
         parts = next(self._parts)

@@ -11,7 +11,7 @@
 enum { PUT, GET, CALL, FREE_ALL };
 typedef uint64_t word;
 
-static struct { char *start; size_t size; } maps[256];
+static struct { char *start; size_t size; } maps[8192];
 static size_t map_count;
 
 static char *put(size_t size, int at_end, int writable) {

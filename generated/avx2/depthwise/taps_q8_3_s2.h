@@ -122,6 +122,45 @@ KGEN_INLINE void add_line_4(__m256i *acc, const dot_input_t *x, size_t pitch, co
   DOT(acc[3], x8, w2);
 }
 
+KGEN_INLINE void add_line_3(__m256i *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
+  const __m256i w0 = _mm256_loadu_si256((const void *)(w));
+  const __m256i x0 = _mm256_loadu_si256((const void *)(x));
+  DOT(acc[0], x0, w0);
+  const __m256i w1 = _mm256_loadu_si256((const void *)(w + 16));
+  const __m256i x1 = _mm256_loadu_si256((const void *)(x + 1 * pitch));
+  DOT(acc[0], x1, w1);
+  const __m256i w2 = _mm256_loadu_si256((const void *)(w + 32));
+  const __m256i x2 = _mm256_loadu_si256((const void *)(x + 2 * pitch));
+  DOT(acc[0], x2, w2);
+  DOT(acc[1], x2, w0);
+  const __m256i x3 = _mm256_loadu_si256((const void *)(x + 3 * pitch));
+  DOT(acc[1], x3, w1);
+  const __m256i x4 = _mm256_loadu_si256((const void *)(x + 4 * pitch));
+  DOT(acc[1], x4, w2);
+  DOT(acc[2], x4, w0);
+  const __m256i x5 = _mm256_loadu_si256((const void *)(x + 5 * pitch));
+  DOT(acc[2], x5, w1);
+  const __m256i x6 = _mm256_loadu_si256((const void *)(x + 6 * pitch));
+  DOT(acc[2], x6, w2);
+}
+
+KGEN_INLINE void add_line_2(__m256i *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
+  const __m256i w0 = _mm256_loadu_si256((const void *)(w));
+  const __m256i x0 = _mm256_loadu_si256((const void *)(x));
+  DOT(acc[0], x0, w0);
+  const __m256i w1 = _mm256_loadu_si256((const void *)(w + 16));
+  const __m256i x1 = _mm256_loadu_si256((const void *)(x + 1 * pitch));
+  DOT(acc[0], x1, w1);
+  const __m256i w2 = _mm256_loadu_si256((const void *)(w + 32));
+  const __m256i x2 = _mm256_loadu_si256((const void *)(x + 2 * pitch));
+  DOT(acc[0], x2, w2);
+  DOT(acc[1], x2, w0);
+  const __m256i x3 = _mm256_loadu_si256((const void *)(x + 3 * pitch));
+  DOT(acc[1], x3, w1);
+  const __m256i x4 = _mm256_loadu_si256((const void *)(x + 4 * pitch));
+  DOT(acc[1], x4, w2);
+}
+
 KGEN_INLINE void add_line_1(__m256i *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
   const __m256i w0 = _mm256_loadu_si256((const void *)(w));
   const __m256i x0 = _mm256_loadu_si256((const void *)(x));

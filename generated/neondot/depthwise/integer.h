@@ -139,6 +139,8 @@ KGEN_INLINE void add_line(size_t width, accumulator *acc, const staged_t *x, siz
   if (width == 8) add_line_8(acc, x, pitch, w);
   if (width == 7) add_line_7(acc, x, pitch, w);
   if (width == 4) add_line_4(acc, x, pitch, w);
+  if (width == 3) add_line_3(acc, x, pitch, w);
+  if (width == 2) add_line_2(acc, x, pitch, w);
   if (width == 1) add_line_1(acc, x, pitch, w);
 }
 

@@ -91,6 +91,16 @@ KGEN_FUNCTION void compute_tiles_4(const layer_constants *constants, const depth
   compute_tiles(4, constants, patch, row, column, tiles);
 }
 
+KGEN_FUNCTION void compute_tiles_3(const layer_constants *constants, const depthwise_patch *patch,
+                                   const depthwise_row *row, size_t column, size_t tiles) {
+  compute_tiles(3, constants, patch, row, column, tiles);
+}
+
+KGEN_FUNCTION void compute_tiles_2(const layer_constants *constants, const depthwise_patch *patch,
+                                   const depthwise_row *row, size_t column, size_t tiles) {
+  compute_tiles(2, constants, patch, row, column, tiles);
+}
+
 KGEN_FUNCTION void compute_tiles_1(const layer_constants *constants, const depthwise_patch *patch,
                                    const depthwise_row *row, size_t column, size_t tiles) {
   compute_tiles(1, constants, patch, row, column, tiles);
@@ -106,8 +116,9 @@ KGEN_INLINE void compute_row(const layer_constants *constants, const depthwise_p
   rest -= 8 * eights + 7 * sevens;
   if (rest > 4 && columns >= 7) compute_tiles_7(constants, patch, row, columns - 7, 1), rest = 0;
   if (rest >= 4) compute_tiles_4(constants, patch, row, columns - rest, rest / 4), rest %= 4;
-  if (rest > 1 && columns >= 4) compute_tiles_4(constants, patch, row, columns - 4, 1), rest = 0;
-  if (rest > 0) compute_tiles_1(constants, patch, row, columns - rest, rest);
+  if (rest >= 3) compute_tiles_3(constants, patch, row, columns - rest, rest / 3), rest %= 3;
+  if (rest >= 2) compute_tiles_2(constants, patch, row, columns - rest, rest / 2), rest %= 2;
+  if (rest >= 1) compute_tiles_1(constants, patch, row, columns - rest, rest / 1), rest %= 1;
 }
 
 // Pixels are staged as they lie where that lets a band be one run.

@@ -156,6 +156,60 @@ KGEN_INLINE void add_line_4(int32x4_t *acc, const dot_input_t *x, size_t pitch, 
   acc[3] = vdotq_s32(acc[3], w4, x7);
 }
 
+KGEN_INLINE void add_line_3(int32x4_t *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
+  const int8x16_t w0 = vld1q_s8(w);
+  const int8x16_t x0 = vld1q_s8(x);
+  acc[0] = vdotq_s32(acc[0], w0, x0);
+  const int8x16_t w1 = vld1q_s8(w + 16);
+  const int8x16_t x1 = vld1q_s8(x + 1 * pitch);
+  acc[0] = vdotq_s32(acc[0], w1, x1);
+  acc[1] = vdotq_s32(acc[1], w0, x1);
+  const int8x16_t w2 = vld1q_s8(w + 32);
+  const int8x16_t x2 = vld1q_s8(x + 2 * pitch);
+  acc[0] = vdotq_s32(acc[0], w2, x2);
+  acc[1] = vdotq_s32(acc[1], w1, x2);
+  acc[2] = vdotq_s32(acc[2], w0, x2);
+  const int8x16_t w3 = vld1q_s8(w + 48);
+  const int8x16_t x3 = vld1q_s8(x + 3 * pitch);
+  acc[0] = vdotq_s32(acc[0], w3, x3);
+  acc[1] = vdotq_s32(acc[1], w2, x3);
+  acc[2] = vdotq_s32(acc[2], w1, x3);
+  const int8x16_t w4 = vld1q_s8(w + 64);
+  const int8x16_t x4 = vld1q_s8(x + 4 * pitch);
+  acc[0] = vdotq_s32(acc[0], w4, x4);
+  acc[1] = vdotq_s32(acc[1], w3, x4);
+  acc[2] = vdotq_s32(acc[2], w2, x4);
+  const int8x16_t x5 = vld1q_s8(x + 5 * pitch);
+  acc[1] = vdotq_s32(acc[1], w4, x5);
+  acc[2] = vdotq_s32(acc[2], w3, x5);
+  const int8x16_t x6 = vld1q_s8(x + 6 * pitch);
+  acc[2] = vdotq_s32(acc[2], w4, x6);
+}
+
+KGEN_INLINE void add_line_2(int32x4_t *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
+  const int8x16_t w0 = vld1q_s8(w);
+  const int8x16_t x0 = vld1q_s8(x);
+  acc[0] = vdotq_s32(acc[0], w0, x0);
+  const int8x16_t w1 = vld1q_s8(w + 16);
+  const int8x16_t x1 = vld1q_s8(x + 1 * pitch);
+  acc[0] = vdotq_s32(acc[0], w1, x1);
+  acc[1] = vdotq_s32(acc[1], w0, x1);
+  const int8x16_t w2 = vld1q_s8(w + 32);
+  const int8x16_t x2 = vld1q_s8(x + 2 * pitch);
+  acc[0] = vdotq_s32(acc[0], w2, x2);
+  acc[1] = vdotq_s32(acc[1], w1, x2);
+  const int8x16_t w3 = vld1q_s8(w + 48);
+  const int8x16_t x3 = vld1q_s8(x + 3 * pitch);
+  acc[0] = vdotq_s32(acc[0], w3, x3);
+  acc[1] = vdotq_s32(acc[1], w2, x3);
+  const int8x16_t w4 = vld1q_s8(w + 64);
+  const int8x16_t x4 = vld1q_s8(x + 4 * pitch);
+  acc[0] = vdotq_s32(acc[0], w4, x4);
+  acc[1] = vdotq_s32(acc[1], w3, x4);
+  const int8x16_t x5 = vld1q_s8(x + 5 * pitch);
+  acc[1] = vdotq_s32(acc[1], w4, x5);
+}
+
 KGEN_INLINE void add_line_1(int32x4_t *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
   const int8x16_t w0 = vld1q_s8(w);
   const int8x16_t x0 = vld1q_s8(x);

@@ -91,8 +91,7 @@ KGEN_INLINE void compute_row(const layer_constants *constants, const depthwise_p
   const size_t columns = patch->columns;
   size_t rest = columns;
   if (rest >= 4) compute_tiles_4(constants, patch, row, columns - rest, rest / 4), rest %= 4;
-  if (rest > 1 && columns >= 4) compute_tiles_4(constants, patch, row, columns - 4, 1), rest = 0;
-  if (rest > 0) compute_tiles_1(constants, patch, row, columns - rest, rest);
+  if (rest >= 1) compute_tiles_1(constants, patch, row, columns - rest, rest / 1), rest %= 1;
 }
 
 // Pixels are staged as they lie where that lets a band be one run.

@@ -1,0 +1,147 @@
+"""One CUDA kernel on one shape, and what it takes to get arrays to it in the right order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from kgen.codegen.render import render_standalone, render_strided_copy
+from kgen.families.spec import Spec
+from kgen.ops.arrays import Array
+from kgen.ops.cuda.arrays import DeviceArray, as_operand
+from kgen.ops.launch import OVERLAP, READ_ONLY, check_result
+from kgen.runtime import gpu
+from kgen.runtime.gpu import DEFAULT_STREAM
+from kgen.runtime.loader import declare, ffi
+from kgen.targets import BLOCK_THREADS, MAX_STRIDED_AXES
+
+_source_of = cache(render_standalone)
+
+
+def divisor(value: int) -> tuple[int, int, int]:
+    """The fields of a kgen_divisor."""
+    value = max(value, 1)
+    shift = (value - 1).bit_length()
+    return value, (1 << 63 + shift) // value + 1, shift
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """An entry point with all its arguments but the arrays' addresses."""
+
+    name: str
+    threads: int
+    c_type: str
+    fields: dict[str, Any]
+
+    def launch(self, device: gpu.Gpu, source: str, addresses: dict[str, int]) -> None:
+        declare("interfaces/cuda.h")
+        pointers = {name: ffi.cast("void *", address) for name, address in addresses.items()}
+        arguments = ffi.new(f"{self.c_type} *", self.fields | pointers)
+        device.launch(source, self.name, -(-self.threads // BLOCK_THREADS), ffi.buffer(arguments)[:])
+
+
+class Constants:
+    """Arrays that a kernel reads, by their field, uploaded once to each device that needs them."""
+
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        self._arrays = arrays
+        self._uploaded: dict[gpu.Gpu, dict[str, DeviceArray]] = {}
+
+    def addresses(self, device: gpu.Gpu) -> dict[str, int]:
+        if device not in self._uploaded:
+            uploads = {name: DeviceArray.upload(device, array) for name, array in self._arrays.items()}
+            self._uploaded.setdefault(device, uploads)
+        return {name: array.address for name, array in self._uploaded[device].items()}
+
+
+def _is_plain(array: DeviceArray) -> bool:
+    return array.strides is None and array.address % array.dtype.itemsize == 0
+
+
+def _copy(device: gpu.Gpu, source: DeviceArray, to: DeviceArray) -> None:
+    strided = to if _is_plain(source) else source
+    axes = (
+        zip(strided.shape, strided.strides, strict=True)
+        if strided.strides
+        else [(prod(to.shape), to.dtype.itemsize)]
+    )
+    moving = [(size, stride) for size, stride in axes if size > 1][::-1]
+    if len(moving) > MAX_STRIDED_AXES:
+        raise ValueError(
+            f"got a strided GPU array with {len(moving)} axes; give a dense one, or {MAX_STRIDED_AXES} axes"
+        )
+    fields = {
+        "count": prod(to.shape),
+        "element_size": to.dtype.itemsize,
+        "axes": len(moving),
+        "input_is_strided": strided is source,
+        "sizes": [divisor(size) for size, _ in moving],
+        "strides": [stride for _, stride in moving],
+    }
+    call = Call("kgen_strided_copy", prod(to.shape), "kgen_strided_arguments", fields)
+    call.launch(device, render_strided_copy(), {"input": source.address, "output": to.address})
+
+
+@dataclass(frozen=True, eq=False)
+class CudaLaunch:
+    spec: Spec
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    constants: Constants
+    call: Callable[[bool], Call]  # given whether both arrays are aligned to 16 bytes
+
+    def run(self, x: Array | DeviceArray, out: Any) -> Any:
+        """The result is where `x` is. `x` has the shape and dtype that this was made for."""
+        y = None if out is None else as_operand("out", out)
+        if y is not None:
+            self._check(x, y)
+        device = gpu.find_gpu(x.address if isinstance(x, DeviceArray) else 0)
+        if isinstance(x, DeviceArray):
+            result = self._run_on(device, x, y if isinstance(y, DeviceArray) else None)
+            return result if out is None else out
+        host = self._run_on(device, DeviceArray.upload(device, x), None).get()
+        if not isinstance(y, np.ndarray):
+            return host
+        y[...] = host
+        return out
+
+    def _check(self, x: Array | DeviceArray, y: Array | DeviceArray) -> None:
+        check_result(y, self.shape, self.dtype)
+        if isinstance(x, DeviceArray) and isinstance(y, DeviceArray):
+            if x.address and y.address and gpu.find_gpu(x.address) is not gpu.find_gpu(y.address):
+                raise ValueError("out: is on another GPU than the input; give one on the same")
+            read_only, overlaps = (
+                y.read_only,
+                max(x.extent.start, y.extent.start) < min(x.extent.stop, y.extent.stop),
+            )
+        elif isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
+            read_only, overlaps = not y.flags.writeable, np.shares_memory(x, y)
+        else:
+            raise TypeError(
+                "out: give a GPU array for an input on the GPU, and a CPU array for one on the CPU"
+            )
+        if read_only or overlaps:
+            raise ValueError(READ_ONLY if read_only else OVERLAP)
+
+    def _run_on(self, device: gpu.Gpu, x: DeviceArray, out: DeviceArray | None) -> DeviceArray:
+        y = out if out and _is_plain(out) else DeviceArray.empty(device, self.shape, self.dtype)
+        if not y.nbytes:
+            return y
+        # The kernel waits for the arrays' streams, and they for it, so neither side sees stale memory.
+        streams = {array.stream for array in (x, out) if array and array.stream} - {DEFAULT_STREAM}
+        for stream in streams:
+            device.order(stream, DEFAULT_STREAM)
+        dense = x if _is_plain(x) else DeviceArray.empty(device, x.shape, x.dtype)
+        if dense is not x:
+            _copy(device, x, dense)
+        addresses = {"input": dense.address, "output": y.address, **self.constants.addresses(device)}
+        self.call((dense.address | y.address) % 16 == 0).launch(device, _source_of(self.spec), addresses)
+        if out and y is not out:
+            _copy(device, y, out)
+        for stream in streams:
+            device.order(DEFAULT_STREAM, stream)
+        return y

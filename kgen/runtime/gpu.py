@@ -1,0 +1,110 @@
+"""The only module that talks to the CUDA driver: through PyCUDA, and through cuda-bindings for the
+streams and pointers of other libraries, which PyCUDA cannot take."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, SupportsInt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kgen.runtime.nvrtc import CUDA_EXTRA, build_cubin
+from kgen.targets import BLOCK_THREADS
+
+# How the CUDA array interface and the driver both name the legacy default stream, on which kgen works.
+DEFAULT_STREAM = 1
+
+
+class CudaError(RuntimeError):
+    """There is no usable GPU, or the driver refused something."""
+
+
+@cache
+def _drivers() -> tuple[Any, Any]:
+    try:
+        import pycuda.driver as pycuda
+        from cuda.bindings import driver
+    except ModuleNotFoundError as error:
+        raise CudaError(f"CUDA needs the package {error.name}; {CUDA_EXTRA}") from None
+    except ImportError as error:
+        raise CudaError(f"CUDA needs an NVIDIA driver, and none could be loaded: {error}") from None
+    try:
+        pycuda.init()
+    except pycuda.Error as error:
+        raise CudaError(f"the NVIDIA driver has no GPU to offer: {error}") from None
+    return pycuda, driver
+
+
+def _checked(status: Any, result: Any = None) -> Any:
+    if status:
+        raise CudaError(f"the CUDA driver answered {status.name}")
+    return result
+
+
+class Gpu:
+    """One device, in its primary context, which PyTorch and CuPy use too."""
+
+    def __init__(self, ordinal: int) -> None:
+        self._pycuda, self._driver = _drivers()
+        device = self._pycuda.Device(ordinal)
+        self._architecture = "sm_{}{}".format(*device.compute_capability())
+        self._context = device.retain_primary_context()
+        self._functions: dict[str, Any] = {}
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        self._context.push()
+        try:
+            yield
+        except self._pycuda.Error as error:
+            raise CudaError(str(error)) from None
+        finally:
+            self._context.pop()
+
+    def allocate(self, size: int) -> SupportsInt:
+        """Memory at the address `int(result)`. It is freed with the result, once the device is done with it."""
+        with self._current():
+            memory: SupportsInt = self._pycuda.mem_alloc(size)
+        return memory
+
+    def upload(self, data: NDArray[np.uint8]) -> SupportsInt:
+        memory = self.allocate(data.size)
+        with self._current():
+            self._pycuda.memcpy_htod(memory, data)
+        return memory
+
+    def download(self, address: int, data: NDArray[np.uint8]) -> None:
+        with self._current():
+            self._pycuda.memcpy_dtoh(data, address)
+
+    def launch(self, source: str, name: str, blocks: int, arguments: bytes) -> None:
+        with self._current():
+            if name not in self._functions:
+                module = self._pycuda.module_from_buffer(build_cubin(source, self._architecture).read_bytes())
+                self._functions[name] = module.get_function(name).prepare([f"{len(arguments)}s"])
+            self._functions[name].prepared_call((blocks, 1, 1), (BLOCK_THREADS, 1, 1), arguments)
+
+    def order(self, earlier: int, later: int) -> None:
+        """Makes all further work on the stream `later` wait for what `earlier` has been given so far."""
+        driver = self._driver
+        with self._current():
+            event = _checked(*driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            try:
+                _checked(*driver.cuEventRecord(event, earlier))
+                _checked(*driver.cuStreamWaitEvent(later, event, 0))
+            finally:
+                driver.cuEventDestroy(event)
+
+
+_gpu = cache(Gpu)
+
+
+def find_gpu(address: int = 0) -> Gpu:
+    """The device that holds `address`; without one, this thread's current device, or else the first."""
+    _, driver = _drivers()
+    if address:
+        ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return _gpu(int(_checked(*driver.cuPointerGetAttribute(ordinal, address))))
+    status, device = driver.cuCtxGetDevice()
+    return _gpu(0 if status else int(device))

@@ -1,0 +1,135 @@
+"""The CUDA kernels through the Python ops: on a GPU with --gpu, and otherwise emulated."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from test_casts import hard_values
+from test_depthwise import OUTSIDE_THE_MATRIX, plain_case
+
+import kgen
+from kgen import Quant
+from kgen.families.depthwise import DepthwiseSpec
+from kgen.families.dtypes import BYTE_DTYPES, DTYPES, FLOAT_DTYPES
+from kgen.families.epilogue import ROUNDINGS
+from kgen.families.quantize import DequantizeSpec, QuantizeSpec
+from kgen.ops.cuda.arrays import DeviceArray
+from kgen.runtime.table import rows_for
+from kgen.verify import cases
+from kgen.verify.conversions import cast_case, quantization_case
+
+ROWS = rows_for("cuda")
+
+
+def check(case):
+    assert case.count_wrong(case.computed()) == 0, str(case)
+
+
+@pytest.mark.parametrize("symbol", sorted({row.symbol for row in ROWS}))
+def test_every_row(gpu, symbol):
+    for row in ROWS:
+        if row.symbol == symbol:
+            for case in cases(row.spec, 5):
+                check(case)
+
+
+@pytest.mark.parametrize(
+    "parameters", OUTSIDE_THE_MATRIX, ids=lambda p: kgen.lookup("depthwise", **p).spec.variant
+)
+def test_depthwise_outside_the_matrix(gpu, parameters):
+    for case in cases(DepthwiseSpec(target="cuda", **parameters), 12):
+        check(case)
+
+
+@pytest.mark.parametrize("dtype", ["int8", *FLOAT_DTYPES])
+@pytest.mark.parametrize(("size", "stride"), list(product([3, 5, 7], [1, 2])))
+def test_both_entry_points_at_every_width(gpu, dtype, size, stride):
+    for width, channels in product(range(1, 19), (16, 12, 5)):
+        check(plain_case("cuda", dtype, (1, 5, width, channels), size, stride=stride))
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_casts_on_hard_values(gpu, source):
+    for to in DTYPES:
+        check(cast_case(hard_values(source), to, "cuda"))
+
+
+@pytest.mark.parametrize("real", FLOAT_DTYPES)
+def test_quantization_on_hard_values(gpu, real):
+    for byte, scale in product(BYTE_DTYPES, (1, 7, 1e-42)):
+        check(quantization_case(hard_values(byte), Quant(scale, 101, byte), real, "cuda"))
+        for rounding in ROUNDINGS:
+            check(
+                quantization_case(hard_values(real), Quant(scale, 101, byte, rounding=rounding), None, "cuda")
+            )
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        QuantizeSpec(target="cuda", source="float16", to="uint8"),
+        DequantizeSpec(target="cuda", source="int8", to="float32"),
+    ],
+    ids=lambda spec: spec.family,
+)
+def test_axes_and_padded_channels(gpu, spec):
+    for case in cases(spec, 100):
+        check(case)
+
+
+@pytest.mark.parametrize("channels", [5, 16])
+def test_known_answers(gpu, channels):
+    def run(x, weight, bias=None, **arguments):
+        weights, image = np.tile(weight, (channels, 1, 1, 1)), np.tile(x[None, :, :, None], channels)
+        biases = None if bias is None else [bias] * channels
+        y = kgen.Conv2d(weights, biases, groups=channels, device="cuda", **arguments)(image)
+        (answer,) = {tuple(lane) for lane in y.reshape(-1, channels).T.tolist()}
+        return list(answer)
+
+    centre, ones = np.pad(np.int8([[1]]), 1), np.ones((3, 3), np.int8)
+    ties = np.int8([[1, 3, 5, -1, -3, -5]])
+    assert run(ties, centre, padding=1, output_quant=Quant(2, 1)) == [1, 3, 3, 1, -1, -1]
+    assert run(ties, centre, padding=1, output_quant=Quant(2, 1, rounding="half_away")) == [
+        2,
+        3,
+        4,
+        0,
+        -1,
+        -2,
+    ]
+    assert run(
+        np.int8([[-5, 3, 100]]), centre, padding=1, activation="relu6", output_quant=Quant(0.25, -10)
+    ) == [-10, 2, 14]
+    assert run(11 * ones, ones, padding=1, input_quant=Quant(1, 10)) == [4, 6, 4, 6, 9, 6, 4, 6, 4]
+    full = np.full((3, 3), 255, np.uint8)
+    assert run(full, full, input_quant=Quant(1, 0, "uint8")) == [9 * 255 * 255]
+    assert run(full, full, 2147269117, input_quant=Quant(1, 0, "uint8")) == [2**31 - 1]
+
+
+@pytest.mark.parametrize("view", [np.s_[:, ::2, 1:], np.s_[::-1], np.s_[1:], np.s_[..., 3]])
+def test_views_on_the_gpu(gpu, view):
+    def on_gpu(array):
+        whole, part = DeviceArray.upload(gpu, array), array[view]
+        address = whole.address + part.ctypes.data - array.ctypes.data
+        return whole, DeviceArray(part.shape, array.dtype, address, whole, part.strides)
+
+    x, expected = np.arange(3 * 5 * 207, dtype=np.int32).reshape(3, 5, 207), np.zeros((3, 5, 207), np.float32)
+    (_, x_view), (y, y_view) = on_gpu(x), on_gpu(expected)
+    expected[view] = x[view]
+    assert np.array_equal(kgen.cast(x_view, "float32").get(), expected[view])
+    assert kgen.cast(x_view, "float32", out=y_view) is y_view
+    assert np.array_equal(y.get(), expected)
+
+
+def test_beside_pytorch_on_a_side_stream(gpu, request):
+    if not request.config.getoption("--gpu"):
+        pytest.skip("needs a GPU")
+    torch = pytest.importorskip("torch")
+    op = kgen.Conv2d(np.ones((32, 1, 3, 3), "bfloat16"), groups=32, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(8, 64, 64, 32, dtype=torch.bfloat16, device="cuda")
+        y = torch.zeros(8, 62, 62, 32, dtype=torch.bfloat16, device="cuda")
+        torch.cuda._sleep(200_000_000)  # a kernel that did not wait would see zeros
+        x += 2
+        assert op(x, out=y).eq(18).all().item()
+        assert torch.as_tensor(kgen.cast(y, "int32"), device="cuda").eq(18).all().item()
