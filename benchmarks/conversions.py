@@ -175,10 +175,10 @@ def torch_relayout(problem: Relayout, setting: Setting) -> Entry:
 
 
 def plain_copy(problem: Elementwise | Relayout, setting: Setting) -> Entry | None:
-    """Reads and writes as many bytes as a problem from memory does."""
-    if (size := problem.nbytes // 2) < FROM_MEMORY // 4:
-        return None
-    return Entry(partial(np.copyto, np.ones(size, np.uint8), np.ones(size, np.uint8)), None)
+    """Reads and writes as many bytes as the problem does."""
+    source, to = (aligned_empty((problem.nbytes // 2,), np.dtype(np.uint8)) for _ in range(2))
+    source[...] = 1
+    return Entry(partial(np.copyto, to, source), None)
 
 
 def _compare_elementwise(title: str, kinds: list[tuple[str, str, str]], setting: Setting, seed: int) -> None:

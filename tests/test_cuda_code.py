@@ -60,7 +60,7 @@ def test_int8_uses_the_dot_product_and_the_widest_accesses(architecture, size):
     sass = dump("--dump-sass", render_standalone(DepthwiseSpec(target="cuda", filter=size)), architecture)
     (wide,) = [function for function in sass.split("Function : ") if function.split()[0].endswith("_wide")]
     assert "IDP.4A" in wide
-    assert {width for width in re.findall(r"(?:LDG|STG)\.E(\.\w+)?", wide)} == {".128"}
+    assert set(re.findall(r"(?:LDG|STG)\.E(\.\w+)?", wide)) == {".128"}
 
 
 @pytest.mark.parametrize(

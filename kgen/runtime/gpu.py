@@ -1,10 +1,12 @@
 """The only module that talks to the CUDA driver: through PyCUDA, and through cuda-bindings for the
 streams and pointers of other libraries, which PyCUDA cannot take."""
 
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, SupportsInt
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +44,13 @@ def _checked(status: Any, result: Any = None) -> Any:
     return result
 
 
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """Freed with this object. The driver first waits for the device to finish."""
+
+    address: int
+
+
 class Gpu:
     """One device, in its primary context, which PyTorch and CuPy use too."""
 
@@ -62,16 +71,22 @@ class Gpu:
         finally:
             self._context.pop()
 
-    def allocate(self, size: int) -> SupportsInt:
-        """Memory at the address `int(result)`. It is freed with the result, once the device is done with it."""
+    def allocate(self, size: int) -> Memory:
         with self._current():
-            memory: SupportsInt = self._pycuda.mem_alloc(size)
+            allocation = self._pycuda.mem_alloc(size)
+        memory = Memory(int(allocation))
+        # Left to itself, PyCUDA leaks what is freed outside the thread that retained the context.
+        weakref.finalize(memory, self._free, allocation)
         return memory
 
-    def upload(self, data: NDArray[np.uint8]) -> SupportsInt:
+    def _free(self, allocation: Any) -> None:
+        with self._current():
+            allocation.free()
+
+    def upload(self, data: NDArray[np.uint8]) -> Memory:
         memory = self.allocate(data.size)
         with self._current():
-            self._pycuda.memcpy_htod(memory, data)
+            self._pycuda.memcpy_htod(memory.address, data)
         return memory
 
     def download(self, address: int, data: NDArray[np.uint8]) -> None:

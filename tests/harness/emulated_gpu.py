@@ -10,6 +10,7 @@ import numpy as np
 from harness.remote import SANITIZERS
 from harness.tools import require
 from kgen.runtime.cache import cached_file
+from kgen.runtime.gpu import Memory
 from kgen.targets import BLOCK_THREADS
 
 HEADERS = Path(__file__).with_name("cuda")
@@ -65,7 +66,7 @@ class EmulatedGpu:
         assert data.size > 0
         self.uploads += 1
         # The upper guard misaligns odd sizes, which tests the narrow paths as well.
-        return self.remote.put(data, writable=True, at_end=data.size % 16 == 0 or self.uploads % 2)
+        return Memory(self.remote.put(data, writable=True, at_end=data.size % 16 == 0 or self.uploads % 2))
 
     def download(self, address, data):
         data[...] = self.remote.get(address, data.shape, np.uint8)

@@ -28,6 +28,7 @@ KGEN_FUNCTION kgen_status fold_output(const kgen_conv_layer *layer, output_const
   constants->zero_point = quant->zero_point - to_int8;
   constants->min = min - to_int8;
   constants->max = max - to_int8;
+  constants->clamps = max - min < 255;
   constants->flip = (uint8_t)to_int8;
   return KGEN_OK;
 }
@@ -50,6 +51,7 @@ typedef struct {
   __m256 inverse_scale;
   __m256i zero_point;
   __m256i min, max, flip;
+  bool clamps;
 } output_vectors;
 
 KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *constants) {
@@ -64,6 +66,7 @@ KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants
       .zero_point = _mm256_set1_epi16((short)constants->zero_point),
       .min = _mm256_set1_epi8((char)constants->min),
       .max = _mm256_set1_epi8((char)constants->max),
+      .clamps = constants->clamps,
       .flip = _mm256_set1_epi8((char)constants->flip),
   };
 }
@@ -80,8 +83,9 @@ KGEN_INLINE __m256i requantize(__m256i acc, channel_vectors channels, output_vec
 }
 
 KGEN_INLINE __m256i to_bytes(__m256i a, __m256i b, __m256i c, __m256i d, output_vectors range) {
-  const __m256i bytes = narrow(a, b, c, d, range.zero_point);
-  return _mm256_xor_si256(_mm256_min_epi8(_mm256_max_epi8(bytes, range.min), range.max), range.flip);
+  __m256i bytes = narrow(a, b, c, d, range.zero_point);
+  if (range.clamps) bytes = _mm256_min_epi8(_mm256_max_epi8(bytes, range.min), range.max);
+  return _mm256_xor_si256(bytes, range.flip);
 }
 
 KGEN_INLINE kgen_status fold_layer(const kgen_conv_layer *layer, layer_constants *constants) {

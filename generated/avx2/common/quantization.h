@@ -41,6 +41,7 @@ typedef struct {
   float inverse_scale;
   int32_t zero_point;
   int32_t min, max;
+  bool clamps;  // whether those cut off more than saturation does
   uint8_t flip;
 } output_constants;
 

@@ -47,6 +47,7 @@ KGEN_FUNCTION kgen_status fold_output(const kgen_conv_layer *layer, output_const
   constants->zero_point = quant->zero_point - to_int8;
   constants->min = min - to_int8;
   constants->max = max - to_int8;
+  constants->clamps = max - min < 255;
   constants->flip = (uint8_t)to_int8;
   return KGEN_OK;
 }
@@ -70,6 +71,7 @@ typedef struct {
 typedef struct {
   int16x8_t zero_point;
   int8x16_t min, max, flip;
+  bool clamps;
 } output_vectors;
 
 KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *constants) {
@@ -83,6 +85,7 @@ KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants
       .zero_point = vdupq_n_s16((int16_t)constants->zero_point),
       .min = vdupq_n_s8((int8_t)constants->min),
       .max = vdupq_n_s8((int8_t)constants->max),
+      .clamps = constants->clamps,
       .flip = vdupq_n_s8((int8_t)constants->flip),
   };
 }
@@ -96,8 +99,9 @@ KGEN_INLINE int32x4_t requantize(int32x4_t acc, channel_vectors channels, output
 }
 
 KGEN_INLINE int8x16_t to_bytes(int32x4_t a, int32x4_t b, int32x4_t c, int32x4_t d, output_vectors range) {
-  const int8x16_t bytes = narrow(a, b, c, d, range.zero_point);
-  return veorq_s8(vminq_s8(vmaxq_s8(bytes, range.min), range.max), range.flip);
+  int8x16_t bytes = narrow(a, b, c, d, range.zero_point);
+  if (range.clamps) bytes = vminq_s8(vmaxq_s8(bytes, range.min), range.max);
+  return veorq_s8(bytes, range.flip);
 }
 
 KGEN_INLINE kgen_status fold_layer(const kgen_conv_layer *layer, layer_constants *constants) {

@@ -47,6 +47,7 @@ KGEN_FUNCTION kgen_status fold_output(const kgen_conv_layer *layer, output_const
   constants->zero_point = quant->zero_point - to_int8;
   constants->min = min - to_int8;
   constants->max = max - to_int8;
+  constants->clamps = max - min < 255;
   constants->flip = (uint8_t)to_int8;
   return KGEN_OK;
 }
@@ -70,6 +71,7 @@ typedef struct {
 typedef struct {
   int32_t zero_point;
   vector_i8 min, max, flip;
+  bool clamps;
 } output_vectors;
 
 KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *constants) {
@@ -83,6 +85,7 @@ KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants
       .zero_point = constants->zero_point,
       .min = splat_bytes((int8_t)constants->min),
       .max = splat_bytes((int8_t)constants->max),
+      .clamps = constants->clamps,
       .flip = splat_bytes((int8_t)constants->flip),
   };
 }
@@ -96,8 +99,9 @@ KGEN_INLINE vector_i32 requantize(vector_i32 acc, channel_vectors channels, outp
 }
 
 KGEN_INLINE vector_i8 to_bytes(vector_i32 a, vector_i32 b, vector_i32 c, vector_i32 d, output_vectors range) {
-  const vector_i8 bytes = narrow(a, b, c, d, range.zero_point);
-  return xor_bytes(min_bytes(max_bytes(bytes, range.min), range.max), range.flip);
+  vector_i8 bytes = narrow(a, b, c, d, range.zero_point);
+  if (range.clamps) bytes = min_bytes(max_bytes(bytes, range.min), range.max);
+  return xor_bytes(bytes, range.flip);
 }
 
 KGEN_INLINE kgen_status fold_layer(const kgen_conv_layer *layer, layer_constants *constants) {

@@ -26,13 +26,13 @@ class DeviceArray:
 
     @classmethod
     def empty(cls, device: gpu.Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "DeviceArray":
-        memory = device.allocate(prod(shape) * dtype.itemsize) if prod(shape) else 0
-        return cls(shape, dtype, int(memory), memory)
+        memory = device.allocate(prod(shape) * dtype.itemsize) if prod(shape) else gpu.Memory(0)
+        return cls(shape, dtype, memory.address, memory)
 
     @classmethod
     def upload(cls, device: gpu.Gpu, array: Array) -> "DeviceArray":
-        memory = device.upload(np.ravel(array).view(np.uint8)) if array.size else 0
-        return cls(array.shape, array.dtype, int(memory), memory)
+        memory = device.upload(np.ravel(array).view(np.uint8)) if array.size else gpu.Memory(0)
+        return cls(array.shape, array.dtype, memory.address, memory)
 
     @property
     def nbytes(self) -> int:
