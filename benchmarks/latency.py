@@ -37,6 +37,7 @@ def main(setting: Setting, seed: int) -> None:
     print(f", {median_microseconds(lambda: op(x, out=out)):.2f} µs with out=")
 
     ten = np.ones(10, np.float32)
+    kgen.cast(ten, "float16")
     print(f"- cast of ten elements: {median_microseconds(lambda: kgen.cast(ten, 'float16')):.2f} µs")
 
     cold, warm = [], []

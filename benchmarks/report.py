@@ -37,7 +37,7 @@ def compare(
             print(f"\n{title}: {setting.target}, {setting.threads} thread(s), microseconds\n")
             _print_row("", columns)
             _print_row("---", ["---:"] * len(columns))
-            ratios, copy_shares, copy_ratios = [], [], []
+            ratios, copy_shares = [], []
             for problem in problems:
                 outcomes = race.time(problem)
                 kgen = outcomes["kgen"]
@@ -55,7 +55,6 @@ def compare(
                     cells.append(f"{outcomes[_ONE_THREAD].microseconds / kgen.microseconds:.2f}")
                 if COPY in outcomes:
                     copy_shares.append(outcomes[COPY].microseconds / kgen.microseconds)
-                    copy_ratios += [min(right) / outcomes[COPY].microseconds] if right else []
                 _print_row(problem, cells)
             if ratios:
                 print(f"\nSpeed-up: geometric mean {geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
@@ -64,4 +63,3 @@ def compare(
                 print(
                     f"Share of a plain copy's bytes per second: geometric mean {mean:.0%}, worst {worst:.0%}"
                 )
-                print(f"The speed-up of a plain copy: geometric mean {geometric_mean(copy_ratios):.2f}")

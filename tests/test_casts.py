@@ -130,6 +130,7 @@ def test_pytorch_tensors_are_used_in_place():
         ((X, ">f4"), "dtype: got '>f4'"),
         ((X, ["int8"]), "dtype: got ['int8']"),
         ((X.astype(complex), "int8"), "x: got dtype complex128"),
+        ((np.zeros(2, ">i2,<i2"), "int8"), "x: got dtype [("),
         (([1, 2], "int8"), "x: got list"),
     ],
 )

@@ -1,5 +1,7 @@
 """The generated C against the reference, on every target and between guard pages."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -63,3 +65,12 @@ def test_groups_that_start_inside_a_block(remote, layout):
     for inputs in range(2, 10):
         for outputs in (1, 3, 4, 6):
             remote.check(plain_case(remote, (1, 4, 5, 5 * inputs), 5 * outputs, 3, layout, groups=5))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_no_count_of_parts_needs_more_workspace(remote, layout):
+    """A wide dilation makes narrow strips stage their taps apart."""
+    weight = np.ones((3, 64, 1, 3), np.int8)
+    arguments = {"weight": weight, "stride": 1, "dilation": (1, 13), "padding": "same", "groups": 1}
+    for width, _ in product(range(9, 19), range(12)):  # the harness takes turns with parts and guards
+        remote.check(ConvCase(remote.target, layout, np.ones((1, 1, width, 64), np.int8), arguments))

@@ -112,6 +112,10 @@ def test_indices_past_32_bits(emulated_gpu, operation, monkeypatch):
         (lambda x: kgen.cast(x, "int8", out=x), "out: overlaps"),
         (lambda x: kgen.cast(x, "int32", out=x), "out: got dtype int8"),
         (lambda x: kgen.cast(x, "int8", out=replace(x, address=1 << 20, read_only=True)), "read-only"),
+        (
+            lambda x: kgen.cast(Foreign(x, shape=(2,) * 9, strides=(0,) * 9), "int8"),
+            "x: got a strided GPU array",
+        ),
         (lambda x: kgen.cast(Foreign(x, mask=x), "int8"), "masked array"),
     ],
 )

@@ -149,6 +149,15 @@ def test_the_workspace_does_not_grow_with_height_or_batch(dtype, layout):
     assert small == large < (1 << 16 if layout == "nhwc" else 1 << 18)
 
 
+def test_a_vast_window_is_refused_or_goes_to_the_dense_kernel():
+    window = {"groups": 2, "dilation": 512, "padding": "same"}
+    assert Conv2d(np.ones((2, 1, 9, 9), np.int8), **window)(np.ones((1, 1, 1, 2), np.int8)).tolist() == [
+        [[[1, 1]]]
+    ]
+    with pytest.raises(ValueError, match="their product may be at most 16384"):
+        Conv2d(np.ones((2, 1, 9, 9), np.float32), **window)
+
+
 def test_which_family_runs():
     def family(shape, dtype=np.int8, **arguments):
         return Conv2d(np.ones(shape, dtype), **arguments).symbol.split("_")[1]

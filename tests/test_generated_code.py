@@ -51,6 +51,11 @@ def test_it_shows_no_trace_of_its_templates():
         assert not re.search(r"\{\{ |\{[%#]|[%#]\}|[ \t]\n|\n\n\n|\t", path.read_text()), path
 
 
+def test_its_lines_fit_a_review_window():
+    lines = {line for path in FILES if path.suffix != ".py" for line in path.read_text().splitlines()}
+    assert [line for line in lines if len(line) > 120] == []
+
+
 @pytest.mark.parametrize("family", ["gcc", "clang"])
 @pytest.mark.parametrize("target", COMMITTED)
 def test_each_kind_of_file_compiles_without_warnings(target, family):

@@ -53,6 +53,16 @@ print(right, os.waitpid(child, 0)[1])
     assert python(THREADED_CALL + code) == "True 0"
 
 
+def test_workers_compute_in_the_callers_floating_point_mode(python):
+    code = """
+import ctypes, platform
+ctypes.CDLL("libm.so.6").fesetround({"x86_64": 0x400, "aarch64": 0x800000}[platform.machine()])  # downwards
+x = np.full(1 << 22, 2**25 - 1, np.int32)
+print({int(kgen.cast(x, "float32").max()) for _ in range(20)})
+"""
+    assert python(THREADED_CALL + code) == str({2**25 - 2})
+
+
 def test_idle_threads_sleep(python):
     code = "start = time.process_time(); time.sleep(1); print(time.process_time() - start)"
     assert float(python(THREADED_CALL + code, OPENBLAS_NUM_THREADS=1)) < 0.02

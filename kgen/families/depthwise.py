@@ -9,6 +9,9 @@ from kgen.families.conv import ConvSpec, FilterAxis
 from kgen.families.dtypes import BYTE_DTYPES, DTYPES, FLOAT_DTYPES, DType
 from kgen.families.epilogue import ACTIVATIONS
 
+# The workspace holds every column that the filter reaches over, in each of its rows.
+MAX_WINDOW = 1 << 14
+
 
 @dataclass(frozen=True)
 class TileInput:
@@ -57,7 +60,7 @@ class DepthwiseSpec(ConvSpec):
     family = "depthwise"
     title = "depthwise convolution"
     has_cuda = True
-    # A filter row is unrolled, and a patch holds all that it reaches.
+    # A filter row is unrolled.
     axes: ClassVar[Mapping[str, Axis]] = {
         **ConvSpec.axes,
         "filter": Size(128),
@@ -67,6 +70,14 @@ class DepthwiseSpec(ConvSpec):
         "activation": Choice(ACTIVATIONS),
         "output": Choice((*BYTE_DTYPES, "int32", *FLOAT_DTYPES)),
     }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rows.taps * self.columns.reach > MAX_WINDOW:
+            raise ValueError(
+                f"filter, dilation: got {self.rows.taps} rows that reach over {self.columns.reach} columns; "
+                f"their product may be at most {MAX_WINDOW}"
+            )
 
     @property
     def taps(self) -> Taps:

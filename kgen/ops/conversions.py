@@ -42,7 +42,7 @@ def _run(plan: Callable[..., Conversion], name: str, x: Any, out: Any, *argument
         launch = _launches[key]
     except (KeyError, TypeError):  # planning refuses whatever cannot be hashed
         if not x.dtype.isnative:
-            return _run(plan, name, x.astype(x.dtype.newbyteorder()), out, *arguments)
+            return _run(plan, name, x.astype(x.dtype.newbyteorder("=")), out, *arguments)
         launch = remember(_launches, key, prepare(plan(x.shape, x.dtype, *arguments), x))
     return launch.run(x, out)
 

@@ -38,7 +38,7 @@ class Compiler:
 
     def compile(self, source: str, flags: Sequence[str], output: Path | str) -> str:
         """Returns what the compiler printed, which is the result itself if `output` is "-"."""
-        return _run([*self.command, *FLAGS, *flags, "-x", "c", "-", "-o", str(output)], source)
+        return _run([*self.command, *FLAGS, "-x", "c", "-", *flags, "-o", str(output)], source)
 
 
 def find_compiler(command: str = "") -> Compiler:

@@ -1,6 +1,7 @@
 """The only module that talks to the CUDA driver: through PyCUDA, and through cuda-bindings for the
 streams and pointers of other libraries, which PyCUDA cannot take."""
 
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,6 +60,7 @@ class Gpu:
         device = self._pycuda.Device(ordinal)
         self._architecture = "sm_{}{}".format(*device.compute_capability())
         self._context = device.retain_primary_context()
+        self.context_handle: int = self._context.handle
         self._functions: dict[str, Any] = {}
 
     @contextmanager
@@ -113,13 +115,25 @@ class Gpu:
 
 
 _gpu = cache(Gpu)
+_opening = threading.Lock()  # so that a device has one Gpu
 
 
 def find_gpu(address: int = 0) -> Gpu:
     """The device that holds `address`; without one, this thread's current device, or else the first."""
     _, driver = _drivers()
     if address:
-        ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        return _gpu(int(_checked(*driver.cuPointerGetAttribute(ordinal, address))))
-    status, device = driver.cuCtxGetDevice()
-    return _gpu(0 if status else int(device))
+        names = driver.CUpointer_attribute
+        ordinal = _checked(*driver.cuPointerGetAttribute(names.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+        context = int(_checked(*driver.cuPointerGetAttribute(names.CU_POINTER_ATTRIBUTE_CONTEXT, address)))
+    else:
+        has_context = int(_checked(*driver.cuCtxGetCurrent()))
+        ordinal, context = _checked(*driver.cuCtxGetDevice()) if has_context else 0, 0
+    with _opening:
+        device = _gpu(int(ordinal))
+    # Memory from a pool has no context. Another context's default stream is not ordered with ours.
+    if context not in (0, device.context_handle):
+        raise CudaError(
+            "the array is not in its device's primary context; with PyCUDA, import pycuda.autoprimaryctx "
+            "rather than pycuda.autoinit"
+        )
+    return device

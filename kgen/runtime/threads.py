@@ -51,6 +51,6 @@ def set_num_threads(n: int) -> None:
 @cache
 def pool() -> Any:
     declare("runtime/pool_interface.h")
-    library = load_library(render_text("runtime/pool.c"), ["-pthread"])
+    library = load_library(render_text("runtime/pool.c"), ["-pthread", "-lm"])
     library.kgen_set_threads(get_num_threads())
     return library

@@ -18,6 +18,7 @@ KGEN_INLINE void convert_block(__m256i *out, const source_t *from, const block_c
 
 #include "run.h"
 
-kgen_status kgen_cast_bf16_to_f32_avx2_run(size_t count, const void *input, void *output, size_t part, size_t parts) {
+kgen_status kgen_cast_bf16_to_f32_avx2_run(
+    size_t count, const void *input, void *output, size_t part, size_t parts) {
   return cast_run(count, input, output, part, parts);
 }

@@ -8,10 +8,14 @@ typedef void block_context;
 
 KGEN_INLINE void convert_block(__m256i *out, const source_t *from, const block_context *context, size_t index) {
   (void)context, (void)index;
-  const __m256i a = truncate_f32(load_bfloat16(from));
-  const __m256i b = truncate_f32(load_bfloat16(from + 8));
-  const __m256i c = truncate_f32(load_bfloat16(from + 16));
-  const __m256i d = truncate_f32(load_bfloat16(from + 24));
+  const __m256i a =
+      truncate_f32(load_bfloat16(from));
+  const __m256i b =
+      truncate_f32(load_bfloat16(from + 8));
+  const __m256i c =
+      truncate_f32(load_bfloat16(from + 16));
+  const __m256i d =
+      truncate_f32(load_bfloat16(from + 24));
   if (KGEN_LIKELY(!any_unconverted(a, b, c, d))) {
     pack_int32(out, a, b, c, d);
     return;
@@ -26,6 +30,7 @@ KGEN_INLINE void convert_block(__m256i *out, const source_t *from, const block_c
 
 #include "run.h"
 
-kgen_status kgen_cast_bf16_to_i32_avx2_run(size_t count, const void *input, void *output, size_t part, size_t parts) {
+kgen_status kgen_cast_bf16_to_i32_avx2_run(
+    size_t count, const void *input, void *output, size_t part, size_t parts) {
   return cast_run(count, input, output, part, parts);
 }

@@ -6,7 +6,8 @@
 
 #include "../common/stream.h"
 
-KGEN_INLINE void write_block(result_t *to, const source_t *from, const block_context *context, size_t index, bool streams) {
+KGEN_INLINE void write_block(result_t *to, const source_t *from, const block_context *context, size_t index,
+                             bool streams) {
   __m256i out[sizeof(result_t)];
   convert_block(out, from + index, context, index);
   KGEN_UNROLL for (size_t i = 0; i < sizeof(result_t); i++) {
@@ -17,7 +18,8 @@ KGEN_INLINE void write_block(result_t *to, const source_t *from, const block_con
 }
 
 // Every element goes through convert_block, so the ends of an array give what its middle gives.
-KGEN_INLINE void convert_run(result_t *to, const source_t *from, size_t count, const block_context *context, bool streams) {
+KGEN_INLINE void convert_run(result_t *to, const source_t *from, size_t count, const block_context *context,
+                             bool streams) {
   if (count < BLOCK) {
     source_t padded[BLOCK] = {0};
     result_t results[BLOCK];

@@ -8,15 +8,20 @@ typedef void block_context;
 
 KGEN_INLINE void convert_block(__m256i *out, const source_t *from, const block_context *context, size_t index) {
   (void)context, (void)index;
-  const __m256 a = i32_to_f32(load_bool(from));
-  const __m256 b = i32_to_f32(load_bool(from + 8));
-  const __m256 c = i32_to_f32(load_bool(from + 16));
-  const __m256 d = i32_to_f32(load_bool(from + 24));
+  const __m256 a =
+      i32_to_f32(load_bool(from));
+  const __m256 b =
+      i32_to_f32(load_bool(from + 8));
+  const __m256 c =
+      i32_to_f32(load_bool(from + 16));
+  const __m256 d =
+      i32_to_f32(load_bool(from + 24));
   pack_exact_bfloat16(out, a, b, c, d);
 }
 
 #include "run.h"
 
-kgen_status kgen_cast_bool_to_bf16_avx2_run(size_t count, const void *input, void *output, size_t part, size_t parts) {
+kgen_status kgen_cast_bool_to_bf16_avx2_run(
+    size_t count, const void *input, void *output, size_t part, size_t parts) {
   return cast_run(count, input, output, part, parts);
 }

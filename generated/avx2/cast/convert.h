@@ -47,18 +47,21 @@ KGEN_INLINE __m256i high_halves(__m256i a, __m256i b) {
 
 KGEN_INLINE __m256i interleaved_words(vector_i64 v, bool high) {
   const __m256 a = _mm256_castsi256_ps(v.low), b = _mm256_castsi256_ps(v.high);
-  return _mm256_castps_si256(high ? _mm256_shuffle_ps(a, b, _MM_SHUFFLE(3, 1, 3, 1)) : _mm256_shuffle_ps(a, b, _MM_SHUFFLE(2, 0, 2, 0)));
+  return _mm256_castps_si256(high ? _mm256_shuffle_ps(a, b, _MM_SHUFFLE(3, 1, 3, 1))
+                                  : _mm256_shuffle_ps(a, b, _MM_SHUFFLE(2, 0, 2, 0)));
 }
 
 KGEN_INLINE __m256i i64_to_i32(vector_i64 v) { return swap_middle(interleaved_words(v, false)); }
 KGEN_INLINE __m256i high_words(vector_i64 v) { return swap_middle(interleaved_words(v, true)); }
 
 KGEN_INLINE vector_i64 i32_to_i64(__m256i v) {
-  return (vector_i64){_mm256_cvtepi32_epi64(_mm256_castsi256_si128(v)), _mm256_cvtepi32_epi64(_mm256_extracti128_si256(v, 1))};
+  return (vector_i64){_mm256_cvtepi32_epi64(_mm256_castsi256_si128(v)),
+                      _mm256_cvtepi32_epi64(_mm256_extracti128_si256(v, 1))};
 }
 
 KGEN_INLINE vector_f64 i32_to_f64(__m256i v) {
-  return (vector_f64){_mm256_cvtepi32_pd(_mm256_castsi256_si128(v)), _mm256_cvtepi32_pd(_mm256_extracti128_si256(v, 1))};
+  return (vector_f64){_mm256_cvtepi32_pd(_mm256_castsi256_si128(v)),
+                      _mm256_cvtepi32_pd(_mm256_extracti128_si256(v, 1))};
 }
 
 KGEN_INLINE vector_f64 f32_to_f64(__m256 v) {
@@ -86,7 +89,8 @@ KGEN_INLINE __m256i f64_to_i32(vector_f64 v) {
 // Shifts the significand down by what the exponent lacks of 63; a shift past 63 gives zero.
 KGEN_INLINE __m256i half_to_i64(__m256d v) {
   const __m256i bits = _mm256_castpd_si256(half_nan_to_zero(v));
-  const __m256i shift = _mm256_sub_epi64(_mm256_set1_epi64x(1023 + 63), _mm256_srli_epi64(_mm256_slli_epi64(bits, 1), 53));
+  const __m256i shift =
+      _mm256_sub_epi64(_mm256_set1_epi64x(1023 + 63), _mm256_srli_epi64(_mm256_slli_epi64(bits, 1), 53));
   const __m256i significand = _mm256_or_si256(_mm256_slli_epi64(bits, 11), _mm256_set1_epi64x(INT64_MIN));
   const __m256i negative = _mm256_cmpgt_epi64(_mm256_setzero_si256(), bits);
   const __m256i magnitude = _mm256_add_epi64(_mm256_srlv_epi64(significand, shift), negative);
@@ -112,8 +116,10 @@ KGEN_INLINE vector_f64 i64_to_exact_f64(vector_i64 v) {
   const __m256i mask = _mm256_sign_epi32(_mm256_set1_epi32(0x7ff), top);
   const __m256i kept = keep_sticky(low, mask), unsigned_high = _mm256_xor_si256(high, _mm256_set1_epi32(INT32_MIN));
   const __m256i exponent_52 = _mm256_set1_epi32(0x43300000), exponent_84 = _mm256_set1_epi32(0x45300000);
-  return (vector_f64){add_words(_mm256_unpacklo_epi32(kept, exponent_52), _mm256_unpacklo_epi32(unsigned_high, exponent_84)),
-                      add_words(_mm256_unpackhi_epi32(kept, exponent_52), _mm256_unpackhi_epi32(unsigned_high, exponent_84))};
+  return (vector_f64){add_words(_mm256_unpacklo_epi32(kept, exponent_52),
+                                _mm256_unpacklo_epi32(unsigned_high, exponent_84)),
+                      add_words(_mm256_unpackhi_epi32(kept, exponent_52),
+                                _mm256_unpackhi_epi32(unsigned_high, exponent_84))};
 }
 
 KGEN_INLINE __m256i select_if_equal(__m256i a, __m256i b, __m256i equal, __m256i otherwise) {
@@ -121,7 +127,9 @@ KGEN_INLINE __m256i select_if_equal(__m256i a, __m256i b, __m256i equal, __m256i
 }
 
 KGEN_INLINE bool any_equal(__m256i a, __m256i b) { return _mm256_movemask_epi8(_mm256_cmpeq_epi32(a, b)) != 0; }
-KGEN_INLINE bool any_clear(__m256i v, __m256i bits) { return any_equal(_mm256_and_si256(v, bits), _mm256_setzero_si256()); }
+KGEN_INLINE bool any_clear(__m256i v, __m256i bits) {
+  return any_equal(_mm256_and_si256(v, bits), _mm256_setzero_si256());
+}
 
 KGEN_INLINE bool any_nan(__m256 a, __m256 b, __m256 c, __m256 d) {
   return _mm256_movemask_ps(_mm256_or_ps(_mm256_cmp_ps(a, b, _CMP_UNORD_Q), _mm256_cmp_ps(c, d, _CMP_UNORD_Q))) != 0;
@@ -148,10 +156,13 @@ KGEN_INLINE __m256i i32_is_nonzero(__m256i v) { return _mm256_min_epu32(v, _mm25
 KGEN_INLINE __m256i f32_is_nonzero(__m256 v) { return i32_is_nonzero(_mm256_slli_epi32(_mm256_castps_si256(v), 1)); }
 KGEN_INLINE __m256i bytes_are_nonzero(__m256i v) { return _mm256_min_epu8(v, _mm256_set1_epi8((char)1)); }
 
-KGEN_INLINE __m256i i64_is_nonzero(vector_i64 v) { return i32_is_nonzero(_mm256_or_si256(i64_to_i32(v), high_words(v))); }
+KGEN_INLINE __m256i i64_is_nonzero(vector_i64 v) {
+  return i32_is_nonzero(_mm256_or_si256(i64_to_i32(v), high_words(v)));
+}
 
 KGEN_INLINE __m256i f64_is_nonzero(vector_f64 v) {
-  return i64_is_nonzero((vector_i64){_mm256_slli_epi64(_mm256_castpd_si256(v.low), 1), _mm256_slli_epi64(_mm256_castpd_si256(v.high), 1)});
+  return i64_is_nonzero((vector_i64){_mm256_slli_epi64(_mm256_castpd_si256(v.low), 1),
+                                     _mm256_slli_epi64(_mm256_castpd_si256(v.high), 1)});
 }
 
 KGEN_INLINE void pack_int8(__m256i *out, __m256i a, __m256i b, __m256i c, __m256i d) {
@@ -164,7 +175,8 @@ KGEN_INLINE void pack_uint8(__m256i *out, __m256i a, __m256i b, __m256i c, __m25
 
 KGEN_INLINE void pack_low_bytes(__m256i *out, __m256i a, __m256i b, __m256i c, __m256i d) {
   const __m256i low = _mm256_set1_epi32(255);
-  pack_uint8(out, _mm256_and_si256(a, low), _mm256_and_si256(b, low), _mm256_and_si256(c, low), _mm256_and_si256(d, low));
+  pack_uint8(out, _mm256_and_si256(a, low), _mm256_and_si256(b, low),
+             _mm256_and_si256(c, low), _mm256_and_si256(d, low));
 }
 
 KGEN_INLINE void pack_float16(__m256i *out, __m256 a, __m256 b, __m256 c, __m256 d) {

@@ -8,11 +8,14 @@ typedef void block_context;
 
 KGEN_INLINE void convert_block(__m256i *out, const source_t *from, const block_context *context, size_t index) {
   (void)context, (void)index;
-  KGEN_UNROLL for (size_t i = 0; i < sizeof *from; i++) out[i] = _mm256_loadu_si256((const void *)((const uint8_t *)from + i * VECTOR_BYTES));
+  KGEN_UNROLL for (size_t i = 0; i < sizeof *from; i++) {
+    out[i] = _mm256_loadu_si256((const void *)((const uint8_t *)from + i * VECTOR_BYTES));
+  }
 }
 
 #include "run.h"
 
-kgen_status kgen_cast_i32_to_i32_avx2_run(size_t count, const void *input, void *output, size_t part, size_t parts) {
+kgen_status kgen_cast_i32_to_i32_avx2_run(
+    size_t count, const void *input, void *output, size_t part, size_t parts) {
   return cast_run(count, input, output, part, parts);
 }

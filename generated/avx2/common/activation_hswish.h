@@ -16,13 +16,16 @@ typedef struct {
   float bias[LANES];
 } channel_constants;
 
-KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, size_t channel, channel_constants *constants, size_t lane) {
+KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, size_t channel, channel_constants *constants,
+                                     size_t lane) {
   constants->bias[lane] = layer->bias ? ((const float *)layer->bias)[channel] : 0.0f;
   return KGEN_OK;
 }
 
 // The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE __m256 clamp(__m256 v, __m256 min, __m256 max) { return _mm256_min_ps(max, _mm256_max_ps(min, v)); }
+KGEN_INLINE __m256 clamp(__m256 v, __m256 min, __m256 max) {
+  return _mm256_min_ps(max, _mm256_max_ps(min, v));
+}
 
 KGEN_INLINE __m256 activate(__m256 v, const channel_constants *constants) {
   (void)constants;

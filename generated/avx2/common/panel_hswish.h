@@ -302,7 +302,8 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const output_vectors range = load_output_vectors(output);
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
+    const __m256i acc_x0_o0 =
+        _mm256_loadu_si256((const void *)(sums + 0));
     const __m256i q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const __m256i bytes_x0 = to_bytes(q_x0_o0, q_x0_o0, q_x0_o0, q_x0_o0, range);
     store_first_bytes(y, _mm256_castsi256_si128(bytes_x0), channels);
@@ -316,8 +317,10 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
   const channel_vectors channels_o1 = load_channel_vectors(&panel->constants[1]);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
-    const __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(sums + 8));
+    const __m256i acc_x0_o0 =
+        _mm256_loadu_si256((const void *)(sums + 0));
+    const __m256i acc_x0_o1 =
+        _mm256_loadu_si256((const void *)(sums + 8));
     const __m256i q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const __m256i q_x0_o1 = requantize(acc_x0_o1, channels_o1, range);
     const __m256i bytes_x0 = to_bytes(q_x0_o0, q_x0_o1, q_x0_o0, q_x0_o1, range);

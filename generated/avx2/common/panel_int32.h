@@ -263,7 +263,8 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const __m256i floor = _mm256_set1_epi32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
+    const __m256i acc_x0_o0 =
+        _mm256_loadu_si256((const void *)(sums + 0));
     store_first_i32(y, _mm256_max_epi32(acc_x0_o0, floor), channels);
   }
 }
@@ -273,8 +274,10 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
   const size_t channels = panel->channels;
   const __m256i floor = _mm256_set1_epi32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
-    const __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(sums + 8));
+    const __m256i acc_x0_o0 =
+        _mm256_loadu_si256((const void *)(sums + 0));
+    const __m256i acc_x0_o1 =
+        _mm256_loadu_si256((const void *)(sums + 8));
     _mm256_storeu_si256((void *)(y), _mm256_max_epi32(acc_x0_o0, floor));
     store_first_i32(y + 8, _mm256_max_epi32(acc_x0_o1, floor), channels - 8);
   }

@@ -8,70 +8,134 @@
 // A block zips each row of its first half with one of its second, log2(columns) times over.
 
 KGEN_INLINE void transpose_32x16_of_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const __m256i a0 = load_lanes(from, 16 * pitch);
-  const __m256i a1 = load_lanes(from + 1 * pitch, 16 * pitch);
-  const __m256i a2 = load_lanes(from + 2 * pitch, 16 * pitch);
-  const __m256i a3 = load_lanes(from + 3 * pitch, 16 * pitch);
-  const __m256i a4 = load_lanes(from + 4 * pitch, 16 * pitch);
-  const __m256i a5 = load_lanes(from + 5 * pitch, 16 * pitch);
-  const __m256i a6 = load_lanes(from + 6 * pitch, 16 * pitch);
-  const __m256i a7 = load_lanes(from + 7 * pitch, 16 * pitch);
-  const __m256i a8 = load_lanes(from + 8 * pitch, 16 * pitch);
-  const __m256i a9 = load_lanes(from + 9 * pitch, 16 * pitch);
-  const __m256i a10 = load_lanes(from + 10 * pitch, 16 * pitch);
-  const __m256i a11 = load_lanes(from + 11 * pitch, 16 * pitch);
-  const __m256i a12 = load_lanes(from + 12 * pitch, 16 * pitch);
-  const __m256i a13 = load_lanes(from + 13 * pitch, 16 * pitch);
-  const __m256i a14 = load_lanes(from + 14 * pitch, 16 * pitch);
-  const __m256i a15 = load_lanes(from + 15 * pitch, 16 * pitch);
-  const __m256i b0 = _mm256_unpacklo_epi8(a0, a8);
-  const __m256i b1 = _mm256_unpackhi_epi8(a0, a8);
-  const __m256i b2 = _mm256_unpacklo_epi8(a1, a9);
-  const __m256i b3 = _mm256_unpackhi_epi8(a1, a9);
-  const __m256i b4 = _mm256_unpacklo_epi8(a2, a10);
-  const __m256i b5 = _mm256_unpackhi_epi8(a2, a10);
-  const __m256i b6 = _mm256_unpacklo_epi8(a3, a11);
-  const __m256i b7 = _mm256_unpackhi_epi8(a3, a11);
-  const __m256i b8 = _mm256_unpacklo_epi8(a4, a12);
-  const __m256i b9 = _mm256_unpackhi_epi8(a4, a12);
-  const __m256i b10 = _mm256_unpacklo_epi8(a5, a13);
-  const __m256i b11 = _mm256_unpackhi_epi8(a5, a13);
-  const __m256i b12 = _mm256_unpacklo_epi8(a6, a14);
-  const __m256i b13 = _mm256_unpackhi_epi8(a6, a14);
-  const __m256i b14 = _mm256_unpacklo_epi8(a7, a15);
-  const __m256i b15 = _mm256_unpackhi_epi8(a7, a15);
-  const __m256i c0 = _mm256_unpacklo_epi8(b0, b8);
-  const __m256i c1 = _mm256_unpackhi_epi8(b0, b8);
-  const __m256i c2 = _mm256_unpacklo_epi8(b1, b9);
-  const __m256i c3 = _mm256_unpackhi_epi8(b1, b9);
-  const __m256i c4 = _mm256_unpacklo_epi8(b2, b10);
-  const __m256i c5 = _mm256_unpackhi_epi8(b2, b10);
-  const __m256i c6 = _mm256_unpacklo_epi8(b3, b11);
-  const __m256i c7 = _mm256_unpackhi_epi8(b3, b11);
-  const __m256i c8 = _mm256_unpacklo_epi8(b4, b12);
-  const __m256i c9 = _mm256_unpackhi_epi8(b4, b12);
-  const __m256i c10 = _mm256_unpacklo_epi8(b5, b13);
-  const __m256i c11 = _mm256_unpackhi_epi8(b5, b13);
-  const __m256i c12 = _mm256_unpacklo_epi8(b6, b14);
-  const __m256i c13 = _mm256_unpackhi_epi8(b6, b14);
-  const __m256i c14 = _mm256_unpacklo_epi8(b7, b15);
-  const __m256i c15 = _mm256_unpackhi_epi8(b7, b15);
-  const __m256i d0 = _mm256_unpacklo_epi8(c0, c8);
-  const __m256i d1 = _mm256_unpackhi_epi8(c0, c8);
-  const __m256i d2 = _mm256_unpacklo_epi8(c1, c9);
-  const __m256i d3 = _mm256_unpackhi_epi8(c1, c9);
-  const __m256i d4 = _mm256_unpacklo_epi8(c2, c10);
-  const __m256i d5 = _mm256_unpackhi_epi8(c2, c10);
-  const __m256i d6 = _mm256_unpacklo_epi8(c3, c11);
-  const __m256i d7 = _mm256_unpackhi_epi8(c3, c11);
-  const __m256i d8 = _mm256_unpacklo_epi8(c4, c12);
-  const __m256i d9 = _mm256_unpackhi_epi8(c4, c12);
-  const __m256i d10 = _mm256_unpacklo_epi8(c5, c13);
-  const __m256i d11 = _mm256_unpackhi_epi8(c5, c13);
-  const __m256i d12 = _mm256_unpacklo_epi8(c6, c14);
-  const __m256i d13 = _mm256_unpackhi_epi8(c6, c14);
-  const __m256i d14 = _mm256_unpacklo_epi8(c7, c15);
-  const __m256i d15 = _mm256_unpackhi_epi8(c7, c15);
+  const __m256i a0 =
+      load_lanes(from, 16 * pitch);
+  const __m256i a1 =
+      load_lanes(from + 1 * pitch, 16 * pitch);
+  const __m256i a2 =
+      load_lanes(from + 2 * pitch, 16 * pitch);
+  const __m256i a3 =
+      load_lanes(from + 3 * pitch, 16 * pitch);
+  const __m256i a4 =
+      load_lanes(from + 4 * pitch, 16 * pitch);
+  const __m256i a5 =
+      load_lanes(from + 5 * pitch, 16 * pitch);
+  const __m256i a6 =
+      load_lanes(from + 6 * pitch, 16 * pitch);
+  const __m256i a7 =
+      load_lanes(from + 7 * pitch, 16 * pitch);
+  const __m256i a8 =
+      load_lanes(from + 8 * pitch, 16 * pitch);
+  const __m256i a9 =
+      load_lanes(from + 9 * pitch, 16 * pitch);
+  const __m256i a10 =
+      load_lanes(from + 10 * pitch, 16 * pitch);
+  const __m256i a11 =
+      load_lanes(from + 11 * pitch, 16 * pitch);
+  const __m256i a12 =
+      load_lanes(from + 12 * pitch, 16 * pitch);
+  const __m256i a13 =
+      load_lanes(from + 13 * pitch, 16 * pitch);
+  const __m256i a14 =
+      load_lanes(from + 14 * pitch, 16 * pitch);
+  const __m256i a15 =
+      load_lanes(from + 15 * pitch, 16 * pitch);
+  const __m256i b0 =
+      _mm256_unpacklo_epi8(a0, a8);
+  const __m256i b1 =
+      _mm256_unpackhi_epi8(a0, a8);
+  const __m256i b2 =
+      _mm256_unpacklo_epi8(a1, a9);
+  const __m256i b3 =
+      _mm256_unpackhi_epi8(a1, a9);
+  const __m256i b4 =
+      _mm256_unpacklo_epi8(a2, a10);
+  const __m256i b5 =
+      _mm256_unpackhi_epi8(a2, a10);
+  const __m256i b6 =
+      _mm256_unpacklo_epi8(a3, a11);
+  const __m256i b7 =
+      _mm256_unpackhi_epi8(a3, a11);
+  const __m256i b8 =
+      _mm256_unpacklo_epi8(a4, a12);
+  const __m256i b9 =
+      _mm256_unpackhi_epi8(a4, a12);
+  const __m256i b10 =
+      _mm256_unpacklo_epi8(a5, a13);
+  const __m256i b11 =
+      _mm256_unpackhi_epi8(a5, a13);
+  const __m256i b12 =
+      _mm256_unpacklo_epi8(a6, a14);
+  const __m256i b13 =
+      _mm256_unpackhi_epi8(a6, a14);
+  const __m256i b14 =
+      _mm256_unpacklo_epi8(a7, a15);
+  const __m256i b15 =
+      _mm256_unpackhi_epi8(a7, a15);
+  const __m256i c0 =
+      _mm256_unpacklo_epi8(b0, b8);
+  const __m256i c1 =
+      _mm256_unpackhi_epi8(b0, b8);
+  const __m256i c2 =
+      _mm256_unpacklo_epi8(b1, b9);
+  const __m256i c3 =
+      _mm256_unpackhi_epi8(b1, b9);
+  const __m256i c4 =
+      _mm256_unpacklo_epi8(b2, b10);
+  const __m256i c5 =
+      _mm256_unpackhi_epi8(b2, b10);
+  const __m256i c6 =
+      _mm256_unpacklo_epi8(b3, b11);
+  const __m256i c7 =
+      _mm256_unpackhi_epi8(b3, b11);
+  const __m256i c8 =
+      _mm256_unpacklo_epi8(b4, b12);
+  const __m256i c9 =
+      _mm256_unpackhi_epi8(b4, b12);
+  const __m256i c10 =
+      _mm256_unpacklo_epi8(b5, b13);
+  const __m256i c11 =
+      _mm256_unpackhi_epi8(b5, b13);
+  const __m256i c12 =
+      _mm256_unpacklo_epi8(b6, b14);
+  const __m256i c13 =
+      _mm256_unpackhi_epi8(b6, b14);
+  const __m256i c14 =
+      _mm256_unpacklo_epi8(b7, b15);
+  const __m256i c15 =
+      _mm256_unpackhi_epi8(b7, b15);
+  const __m256i d0 =
+      _mm256_unpacklo_epi8(c0, c8);
+  const __m256i d1 =
+      _mm256_unpackhi_epi8(c0, c8);
+  const __m256i d2 =
+      _mm256_unpacklo_epi8(c1, c9);
+  const __m256i d3 =
+      _mm256_unpackhi_epi8(c1, c9);
+  const __m256i d4 =
+      _mm256_unpacklo_epi8(c2, c10);
+  const __m256i d5 =
+      _mm256_unpackhi_epi8(c2, c10);
+  const __m256i d6 =
+      _mm256_unpacklo_epi8(c3, c11);
+  const __m256i d7 =
+      _mm256_unpackhi_epi8(c3, c11);
+  const __m256i d8 =
+      _mm256_unpacklo_epi8(c4, c12);
+  const __m256i d9 =
+      _mm256_unpackhi_epi8(c4, c12);
+  const __m256i d10 =
+      _mm256_unpacklo_epi8(c5, c13);
+  const __m256i d11 =
+      _mm256_unpackhi_epi8(c5, c13);
+  const __m256i d12 =
+      _mm256_unpacklo_epi8(c6, c14);
+  const __m256i d13 =
+      _mm256_unpackhi_epi8(c6, c14);
+  const __m256i d14 =
+      _mm256_unpacklo_epi8(c7, c15);
+  const __m256i d15 =
+      _mm256_unpackhi_epi8(c7, c15);
   _mm256_storeu_si256((void *)(to), _mm256_unpacklo_epi8(d0, d8));
   _mm256_storeu_si256((void *)(to + 1 * to_pitch), _mm256_unpackhi_epi8(d0, d8));
   _mm256_storeu_si256((void *)(to + 2 * to_pitch), _mm256_unpacklo_epi8(d1, d9));
@@ -91,70 +155,134 @@ KGEN_INLINE void transpose_32x16_of_1(uint8_t *to, size_t to_pitch, const uint8_
 }
 
 KGEN_INLINE void transpose_16x16_of_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const __m128i a0 = _mm_loadu_si128((const void *)(from));
-  const __m128i a1 = _mm_loadu_si128((const void *)(from + 1 * pitch));
-  const __m128i a2 = _mm_loadu_si128((const void *)(from + 2 * pitch));
-  const __m128i a3 = _mm_loadu_si128((const void *)(from + 3 * pitch));
-  const __m128i a4 = _mm_loadu_si128((const void *)(from + 4 * pitch));
-  const __m128i a5 = _mm_loadu_si128((const void *)(from + 5 * pitch));
-  const __m128i a6 = _mm_loadu_si128((const void *)(from + 6 * pitch));
-  const __m128i a7 = _mm_loadu_si128((const void *)(from + 7 * pitch));
-  const __m128i a8 = _mm_loadu_si128((const void *)(from + 8 * pitch));
-  const __m128i a9 = _mm_loadu_si128((const void *)(from + 9 * pitch));
-  const __m128i a10 = _mm_loadu_si128((const void *)(from + 10 * pitch));
-  const __m128i a11 = _mm_loadu_si128((const void *)(from + 11 * pitch));
-  const __m128i a12 = _mm_loadu_si128((const void *)(from + 12 * pitch));
-  const __m128i a13 = _mm_loadu_si128((const void *)(from + 13 * pitch));
-  const __m128i a14 = _mm_loadu_si128((const void *)(from + 14 * pitch));
-  const __m128i a15 = _mm_loadu_si128((const void *)(from + 15 * pitch));
-  const __m128i b0 = _mm_unpacklo_epi8(a0, a8);
-  const __m128i b1 = _mm_unpackhi_epi8(a0, a8);
-  const __m128i b2 = _mm_unpacklo_epi8(a1, a9);
-  const __m128i b3 = _mm_unpackhi_epi8(a1, a9);
-  const __m128i b4 = _mm_unpacklo_epi8(a2, a10);
-  const __m128i b5 = _mm_unpackhi_epi8(a2, a10);
-  const __m128i b6 = _mm_unpacklo_epi8(a3, a11);
-  const __m128i b7 = _mm_unpackhi_epi8(a3, a11);
-  const __m128i b8 = _mm_unpacklo_epi8(a4, a12);
-  const __m128i b9 = _mm_unpackhi_epi8(a4, a12);
-  const __m128i b10 = _mm_unpacklo_epi8(a5, a13);
-  const __m128i b11 = _mm_unpackhi_epi8(a5, a13);
-  const __m128i b12 = _mm_unpacklo_epi8(a6, a14);
-  const __m128i b13 = _mm_unpackhi_epi8(a6, a14);
-  const __m128i b14 = _mm_unpacklo_epi8(a7, a15);
-  const __m128i b15 = _mm_unpackhi_epi8(a7, a15);
-  const __m128i c0 = _mm_unpacklo_epi8(b0, b8);
-  const __m128i c1 = _mm_unpackhi_epi8(b0, b8);
-  const __m128i c2 = _mm_unpacklo_epi8(b1, b9);
-  const __m128i c3 = _mm_unpackhi_epi8(b1, b9);
-  const __m128i c4 = _mm_unpacklo_epi8(b2, b10);
-  const __m128i c5 = _mm_unpackhi_epi8(b2, b10);
-  const __m128i c6 = _mm_unpacklo_epi8(b3, b11);
-  const __m128i c7 = _mm_unpackhi_epi8(b3, b11);
-  const __m128i c8 = _mm_unpacklo_epi8(b4, b12);
-  const __m128i c9 = _mm_unpackhi_epi8(b4, b12);
-  const __m128i c10 = _mm_unpacklo_epi8(b5, b13);
-  const __m128i c11 = _mm_unpackhi_epi8(b5, b13);
-  const __m128i c12 = _mm_unpacklo_epi8(b6, b14);
-  const __m128i c13 = _mm_unpackhi_epi8(b6, b14);
-  const __m128i c14 = _mm_unpacklo_epi8(b7, b15);
-  const __m128i c15 = _mm_unpackhi_epi8(b7, b15);
-  const __m128i d0 = _mm_unpacklo_epi8(c0, c8);
-  const __m128i d1 = _mm_unpackhi_epi8(c0, c8);
-  const __m128i d2 = _mm_unpacklo_epi8(c1, c9);
-  const __m128i d3 = _mm_unpackhi_epi8(c1, c9);
-  const __m128i d4 = _mm_unpacklo_epi8(c2, c10);
-  const __m128i d5 = _mm_unpackhi_epi8(c2, c10);
-  const __m128i d6 = _mm_unpacklo_epi8(c3, c11);
-  const __m128i d7 = _mm_unpackhi_epi8(c3, c11);
-  const __m128i d8 = _mm_unpacklo_epi8(c4, c12);
-  const __m128i d9 = _mm_unpackhi_epi8(c4, c12);
-  const __m128i d10 = _mm_unpacklo_epi8(c5, c13);
-  const __m128i d11 = _mm_unpackhi_epi8(c5, c13);
-  const __m128i d12 = _mm_unpacklo_epi8(c6, c14);
-  const __m128i d13 = _mm_unpackhi_epi8(c6, c14);
-  const __m128i d14 = _mm_unpacklo_epi8(c7, c15);
-  const __m128i d15 = _mm_unpackhi_epi8(c7, c15);
+  const __m128i a0 =
+      _mm_loadu_si128((const void *)(from));
+  const __m128i a1 =
+      _mm_loadu_si128((const void *)(from + 1 * pitch));
+  const __m128i a2 =
+      _mm_loadu_si128((const void *)(from + 2 * pitch));
+  const __m128i a3 =
+      _mm_loadu_si128((const void *)(from + 3 * pitch));
+  const __m128i a4 =
+      _mm_loadu_si128((const void *)(from + 4 * pitch));
+  const __m128i a5 =
+      _mm_loadu_si128((const void *)(from + 5 * pitch));
+  const __m128i a6 =
+      _mm_loadu_si128((const void *)(from + 6 * pitch));
+  const __m128i a7 =
+      _mm_loadu_si128((const void *)(from + 7 * pitch));
+  const __m128i a8 =
+      _mm_loadu_si128((const void *)(from + 8 * pitch));
+  const __m128i a9 =
+      _mm_loadu_si128((const void *)(from + 9 * pitch));
+  const __m128i a10 =
+      _mm_loadu_si128((const void *)(from + 10 * pitch));
+  const __m128i a11 =
+      _mm_loadu_si128((const void *)(from + 11 * pitch));
+  const __m128i a12 =
+      _mm_loadu_si128((const void *)(from + 12 * pitch));
+  const __m128i a13 =
+      _mm_loadu_si128((const void *)(from + 13 * pitch));
+  const __m128i a14 =
+      _mm_loadu_si128((const void *)(from + 14 * pitch));
+  const __m128i a15 =
+      _mm_loadu_si128((const void *)(from + 15 * pitch));
+  const __m128i b0 =
+      _mm_unpacklo_epi8(a0, a8);
+  const __m128i b1 =
+      _mm_unpackhi_epi8(a0, a8);
+  const __m128i b2 =
+      _mm_unpacklo_epi8(a1, a9);
+  const __m128i b3 =
+      _mm_unpackhi_epi8(a1, a9);
+  const __m128i b4 =
+      _mm_unpacklo_epi8(a2, a10);
+  const __m128i b5 =
+      _mm_unpackhi_epi8(a2, a10);
+  const __m128i b6 =
+      _mm_unpacklo_epi8(a3, a11);
+  const __m128i b7 =
+      _mm_unpackhi_epi8(a3, a11);
+  const __m128i b8 =
+      _mm_unpacklo_epi8(a4, a12);
+  const __m128i b9 =
+      _mm_unpackhi_epi8(a4, a12);
+  const __m128i b10 =
+      _mm_unpacklo_epi8(a5, a13);
+  const __m128i b11 =
+      _mm_unpackhi_epi8(a5, a13);
+  const __m128i b12 =
+      _mm_unpacklo_epi8(a6, a14);
+  const __m128i b13 =
+      _mm_unpackhi_epi8(a6, a14);
+  const __m128i b14 =
+      _mm_unpacklo_epi8(a7, a15);
+  const __m128i b15 =
+      _mm_unpackhi_epi8(a7, a15);
+  const __m128i c0 =
+      _mm_unpacklo_epi8(b0, b8);
+  const __m128i c1 =
+      _mm_unpackhi_epi8(b0, b8);
+  const __m128i c2 =
+      _mm_unpacklo_epi8(b1, b9);
+  const __m128i c3 =
+      _mm_unpackhi_epi8(b1, b9);
+  const __m128i c4 =
+      _mm_unpacklo_epi8(b2, b10);
+  const __m128i c5 =
+      _mm_unpackhi_epi8(b2, b10);
+  const __m128i c6 =
+      _mm_unpacklo_epi8(b3, b11);
+  const __m128i c7 =
+      _mm_unpackhi_epi8(b3, b11);
+  const __m128i c8 =
+      _mm_unpacklo_epi8(b4, b12);
+  const __m128i c9 =
+      _mm_unpackhi_epi8(b4, b12);
+  const __m128i c10 =
+      _mm_unpacklo_epi8(b5, b13);
+  const __m128i c11 =
+      _mm_unpackhi_epi8(b5, b13);
+  const __m128i c12 =
+      _mm_unpacklo_epi8(b6, b14);
+  const __m128i c13 =
+      _mm_unpackhi_epi8(b6, b14);
+  const __m128i c14 =
+      _mm_unpacklo_epi8(b7, b15);
+  const __m128i c15 =
+      _mm_unpackhi_epi8(b7, b15);
+  const __m128i d0 =
+      _mm_unpacklo_epi8(c0, c8);
+  const __m128i d1 =
+      _mm_unpackhi_epi8(c0, c8);
+  const __m128i d2 =
+      _mm_unpacklo_epi8(c1, c9);
+  const __m128i d3 =
+      _mm_unpackhi_epi8(c1, c9);
+  const __m128i d4 =
+      _mm_unpacklo_epi8(c2, c10);
+  const __m128i d5 =
+      _mm_unpackhi_epi8(c2, c10);
+  const __m128i d6 =
+      _mm_unpacklo_epi8(c3, c11);
+  const __m128i d7 =
+      _mm_unpackhi_epi8(c3, c11);
+  const __m128i d8 =
+      _mm_unpacklo_epi8(c4, c12);
+  const __m128i d9 =
+      _mm_unpackhi_epi8(c4, c12);
+  const __m128i d10 =
+      _mm_unpacklo_epi8(c5, c13);
+  const __m128i d11 =
+      _mm_unpackhi_epi8(c5, c13);
+  const __m128i d12 =
+      _mm_unpacklo_epi8(c6, c14);
+  const __m128i d13 =
+      _mm_unpackhi_epi8(c6, c14);
+  const __m128i d14 =
+      _mm_unpacklo_epi8(c7, c15);
+  const __m128i d15 =
+      _mm_unpackhi_epi8(c7, c15);
   _mm_storeu_si128((void *)(to), _mm_unpacklo_epi8(d0, d8));
   _mm_storeu_si128((void *)(to + 1 * to_pitch), _mm_unpackhi_epi8(d0, d8));
   _mm_storeu_si128((void *)(to + 2 * to_pitch), _mm_unpacklo_epi8(d1, d9));
@@ -173,7 +301,8 @@ KGEN_INLINE void transpose_16x16_of_1(uint8_t *to, size_t to_pitch, const uint8_
   _mm_storeu_si128((void *)(to + 15 * to_pitch), _mm_unpackhi_epi8(d7, d15));
 }
 
-KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   if (rows >= 32 && columns >= 16) {
     for (size_t column = 0; column < columns; column += 16) {
       column = min_size(column, columns - 16);  // the last block overlaps the one before it
@@ -202,30 +331,54 @@ KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from
 }
 
 KGEN_INLINE void transpose_16x8_of_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const __m256i a0 = load_lanes(from, 8 * pitch);
-  const __m256i a1 = load_lanes(from + 1 * pitch, 8 * pitch);
-  const __m256i a2 = load_lanes(from + 2 * pitch, 8 * pitch);
-  const __m256i a3 = load_lanes(from + 3 * pitch, 8 * pitch);
-  const __m256i a4 = load_lanes(from + 4 * pitch, 8 * pitch);
-  const __m256i a5 = load_lanes(from + 5 * pitch, 8 * pitch);
-  const __m256i a6 = load_lanes(from + 6 * pitch, 8 * pitch);
-  const __m256i a7 = load_lanes(from + 7 * pitch, 8 * pitch);
-  const __m256i b0 = _mm256_unpacklo_epi16(a0, a4);
-  const __m256i b1 = _mm256_unpackhi_epi16(a0, a4);
-  const __m256i b2 = _mm256_unpacklo_epi16(a1, a5);
-  const __m256i b3 = _mm256_unpackhi_epi16(a1, a5);
-  const __m256i b4 = _mm256_unpacklo_epi16(a2, a6);
-  const __m256i b5 = _mm256_unpackhi_epi16(a2, a6);
-  const __m256i b6 = _mm256_unpacklo_epi16(a3, a7);
-  const __m256i b7 = _mm256_unpackhi_epi16(a3, a7);
-  const __m256i c0 = _mm256_unpacklo_epi16(b0, b4);
-  const __m256i c1 = _mm256_unpackhi_epi16(b0, b4);
-  const __m256i c2 = _mm256_unpacklo_epi16(b1, b5);
-  const __m256i c3 = _mm256_unpackhi_epi16(b1, b5);
-  const __m256i c4 = _mm256_unpacklo_epi16(b2, b6);
-  const __m256i c5 = _mm256_unpackhi_epi16(b2, b6);
-  const __m256i c6 = _mm256_unpacklo_epi16(b3, b7);
-  const __m256i c7 = _mm256_unpackhi_epi16(b3, b7);
+  const __m256i a0 =
+      load_lanes(from, 8 * pitch);
+  const __m256i a1 =
+      load_lanes(from + 1 * pitch, 8 * pitch);
+  const __m256i a2 =
+      load_lanes(from + 2 * pitch, 8 * pitch);
+  const __m256i a3 =
+      load_lanes(from + 3 * pitch, 8 * pitch);
+  const __m256i a4 =
+      load_lanes(from + 4 * pitch, 8 * pitch);
+  const __m256i a5 =
+      load_lanes(from + 5 * pitch, 8 * pitch);
+  const __m256i a6 =
+      load_lanes(from + 6 * pitch, 8 * pitch);
+  const __m256i a7 =
+      load_lanes(from + 7 * pitch, 8 * pitch);
+  const __m256i b0 =
+      _mm256_unpacklo_epi16(a0, a4);
+  const __m256i b1 =
+      _mm256_unpackhi_epi16(a0, a4);
+  const __m256i b2 =
+      _mm256_unpacklo_epi16(a1, a5);
+  const __m256i b3 =
+      _mm256_unpackhi_epi16(a1, a5);
+  const __m256i b4 =
+      _mm256_unpacklo_epi16(a2, a6);
+  const __m256i b5 =
+      _mm256_unpackhi_epi16(a2, a6);
+  const __m256i b6 =
+      _mm256_unpacklo_epi16(a3, a7);
+  const __m256i b7 =
+      _mm256_unpackhi_epi16(a3, a7);
+  const __m256i c0 =
+      _mm256_unpacklo_epi16(b0, b4);
+  const __m256i c1 =
+      _mm256_unpackhi_epi16(b0, b4);
+  const __m256i c2 =
+      _mm256_unpacklo_epi16(b1, b5);
+  const __m256i c3 =
+      _mm256_unpackhi_epi16(b1, b5);
+  const __m256i c4 =
+      _mm256_unpacklo_epi16(b2, b6);
+  const __m256i c5 =
+      _mm256_unpackhi_epi16(b2, b6);
+  const __m256i c6 =
+      _mm256_unpacklo_epi16(b3, b7);
+  const __m256i c7 =
+      _mm256_unpackhi_epi16(b3, b7);
   _mm256_storeu_si256((void *)(to), _mm256_unpacklo_epi16(c0, c4));
   _mm256_storeu_si256((void *)(to + 1 * to_pitch), _mm256_unpackhi_epi16(c0, c4));
   _mm256_storeu_si256((void *)(to + 2 * to_pitch), _mm256_unpacklo_epi16(c1, c5));
@@ -237,30 +390,54 @@ KGEN_INLINE void transpose_16x8_of_2(uint8_t *to, size_t to_pitch, const uint8_t
 }
 
 KGEN_INLINE void transpose_8x8_of_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const __m128i a0 = _mm_loadu_si128((const void *)(from));
-  const __m128i a1 = _mm_loadu_si128((const void *)(from + 1 * pitch));
-  const __m128i a2 = _mm_loadu_si128((const void *)(from + 2 * pitch));
-  const __m128i a3 = _mm_loadu_si128((const void *)(from + 3 * pitch));
-  const __m128i a4 = _mm_loadu_si128((const void *)(from + 4 * pitch));
-  const __m128i a5 = _mm_loadu_si128((const void *)(from + 5 * pitch));
-  const __m128i a6 = _mm_loadu_si128((const void *)(from + 6 * pitch));
-  const __m128i a7 = _mm_loadu_si128((const void *)(from + 7 * pitch));
-  const __m128i b0 = _mm_unpacklo_epi16(a0, a4);
-  const __m128i b1 = _mm_unpackhi_epi16(a0, a4);
-  const __m128i b2 = _mm_unpacklo_epi16(a1, a5);
-  const __m128i b3 = _mm_unpackhi_epi16(a1, a5);
-  const __m128i b4 = _mm_unpacklo_epi16(a2, a6);
-  const __m128i b5 = _mm_unpackhi_epi16(a2, a6);
-  const __m128i b6 = _mm_unpacklo_epi16(a3, a7);
-  const __m128i b7 = _mm_unpackhi_epi16(a3, a7);
-  const __m128i c0 = _mm_unpacklo_epi16(b0, b4);
-  const __m128i c1 = _mm_unpackhi_epi16(b0, b4);
-  const __m128i c2 = _mm_unpacklo_epi16(b1, b5);
-  const __m128i c3 = _mm_unpackhi_epi16(b1, b5);
-  const __m128i c4 = _mm_unpacklo_epi16(b2, b6);
-  const __m128i c5 = _mm_unpackhi_epi16(b2, b6);
-  const __m128i c6 = _mm_unpacklo_epi16(b3, b7);
-  const __m128i c7 = _mm_unpackhi_epi16(b3, b7);
+  const __m128i a0 =
+      _mm_loadu_si128((const void *)(from));
+  const __m128i a1 =
+      _mm_loadu_si128((const void *)(from + 1 * pitch));
+  const __m128i a2 =
+      _mm_loadu_si128((const void *)(from + 2 * pitch));
+  const __m128i a3 =
+      _mm_loadu_si128((const void *)(from + 3 * pitch));
+  const __m128i a4 =
+      _mm_loadu_si128((const void *)(from + 4 * pitch));
+  const __m128i a5 =
+      _mm_loadu_si128((const void *)(from + 5 * pitch));
+  const __m128i a6 =
+      _mm_loadu_si128((const void *)(from + 6 * pitch));
+  const __m128i a7 =
+      _mm_loadu_si128((const void *)(from + 7 * pitch));
+  const __m128i b0 =
+      _mm_unpacklo_epi16(a0, a4);
+  const __m128i b1 =
+      _mm_unpackhi_epi16(a0, a4);
+  const __m128i b2 =
+      _mm_unpacklo_epi16(a1, a5);
+  const __m128i b3 =
+      _mm_unpackhi_epi16(a1, a5);
+  const __m128i b4 =
+      _mm_unpacklo_epi16(a2, a6);
+  const __m128i b5 =
+      _mm_unpackhi_epi16(a2, a6);
+  const __m128i b6 =
+      _mm_unpacklo_epi16(a3, a7);
+  const __m128i b7 =
+      _mm_unpackhi_epi16(a3, a7);
+  const __m128i c0 =
+      _mm_unpacklo_epi16(b0, b4);
+  const __m128i c1 =
+      _mm_unpackhi_epi16(b0, b4);
+  const __m128i c2 =
+      _mm_unpacklo_epi16(b1, b5);
+  const __m128i c3 =
+      _mm_unpackhi_epi16(b1, b5);
+  const __m128i c4 =
+      _mm_unpacklo_epi16(b2, b6);
+  const __m128i c5 =
+      _mm_unpackhi_epi16(b2, b6);
+  const __m128i c6 =
+      _mm_unpacklo_epi16(b3, b7);
+  const __m128i c7 =
+      _mm_unpackhi_epi16(b3, b7);
   _mm_storeu_si128((void *)(to), _mm_unpacklo_epi16(c0, c4));
   _mm_storeu_si128((void *)(to + 1 * to_pitch), _mm_unpackhi_epi16(c0, c4));
   _mm_storeu_si128((void *)(to + 2 * to_pitch), _mm_unpacklo_epi16(c1, c5));
@@ -271,7 +448,8 @@ KGEN_INLINE void transpose_8x8_of_2(uint8_t *to, size_t to_pitch, const uint8_t 
   _mm_storeu_si128((void *)(to + 7 * to_pitch), _mm_unpackhi_epi16(c3, c7));
 }
 
-KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   if (rows >= 16 && columns >= 8) {
     for (size_t column = 0; column < columns; column += 8) {
       column = min_size(column, columns - 8);  // the last block overlaps the one before it
@@ -300,14 +478,22 @@ KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from
 }
 
 KGEN_INLINE void transpose_8x4_of_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const __m256i a0 = load_lanes(from, 4 * pitch);
-  const __m256i a1 = load_lanes(from + 1 * pitch, 4 * pitch);
-  const __m256i a2 = load_lanes(from + 2 * pitch, 4 * pitch);
-  const __m256i a3 = load_lanes(from + 3 * pitch, 4 * pitch);
-  const __m256i b0 = _mm256_unpacklo_epi32(a0, a2);
-  const __m256i b1 = _mm256_unpackhi_epi32(a0, a2);
-  const __m256i b2 = _mm256_unpacklo_epi32(a1, a3);
-  const __m256i b3 = _mm256_unpackhi_epi32(a1, a3);
+  const __m256i a0 =
+      load_lanes(from, 4 * pitch);
+  const __m256i a1 =
+      load_lanes(from + 1 * pitch, 4 * pitch);
+  const __m256i a2 =
+      load_lanes(from + 2 * pitch, 4 * pitch);
+  const __m256i a3 =
+      load_lanes(from + 3 * pitch, 4 * pitch);
+  const __m256i b0 =
+      _mm256_unpacklo_epi32(a0, a2);
+  const __m256i b1 =
+      _mm256_unpackhi_epi32(a0, a2);
+  const __m256i b2 =
+      _mm256_unpacklo_epi32(a1, a3);
+  const __m256i b3 =
+      _mm256_unpackhi_epi32(a1, a3);
   _mm256_storeu_si256((void *)(to), _mm256_unpacklo_epi32(b0, b2));
   _mm256_storeu_si256((void *)(to + 1 * to_pitch), _mm256_unpackhi_epi32(b0, b2));
   _mm256_storeu_si256((void *)(to + 2 * to_pitch), _mm256_unpacklo_epi32(b1, b3));
@@ -315,21 +501,30 @@ KGEN_INLINE void transpose_8x4_of_4(uint8_t *to, size_t to_pitch, const uint8_t 
 }
 
 KGEN_INLINE void transpose_4x4_of_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const __m128i a0 = _mm_loadu_si128((const void *)(from));
-  const __m128i a1 = _mm_loadu_si128((const void *)(from + 1 * pitch));
-  const __m128i a2 = _mm_loadu_si128((const void *)(from + 2 * pitch));
-  const __m128i a3 = _mm_loadu_si128((const void *)(from + 3 * pitch));
-  const __m128i b0 = _mm_unpacklo_epi32(a0, a2);
-  const __m128i b1 = _mm_unpackhi_epi32(a0, a2);
-  const __m128i b2 = _mm_unpacklo_epi32(a1, a3);
-  const __m128i b3 = _mm_unpackhi_epi32(a1, a3);
+  const __m128i a0 =
+      _mm_loadu_si128((const void *)(from));
+  const __m128i a1 =
+      _mm_loadu_si128((const void *)(from + 1 * pitch));
+  const __m128i a2 =
+      _mm_loadu_si128((const void *)(from + 2 * pitch));
+  const __m128i a3 =
+      _mm_loadu_si128((const void *)(from + 3 * pitch));
+  const __m128i b0 =
+      _mm_unpacklo_epi32(a0, a2);
+  const __m128i b1 =
+      _mm_unpackhi_epi32(a0, a2);
+  const __m128i b2 =
+      _mm_unpacklo_epi32(a1, a3);
+  const __m128i b3 =
+      _mm_unpackhi_epi32(a1, a3);
   _mm_storeu_si128((void *)(to), _mm_unpacklo_epi32(b0, b2));
   _mm_storeu_si128((void *)(to + 1 * to_pitch), _mm_unpackhi_epi32(b0, b2));
   _mm_storeu_si128((void *)(to + 2 * to_pitch), _mm_unpacklo_epi32(b1, b3));
   _mm_storeu_si128((void *)(to + 3 * to_pitch), _mm_unpackhi_epi32(b1, b3));
 }
 
-KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   if (rows >= 8 && columns >= 4) {
     for (size_t column = 0; column < columns; column += 4) {
       column = min_size(column, columns - 4);  // the last block overlaps the one before it
@@ -358,20 +553,25 @@ KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from
 }
 
 KGEN_INLINE void transpose_4x2_of_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const __m256i a0 = load_lanes(from, 2 * pitch);
-  const __m256i a1 = load_lanes(from + 1 * pitch, 2 * pitch);
+  const __m256i a0 =
+      load_lanes(from, 2 * pitch);
+  const __m256i a1 =
+      load_lanes(from + 1 * pitch, 2 * pitch);
   _mm256_storeu_si256((void *)(to), _mm256_unpacklo_epi64(a0, a1));
   _mm256_storeu_si256((void *)(to + 1 * to_pitch), _mm256_unpackhi_epi64(a0, a1));
 }
 
 KGEN_INLINE void transpose_2x2_of_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const __m128i a0 = _mm_loadu_si128((const void *)(from));
-  const __m128i a1 = _mm_loadu_si128((const void *)(from + 1 * pitch));
+  const __m128i a0 =
+      _mm_loadu_si128((const void *)(from));
+  const __m128i a1 =
+      _mm_loadu_si128((const void *)(from + 1 * pitch));
   _mm_storeu_si128((void *)(to), _mm_unpacklo_epi64(a0, a1));
   _mm_storeu_si128((void *)(to + 1 * to_pitch), _mm_unpackhi_epi64(a0, a1));
 }
 
-KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   if (rows >= 4 && columns >= 2) {
     for (size_t column = 0; column < columns; column += 2) {
       column = min_size(column, columns - 2);  // the last block overlaps the one before it
@@ -399,7 +599,8 @@ KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from
   }
 }
 
-KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 16, from + row * pitch + column * 16, 16);

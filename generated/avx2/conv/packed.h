@@ -102,7 +102,8 @@ KGEN_FUNCTION conv_packed conv_arrange(const conv_kernel *kernel, const kgen_con
   packed.tiling = tiling_cost(folded) < tiling_cost(wide) ? folded : wide;
 
   const size_t vectors = packed.groups * packed.tiling.vectors, vector_size = packed.tiling.depth * VECTOR_BYTES;
-  const bool may_have_residual = DOT_WEIGHT_MAX < 255 && (layer->weight_zero_points || layer->weight_type == KGEN_UINT8);
+  const bool may_have_residual =
+      DOT_WEIGHT_MAX < 255 && (layer->weight_zero_points || layer->weight_type == KGEN_UINT8);
   reserve(&packed.size, sizeof packed);
   packed.constants_at = reserve(&packed.size, vectors * sizeof(channel_constants));
   packed.weights_at = reserve(&packed.size, vectors * vector_size);
@@ -134,7 +135,8 @@ KGEN_INLINE conv_panel locate_panel(const conv_packed *packed, size_t group, siz
 // The panel of one channel whose weights are all 1.
 KGEN_INLINE conv_panel locate_ones(const conv_packed *packed, size_t group) {
   const size_t weights_at = packed->ones_at + group * packed->tiling.depth * VECTOR_BYTES;
-  return (conv_panel){.first_channel = group * packed->group_outputs, .channels = 1, .vectors = 1, .weights_at = weights_at};
+  return (conv_panel){.first_channel = group * packed->group_outputs, .channels = 1, .vectors = 1,
+                      .weights_at = weights_at};
 }
 
 #endif  // KGEN_AVX2_CONV_PACKED_H

@@ -10,11 +10,14 @@
 enum { STAGED_LANES = VECTOR_BYTES / sizeof(dot_input_t) };
 
 // Reads whole vectors too, except at the very end of the input.
-KGEN_INLINE void stage_values(dot_input_t *to, const uint8_t *from, size_t count, uint8_t flip, const uint8_t *input_end) {
+KGEN_INLINE void stage_values(dot_input_t *to, const uint8_t *from, size_t count, uint8_t flip,
+                              const uint8_t *input_end) {
   const __m256i flips = _mm256_set1_epi8((char)flip);
   const size_t in_vectors = min_size(count, (size_t)(input_end - from) / STAGED_LANES * STAGED_LANES);
   for (size_t i = 0; i < in_vectors; i += STAGED_LANES) {
-    _mm256_storeu_si256((void *)(to + i), _mm256_cvtepu8_epi16(_mm_xor_si128(_mm_loadu_si128((const void *)(from + i)), _mm256_castsi256_si128(flips))));
+    const __m256i values =
+        _mm256_cvtepu8_epi16(_mm_xor_si128(_mm_loadu_si128((const void *)(from + i)), _mm256_castsi256_si128(flips)));
+    _mm256_storeu_si256((void *)(to + i), values);
   }
   for (size_t i = in_vectors; i < count; i++) to[i] = stage_value(from[i], flip);
 }
@@ -25,33 +28,44 @@ KGEN_INLINE void stage_128(dot_input_t *to, __m128i bytes, __m256i flips) {
 
 // Sixteen bytes that lie 1 or 2 apart.
 KGEN_INLINE __m128i load_16(const uint8_t *from, size_t step) {
-  const __m128i first = _mm_loadu_si128((const void *)(from));
-  return step == 1 ? first : _mm_packus_epi16(_mm_and_si128(first, _mm_set1_epi16(255)), _mm_and_si128(_mm_loadu_si128((const void *)(from + 16)), _mm_set1_epi16(255)));
+  const __m128i first =
+      _mm_loadu_si128((const void *)(from));
+  if (step == 1) return first;
+  const __m128i second = _mm_loadu_si128((const void *)(from + 16));
+  return _mm_packus_epi16(_mm_and_si128(first, _mm_set1_epi16(255)), _mm_and_si128(second, _mm_set1_epi16(255)));
 }
 
 // Gathers four NCHW planes, of which `channels` exist, into pixels.
 KGEN_INLINE void stage_four_planes(dot_input_t *restrict to, const uint8_t *restrict from, size_t plane_pitch,
-                                   size_t channels, size_t count, size_t step, uint8_t flip) {
+                                   size_t channels, size_t count, size_t step, uint8_t flip,
+                                   const uint8_t *input_end) {
   // A missing plane meets weights of zero, so any other may stand in.
   const uint8_t *restrict plane1 = from + (channels > 1 ? 1 : 0) * plane_pitch;
   const uint8_t *restrict plane2 = from + (channels > 2 ? 2 : 0) * plane_pitch;
   const uint8_t *restrict plane3 = from + (channels > 3 ? 3 : 0) * plane_pitch;
   size_t x = 0;
   const __m256i flips = _mm256_set1_epi8((char)flip);
-  // The last vector overlaps the one before it. At step 2 it stops short of the byte after the last pixel.
-  const size_t in_vectors = step <= 2 && count >= 15 + step ? count + 1 - step : 0;
-  for (; x < in_vectors; x += 16) {
-    x = min_size(x, in_vectors - 16);
+  // Short rows take a whole vector too, unless that would read past the input.
+  const uint8_t *last_plane = from + (min_size(channels, 4) - 1) * plane_pitch;
+  for (; step <= 2 && x < count && (x + 16) * step <= (size_t)(input_end - last_plane); x += 16) {
     const __m128i c0 = load_16(from + x * step, step);
     const __m128i c1 = load_16(plane1 + x * step, step);
     const __m128i c2 = load_16(plane2 + x * step, step);
     const __m128i c3 = load_16(plane3 + x * step, step);
     const __m128i c01_low = _mm_unpacklo_epi8(c0, c1), c23_low = _mm_unpacklo_epi8(c2, c3);
     const __m128i c01_high = _mm_unpackhi_epi8(c0, c1), c23_high = _mm_unpackhi_epi8(c2, c3);
-    stage_128(to + 4 * x + 0, _mm_unpacklo_epi16(c01_low, c23_low), flips);
-    stage_128(to + 4 * x + 16, _mm_unpackhi_epi16(c01_low, c23_low), flips);
-    stage_128(to + 4 * x + 32, _mm_unpacklo_epi16(c01_high, c23_high), flips);
-    stage_128(to + 4 * x + 48, _mm_unpackhi_epi16(c01_high, c23_high), flips);
+    const __m128i q0 =
+        _mm_unpacklo_epi16(c01_low, c23_low);
+    stage_128(to + 4 * x, q0, flips);
+    const __m128i q1 =
+        _mm_unpackhi_epi16(c01_low, c23_low);
+    stage_128(to + 4 * x + 16, q1, flips);
+    const __m128i q2 =
+        _mm_unpacklo_epi16(c01_high, c23_high);
+    stage_128(to + 4 * x + 32, q2, flips);
+    const __m128i q3 =
+        _mm_unpackhi_epi16(c01_high, c23_high);
+    stage_128(to + 4 * x + 48, q3, flips);
   }
   for (; x < count; x++) {
     to[4 * x] = stage_value(from[x * step], flip);
@@ -96,7 +110,7 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
             for (size_t i = begin; i < end; i++) to[i] = stage_value(from[(i - begin) * columns.step * 4], flip);
           } else if (stored_block < block) {
             stage_four_planes(to + begin * block, from, height * width, packed->input_channels - channel, end - begin,
-                              columns.step, flip);
+                              columns.step, flip, input_end);
           } else if (columns.step == 1) {
             stage_values(to + begin * block, from, (end - begin) * block, flip, input_end);
           } else {

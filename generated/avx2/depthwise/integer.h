@@ -11,8 +11,10 @@
 KGEN_INLINE void interleave_runs(dot_input_t *to, const uint8_t *row0, const uint8_t *row1, __m256i flips) {
   // Zips work within 128-bit lanes, so each lane first takes its word of each of the four vectors.
   const __m256i order = _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7);
-  const __m256i r0 = _mm256_xor_si256(_mm256_permutevar8x32_epi32(_mm256_loadu_si256((const void *)(row0)), order), flips);
-  const __m256i r1 = _mm256_xor_si256(_mm256_permutevar8x32_epi32(_mm256_loadu_si256((const void *)(row1)), order), flips);
+  const __m256i r0 =
+      _mm256_xor_si256(_mm256_permutevar8x32_epi32(_mm256_loadu_si256((const void *)(row0)), order), flips);
+  const __m256i r1 =
+      _mm256_xor_si256(_mm256_permutevar8x32_epi32(_mm256_loadu_si256((const void *)(row1)), order), flips);
   const __m256i low = _mm256_unpacklo_epi8(r0, r1), with_low = _mm256_setzero_si256();
   const __m256i high = _mm256_unpackhi_epi8(r0, r1), with_high = _mm256_setzero_si256();
   _mm256_storeu_si256((void *)(to + 0), _mm256_unpacklo_epi8(low, with_low));
@@ -39,7 +41,9 @@ KGEN_INLINE size_t count_passes(const kgen_conv_layer *layer) {
   int32_t passes = 1;
   for (size_t channel = 0; channel < layer->output_channels; channel++) {
     const weight_summary weights = summarize_weights(layer, channel, FILTER_ROWS * FILTER_COLUMNS);
-    while (passes < MAX_PASSES && (weights.min < passes * DOT_WEIGHT_MIN || weights.max > passes * DOT_WEIGHT_MAX)) passes++;
+    while (passes < MAX_PASSES && (weights.min < passes * DOT_WEIGHT_MIN || weights.max > passes * DOT_WEIGHT_MAX)) {
+      passes++;
+    }
   }
   return (size_t)passes;
 }
@@ -65,7 +69,8 @@ KGEN_INLINE kgen_status pack_lane(const kgen_conv_layer *layer, const layer_cons
       rest -= piece;
       for (size_t top = 0; top < BAND_ROWS; top += OFFSET_STEP) {
         const size_t row = top + tap / FILTER_COLUMNS;
-        to[weight_line(top, row / BAND_ROWS) * passes + pass][tap % FILTER_COLUMNS][lane][row % BAND_ROWS] = (weight_t)piece;
+        to[weight_line(top, row / BAND_ROWS) * passes + pass][tap % FILTER_COLUMNS][lane][row % BAND_ROWS] =
+            (weight_t)piece;
       }
     }
   }
@@ -102,7 +107,9 @@ KGEN_INLINE void stage_band(const layer_constants *constants, const depthwise_pa
       const __m256i order = _mm256_loadu_si256((const void *)(vector->order));
       staged_t *to = staged + (vector->first_output - patch->first_output) * BAND_ROWS;
       for (size_t x = 0, i = vector->first_input - patch->first_input; x < columns; x++, i += input_pitch) {
-        _mm256_storeu_si256((void *)(to + x * pitch), _mm256_permutevar8x32_epi32(interleave_rows(row0 + (i & real0), row1 + (i & real1), flips), order));
+        const __m256i values =
+            interleave_rows(row0 + (i & real0), row1 + (i & real1), flips);
+        _mm256_storeu_si256((void *)(to + x * pitch), _mm256_permutevar8x32_epi32(values, order));
       }
     }
     return;
@@ -116,11 +123,14 @@ KGEN_INLINE void stage_band(const layer_constants *constants, const depthwise_pa
     staged_t *to = staged + run * pitch;
     size_t i = first;
     for (; i + 4 * LANES <= end; i += 4 * LANES) {
-      interleave_runs(to + (i - first) * BAND_ROWS, row0 + (i & real0), row1 + (i & real1), flips);
+      interleave_runs(to + (i - first) * BAND_ROWS,
+                      row0 + (i & real0), row1 + (i & real1), flips);
     }
     for (; i < end && length >= LANES; i += LANES) {
       i = min_size(i, end - LANES);
-      _mm256_storeu_si256((void *)(to + (i - first) * BAND_ROWS), interleave_rows(row0 + (i & real0), row1 + (i & real1), flips));
+      const __m256i values =
+          interleave_rows(row0 + (i & real0), row1 + (i & real1), flips);
+      _mm256_storeu_si256((void *)(to + (i - first) * BAND_ROWS), values);
     }
     for (; i < end; i++) {
       to[(i - first) * BAND_ROWS + 0] = stage_value(row0[i & real0], constants->input_flip);
@@ -129,9 +139,12 @@ KGEN_INLINE void stage_band(const layer_constants *constants, const depthwise_pa
   }
 }
 
-KGEN_INLINE accumulator start_sum(const depthwise_vector *vector) { return _mm256_loadu_si256((const void *)(constants_of(vector)->start)); }
+KGEN_INLINE accumulator start_sum(const depthwise_vector *vector) {
+  return _mm256_loadu_si256((const void *)(constants_of(vector)->start));
+}
 
-KGEN_INLINE void add_line(size_t width, accumulator *acc, const staged_t *x, size_t pitch, const weight_t *w, span inside) {
+KGEN_INLINE void add_line(size_t width, accumulator *acc, const staged_t *x, size_t pitch, const weight_t *w,
+                          span inside) {
   (void)inside;
   if (width == 8) add_line_8(acc, x, pitch, w);
   if (width == 7) add_line_7(acc, x, pitch, w);
@@ -141,8 +154,8 @@ KGEN_INLINE void add_line(size_t width, accumulator *acc, const staged_t *x, siz
   if (width == 1) add_line_1(acc, x, pitch, w);
 }
 
-KGEN_INLINE void finish_tile(size_t width, accumulator *acc, const layer_constants *constants, const depthwise_vector *vector,
-                             output_t *y, size_t pitch) {
+KGEN_INLINE void finish_tile(size_t width, accumulator *acc, const layer_constants *constants,
+                             const depthwise_vector *vector, output_t *y, size_t pitch) {
   KGEN_UNROLL for (size_t x = 0; x < width; x++) FENCE(acc[x]);
   if (!KGEN_LIKELY(!vector->corrects)) {
     KGEN_UNROLL for (size_t x = 0; x < width; x++) acc[x] = saturate_sum(acc[x], constants_of(vector));

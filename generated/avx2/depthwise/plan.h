@@ -22,12 +22,15 @@ typedef struct {
 } depthwise_plan;
 
 // The values in a slot of the ring. A vector may be written past the last pixel.
-KGEN_INLINE size_t band_size(size_t columns, size_t pitch) { return round_up(columns * pitch, LANES * BAND_ROWS) + LANES * BAND_ROWS; }
+KGEN_INLINE size_t band_size(size_t columns, size_t pitch) {
+  return round_up(columns * pitch, LANES * BAND_ROWS) + LANES * BAND_ROWS;
+}
 
 // Plans a shape that is not empty. The workspace does not depend on `parts`.
 KGEN_INLINE depthwise_plan plan_patches(const depthwise_packed *packed, const kgen_conv_shape *shape, size_t parts) {
   const size_t height = divide_up(shape->output_height, ROW_SETS), width = shape->output_width;
-  const size_t slice_limit = !packed->reads_in_place ? GATHERED_CHANNELS : packed->stages ? STAGED_SLICE_CHANNELS : SIZE_MAX / 2;
+  const size_t slice_limit =
+      !packed->reads_in_place ? GATHERED_CHANNELS : packed->stages ? STAGED_SLICE_CHANNELS : SIZE_MAX / 2;
   depthwise_plan plan = {
       .sets = min_size(ROW_SETS, shape->output_height),
       .slices = divide_up(packed->output_channels, slice_limit),
@@ -37,19 +40,22 @@ KGEN_INLINE depthwise_plan plan_patches(const depthwise_packed *packed, const kg
   const size_t slice_vectors = min_size(packed->vectors, share);
   const size_t pitch = slice_vectors * LANES * BAND_ROWS + CACHE_LINE / sizeof(staged_t);
   const size_t ring_columns = RING_BYTES / (BANDS * pitch * sizeof(staged_t) * COLUMN_STRIDE);
-  const size_t widest = !packed->reads_in_place ? GATHERED_COLUMNS : packed->stages ? max_size(ring_columns, 2 * COLUMN_REACH) : width;
+  const size_t widest =
+      !packed->reads_in_place ? GATHERED_COLUMNS : packed->stages ? max_size(ring_columns, 2 * COLUMN_REACH) : width;
 
   // Tiles are 7 or 8 wide, and most maps a multiple of one of them.
   const size_t tile = width % 7 == 0 && width % 8 != 0 ? 7 : 8, tiles = divide_up(width, tile);
   plan.across = width <= max_size(widest, 2 * tile) ? 1 : divide_up(tiles, max_size(widest / tile, 1));
   plan.columns = min_size(width, divide_up(tiles, plan.across) * tile);
-  plan.rows = packed->reads_in_place ? height : min_size(height, max_size(GATHERED_PIXELS / (plan.columns * ROW_STEP * COLUMN_STRIDE), 4));
+  const size_t gathered_rows = max_size(GATHERED_PIXELS / (plan.columns * ROW_STEP * COLUMN_STRIDE), 4);
+  plan.rows = packed->reads_in_place ? height : min_size(height, gathered_rows);
   plan.down = divide_up(height, plan.rows);
 
   const size_t window = window_rows(plan.rows) * window_columns(plan.columns);
   const size_t gathered = packed->reads_in_place ? 0 : (window * (GATHERED_CHANNELS + LANES) + LANES) * sizeof(input_t);
   const size_t results = packed->writes_in_place ? 0 : plan.rows * plan.columns * GATHERED_CHANNELS * sizeof(output_t);
-  plan.ring_at = reserve(&plan.workspace_size, packed->stages ? BANDS * band_size(window_columns(plan.columns), pitch) * sizeof(staged_t) : 0);
+  plan.ring_at = reserve(&plan.workspace_size, packed->stages ? BANDS * band_size(window_columns(plan.columns),
+                                                                                  pitch) * sizeof(staged_t) : 0);
   plan.gathered_at = reserve(&plan.workspace_size, gathered);
   plan.results_at = reserve(&plan.workspace_size, results);
   plan.workspace_size += CACHE_LINE;
@@ -65,7 +71,8 @@ KGEN_INLINE span locate_slice(const depthwise_packed *packed, const depthwise_pl
   const size_t whole = packed->output_channels / LANES, gathered = GATHERED_CHANNELS / LANES;
   if (!packed->writes_in_place) return (span){index * gathered, min_size((index + 1) * gathered, packed->vectors)};
   const bool last = index + 1 == plan->slices;
-  return (span){share_start(whole, index, plan->slices), last ? packed->vectors : share_start(whole, index + 1, plan->slices)};
+  return (span){share_start(whole, index, plan->slices),
+                last ? packed->vectors : share_start(whole, index + 1, plan->slices)};
 }
 
 // A patch, and its first pixels in the input and in the output.
@@ -77,23 +84,28 @@ typedef struct {
 KGEN_INLINE placed_patch locate_patch(const depthwise_plan *plan, const kgen_conv_shape *shape, size_t index) {
   const size_t column = index % plan->across * plan->columns, band = index / plan->across % plan->down;
   const size_t set = index / plan->across / plan->down % plan->sets;
-  const size_t set_rows = divide_up(shape->output_height - set, ROW_SETS), first = share_start(set_rows, band, plan->down);
+  const size_t set_rows = divide_up(shape->output_height - set, ROW_SETS);
+  const size_t first = share_start(set_rows, band, plan->down);
   const size_t row = set + first * ROW_SETS;
-  const ptrdiff_t top = (ptrdiff_t)(row * ROW_STRIDE - shape->pad_top), left = (ptrdiff_t)(column * COLUMN_STRIDE - shape->pad_left);
+  const ptrdiff_t top = (ptrdiff_t)(row * ROW_STRIDE - shape->pad_top);
+  const ptrdiff_t left = (ptrdiff_t)(column * COLUMN_STRIDE - shape->pad_left);
 
   depthwise_patch patch = {
       .rows = share_start(set_rows, band + 1, plan->down) - first,
       .columns = min_size(plan->columns, shape->output_width - column),
   };
   const size_t rows = window_rows(patch.rows), columns = window_columns(patch.columns);
-  patch.inside_rows = (span){count_before(top, ROW_DILATION, rows, 0), count_before(top, ROW_DILATION, rows, shape->input_height)};
+  patch.inside_rows =
+      (span){count_before(top, ROW_DILATION, rows, 0), count_before(top, ROW_DILATION, rows, shape->input_height)};
   patch.inside_columns = (span){count_before(left, 1, columns, 0), count_before(left, 1, columns, shape->input_width)};
-  size_t input_pixel = ((size_t)top + patch.inside_rows.first * ROW_DILATION) * shape->input_width + (size_t)left + patch.inside_columns.first;
+  size_t input_pixel = ((size_t)top + patch.inside_rows.first * ROW_DILATION) * shape->input_width +
+                       (size_t)left + patch.inside_columns.first;
   if (patch.inside_rows.first == patch.inside_rows.end || patch.inside_columns.first == patch.inside_columns.end) {
     patch.inside_rows = patch.inside_columns = (span){0, 0};
     input_pixel = 0;
   }
-  return (placed_patch){patch, index / plan->across / plan->down / plan->sets, input_pixel, row * shape->output_width + column};
+  return (placed_patch){patch, index / plan->across / plan->down / plan->sets, input_pixel,
+                        row * shape->output_width + column};
 }
 
 #endif  // KGEN_AVX2_DEPTHWISE_PLAN_H

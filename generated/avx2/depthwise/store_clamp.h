@@ -25,9 +25,15 @@ KGEN_INLINE void store_tile(size_t width, const __m256i *acc, epilogue_vectors e
     const __m256i q3 = x + 3 < width ? requantize(acc[x + 3], epilogue.channels, epilogue.range) : q2;
     const __m256i bytes = to_bytes(q0, q1, q2, q3, epilogue.range);
     _mm_storeu_si64(y + x * pitch, _mm256_castsi256_si128(bytes));
-    if (x + 1 < width) _mm_storeh_pi((void *)(y + (x + 1) * pitch), _mm_castsi128_ps(_mm256_castsi256_si128(bytes)));
-    if (x + 2 < width) _mm_storeu_si64(y + (x + 2) * pitch, _mm256_extracti128_si256(bytes, 1));
-    if (x + 3 < width) _mm_storeh_pi((void *)(y + (x + 3) * pitch), _mm_castsi128_ps(_mm256_extracti128_si256(bytes, 1)));
+    if (x + 1 < width) {
+      _mm_storeh_pi((void *)(y + (x + 1) * pitch), _mm_castsi128_ps(_mm256_castsi256_si128(bytes)));
+    }
+    if (x + 2 < width) {
+      _mm_storeu_si64(y + (x + 2) * pitch, _mm256_extracti128_si256(bytes, 1));
+    }
+    if (x + 3 < width) {
+      _mm_storeh_pi((void *)(y + (x + 3) * pitch), _mm_castsi128_ps(_mm256_extracti128_si256(bytes, 1)));
+    }
   }
 }
 

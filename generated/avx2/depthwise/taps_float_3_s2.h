@@ -6,18 +6,22 @@
 
 #include "../common/vector.h"
 
-KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
@@ -87,18 +91,22 @@ KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
@@ -159,18 +167,22 @@ KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
@@ -204,18 +216,22 @@ KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
@@ -240,18 +256,22 @@ KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
@@ -267,18 +287,22 @@ KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_1(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_1(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);

@@ -6,26 +6,31 @@
 
 #include "../common/vector.h"
 
-KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
     MULTIPLY_ADD(acc[1], x1, w0);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w1);
     MULTIPLY_ADD(acc[2], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
@@ -33,7 +38,8 @@ KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[2], x3, w1);
     MULTIPLY_ADD(acc[3], x3, w0);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
@@ -90,26 +96,31 @@ KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
     MULTIPLY_ADD(acc[1], x1, w0);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w1);
     MULTIPLY_ADD(acc[2], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
@@ -117,7 +128,8 @@ KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[2], x3, w1);
     MULTIPLY_ADD(acc[3], x3, w0);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
@@ -166,26 +178,31 @@ KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
     MULTIPLY_ADD(acc[1], x1, w0);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w1);
     MULTIPLY_ADD(acc[2], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
@@ -193,7 +210,8 @@ KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[2], x3, w1);
     MULTIPLY_ADD(acc[3], x3, w0);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
@@ -218,33 +236,39 @@ KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
     MULTIPLY_ADD(acc[1], x1, w0);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w1);
     MULTIPLY_ADD(acc[2], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
     MULTIPLY_ADD(acc[1], x3, w2);
     MULTIPLY_ADD(acc[2], x3, w1);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
@@ -262,31 +286,37 @@ KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
     MULTIPLY_ADD(acc[1], x1, w0);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w1);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
     MULTIPLY_ADD(acc[1], x3, w2);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
@@ -298,28 +328,34 @@ KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_1(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_1(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);

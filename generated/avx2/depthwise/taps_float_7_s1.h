@@ -6,26 +6,31 @@
 
 #include "../common/vector.h"
 
-KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
     MULTIPLY_ADD(acc[1], x1, w0);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w1);
     MULTIPLY_ADD(acc[2], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
@@ -33,7 +38,8 @@ KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[2], x3, w1);
     MULTIPLY_ADD(acc[3], x3, w0);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
@@ -42,7 +48,8 @@ KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[3], x4, w1);
     MULTIPLY_ADD(acc[4], x4, w0);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
@@ -52,7 +59,8 @@ KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[4], x5, w1);
     MULTIPLY_ADD(acc[5], x5, w0);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);
@@ -114,26 +122,31 @@ KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
     MULTIPLY_ADD(acc[1], x1, w0);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w1);
     MULTIPLY_ADD(acc[2], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
@@ -141,7 +154,8 @@ KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[2], x3, w1);
     MULTIPLY_ADD(acc[3], x3, w0);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
@@ -150,7 +164,8 @@ KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[3], x4, w1);
     MULTIPLY_ADD(acc[4], x4, w0);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
@@ -160,7 +175,8 @@ KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[4], x5, w1);
     MULTIPLY_ADD(acc[5], x5, w0);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);
@@ -212,26 +228,31 @@ KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
     MULTIPLY_ADD(acc[1], x1, w0);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w1);
     MULTIPLY_ADD(acc[2], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
@@ -239,7 +260,8 @@ KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[2], x3, w1);
     MULTIPLY_ADD(acc[3], x3, w0);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
@@ -247,7 +269,8 @@ KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[2], x4, w2);
     MULTIPLY_ADD(acc[3], x4, w1);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
@@ -255,7 +278,8 @@ KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const f
     MULTIPLY_ADD(acc[2], x5, w3);
     MULTIPLY_ADD(acc[3], x5, w2);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);
@@ -280,47 +304,55 @@ KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
     MULTIPLY_ADD(acc[1], x1, w0);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w1);
     MULTIPLY_ADD(acc[2], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
     MULTIPLY_ADD(acc[1], x3, w2);
     MULTIPLY_ADD(acc[2], x3, w1);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
     MULTIPLY_ADD(acc[1], x4, w3);
     MULTIPLY_ADD(acc[2], x4, w2);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
     MULTIPLY_ADD(acc[1], x5, w4);
     MULTIPLY_ADD(acc[2], x5, w3);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);
@@ -338,43 +370,51 @@ KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
     MULTIPLY_ADD(acc[1], x1, w0);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w1);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
     MULTIPLY_ADD(acc[1], x3, w2);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
     MULTIPLY_ADD(acc[1], x4, w3);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
     MULTIPLY_ADD(acc[1], x5, w4);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);
@@ -386,38 +426,46 @@ KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_1(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_1(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);

@@ -6,44 +6,52 @@
 
 #include "../common/vector.h"
 
-KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
     MULTIPLY_ADD(acc[1], x3, w1);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
     MULTIPLY_ADD(acc[1], x4, w2);
     MULTIPLY_ADD(acc[2], x4, w0);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
     MULTIPLY_ADD(acc[1], x5, w3);
     MULTIPLY_ADD(acc[2], x5, w1);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);
@@ -135,44 +143,52 @@ KGEN_INLINE void add_line_8(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
     MULTIPLY_ADD(acc[1], x3, w1);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
     MULTIPLY_ADD(acc[1], x4, w2);
     MULTIPLY_ADD(acc[2], x4, w0);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
     MULTIPLY_ADD(acc[1], x5, w3);
     MULTIPLY_ADD(acc[2], x5, w1);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);
@@ -251,44 +267,52 @@ KGEN_INLINE void add_line_7(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
     MULTIPLY_ADD(acc[1], x3, w1);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
     MULTIPLY_ADD(acc[1], x4, w2);
     MULTIPLY_ADD(acc[2], x4, w0);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
     MULTIPLY_ADD(acc[1], x5, w3);
     MULTIPLY_ADD(acc[2], x5, w1);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);
@@ -328,44 +352,52 @@ KGEN_INLINE void add_line_4(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
     MULTIPLY_ADD(acc[1], x3, w1);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
     MULTIPLY_ADD(acc[1], x4, w2);
     MULTIPLY_ADD(acc[2], x4, w0);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
     MULTIPLY_ADD(acc[1], x5, w3);
     MULTIPLY_ADD(acc[2], x5, w1);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);
@@ -392,42 +424,50 @@ KGEN_INLINE void add_line_3(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
     MULTIPLY_ADD(acc[1], x2, w0);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
     MULTIPLY_ADD(acc[1], x3, w1);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
     MULTIPLY_ADD(acc[1], x4, w2);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
     MULTIPLY_ADD(acc[1], x5, w3);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);
@@ -443,38 +483,46 @@ KGEN_INLINE void add_line_2(__m256 *acc, const input_t *x, size_t pitch, const f
   }
 }
 
-KGEN_INLINE void add_line_1(__m256 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const __m256 w0 = _mm256_loadu_ps(w);
+KGEN_INLINE void add_line_1(__m256 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const __m256 w0 =
+      _mm256_loadu_ps(w);
   if (is_within(0, first, end)) {
     const __m256 x0 = load(x + (0 - first) * pitch);
     MULTIPLY_ADD(acc[0], x0, w0);
   }
-  const __m256 w1 = _mm256_loadu_ps(w + 8);
+  const __m256 w1 =
+      _mm256_loadu_ps(w + 8);
   if (is_within(1, first, end)) {
     const __m256 x1 = load(x + (1 - first) * pitch);
     MULTIPLY_ADD(acc[0], x1, w1);
   }
-  const __m256 w2 = _mm256_loadu_ps(w + 16);
+  const __m256 w2 =
+      _mm256_loadu_ps(w + 16);
   if (is_within(2, first, end)) {
     const __m256 x2 = load(x + (2 - first) * pitch);
     MULTIPLY_ADD(acc[0], x2, w2);
   }
-  const __m256 w3 = _mm256_loadu_ps(w + 24);
+  const __m256 w3 =
+      _mm256_loadu_ps(w + 24);
   if (is_within(3, first, end)) {
     const __m256 x3 = load(x + (3 - first) * pitch);
     MULTIPLY_ADD(acc[0], x3, w3);
   }
-  const __m256 w4 = _mm256_loadu_ps(w + 32);
+  const __m256 w4 =
+      _mm256_loadu_ps(w + 32);
   if (is_within(4, first, end)) {
     const __m256 x4 = load(x + (4 - first) * pitch);
     MULTIPLY_ADD(acc[0], x4, w4);
   }
-  const __m256 w5 = _mm256_loadu_ps(w + 40);
+  const __m256 w5 =
+      _mm256_loadu_ps(w + 40);
   if (is_within(5, first, end)) {
     const __m256 x5 = load(x + (5 - first) * pitch);
     MULTIPLY_ADD(acc[0], x5, w5);
   }
-  const __m256 w6 = _mm256_loadu_ps(w + 48);
+  const __m256 w6 =
+      _mm256_loadu_ps(w + 48);
   if (is_within(6, first, end)) {
     const __m256 x6 = load(x + (6 - first) * pitch);
     MULTIPLY_ADD(acc[0], x6, w6);

@@ -7,169 +7,243 @@
 #include "../common/quantization.h"
 
 KGEN_INLINE void add_line_8(__m256i *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const __m256i w0 = _mm256_loadu_si256((const void *)(w));
-  const __m256i x0 = _mm256_loadu_si256((const void *)(x));
+  const __m256i w0 =
+      _mm256_loadu_si256((const void *)(w));
+  const __m256i x0 =
+      _mm256_loadu_si256((const void *)(x));
   DOT(acc[0], x0, w0);
-  const __m256i w1 = _mm256_loadu_si256((const void *)(w + 16));
-  const __m256i x1 = _mm256_loadu_si256((const void *)(x + 1 * pitch));
+  const __m256i w1 =
+      _mm256_loadu_si256((const void *)(w + 16));
+  const __m256i x1 =
+      _mm256_loadu_si256((const void *)(x + 1 * pitch));
   DOT(acc[0], x1, w1);
-  const __m256i w2 = _mm256_loadu_si256((const void *)(w + 32));
-  const __m256i x2 = _mm256_loadu_si256((const void *)(x + 2 * pitch));
+  const __m256i w2 =
+      _mm256_loadu_si256((const void *)(w + 32));
+  const __m256i x2 =
+      _mm256_loadu_si256((const void *)(x + 2 * pitch));
   DOT(acc[0], x2, w2);
   DOT(acc[1], x2, w0);
-  const __m256i x3 = _mm256_loadu_si256((const void *)(x + 3 * pitch));
+  const __m256i x3 =
+      _mm256_loadu_si256((const void *)(x + 3 * pitch));
   DOT(acc[1], x3, w1);
-  const __m256i x4 = _mm256_loadu_si256((const void *)(x + 4 * pitch));
+  const __m256i x4 =
+      _mm256_loadu_si256((const void *)(x + 4 * pitch));
   DOT(acc[1], x4, w2);
   DOT(acc[2], x4, w0);
-  const __m256i x5 = _mm256_loadu_si256((const void *)(x + 5 * pitch));
+  const __m256i x5 =
+      _mm256_loadu_si256((const void *)(x + 5 * pitch));
   DOT(acc[2], x5, w1);
-  const __m256i x6 = _mm256_loadu_si256((const void *)(x + 6 * pitch));
+  const __m256i x6 =
+      _mm256_loadu_si256((const void *)(x + 6 * pitch));
   DOT(acc[2], x6, w2);
   DOT(acc[3], x6, w0);
-  const __m256i x7 = _mm256_loadu_si256((const void *)(x + 7 * pitch));
+  const __m256i x7 =
+      _mm256_loadu_si256((const void *)(x + 7 * pitch));
   DOT(acc[3], x7, w1);
-  const __m256i x8 = _mm256_loadu_si256((const void *)(x + 8 * pitch));
+  const __m256i x8 =
+      _mm256_loadu_si256((const void *)(x + 8 * pitch));
   DOT(acc[3], x8, w2);
   DOT(acc[4], x8, w0);
-  const __m256i x9 = _mm256_loadu_si256((const void *)(x + 9 * pitch));
+  const __m256i x9 =
+      _mm256_loadu_si256((const void *)(x + 9 * pitch));
   DOT(acc[4], x9, w1);
-  const __m256i x10 = _mm256_loadu_si256((const void *)(x + 10 * pitch));
+  const __m256i x10 =
+      _mm256_loadu_si256((const void *)(x + 10 * pitch));
   DOT(acc[4], x10, w2);
   DOT(acc[5], x10, w0);
-  const __m256i x11 = _mm256_loadu_si256((const void *)(x + 11 * pitch));
+  const __m256i x11 =
+      _mm256_loadu_si256((const void *)(x + 11 * pitch));
   DOT(acc[5], x11, w1);
-  const __m256i x12 = _mm256_loadu_si256((const void *)(x + 12 * pitch));
+  const __m256i x12 =
+      _mm256_loadu_si256((const void *)(x + 12 * pitch));
   DOT(acc[5], x12, w2);
   DOT(acc[6], x12, w0);
-  const __m256i x13 = _mm256_loadu_si256((const void *)(x + 13 * pitch));
+  const __m256i x13 =
+      _mm256_loadu_si256((const void *)(x + 13 * pitch));
   DOT(acc[6], x13, w1);
-  const __m256i x14 = _mm256_loadu_si256((const void *)(x + 14 * pitch));
+  const __m256i x14 =
+      _mm256_loadu_si256((const void *)(x + 14 * pitch));
   DOT(acc[6], x14, w2);
   DOT(acc[7], x14, w0);
-  const __m256i x15 = _mm256_loadu_si256((const void *)(x + 15 * pitch));
+  const __m256i x15 =
+      _mm256_loadu_si256((const void *)(x + 15 * pitch));
   DOT(acc[7], x15, w1);
-  const __m256i x16 = _mm256_loadu_si256((const void *)(x + 16 * pitch));
+  const __m256i x16 =
+      _mm256_loadu_si256((const void *)(x + 16 * pitch));
   DOT(acc[7], x16, w2);
 }
 
 KGEN_INLINE void add_line_7(__m256i *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const __m256i w0 = _mm256_loadu_si256((const void *)(w));
-  const __m256i x0 = _mm256_loadu_si256((const void *)(x));
+  const __m256i w0 =
+      _mm256_loadu_si256((const void *)(w));
+  const __m256i x0 =
+      _mm256_loadu_si256((const void *)(x));
   DOT(acc[0], x0, w0);
-  const __m256i w1 = _mm256_loadu_si256((const void *)(w + 16));
-  const __m256i x1 = _mm256_loadu_si256((const void *)(x + 1 * pitch));
+  const __m256i w1 =
+      _mm256_loadu_si256((const void *)(w + 16));
+  const __m256i x1 =
+      _mm256_loadu_si256((const void *)(x + 1 * pitch));
   DOT(acc[0], x1, w1);
-  const __m256i w2 = _mm256_loadu_si256((const void *)(w + 32));
-  const __m256i x2 = _mm256_loadu_si256((const void *)(x + 2 * pitch));
+  const __m256i w2 =
+      _mm256_loadu_si256((const void *)(w + 32));
+  const __m256i x2 =
+      _mm256_loadu_si256((const void *)(x + 2 * pitch));
   DOT(acc[0], x2, w2);
   DOT(acc[1], x2, w0);
-  const __m256i x3 = _mm256_loadu_si256((const void *)(x + 3 * pitch));
+  const __m256i x3 =
+      _mm256_loadu_si256((const void *)(x + 3 * pitch));
   DOT(acc[1], x3, w1);
-  const __m256i x4 = _mm256_loadu_si256((const void *)(x + 4 * pitch));
+  const __m256i x4 =
+      _mm256_loadu_si256((const void *)(x + 4 * pitch));
   DOT(acc[1], x4, w2);
   DOT(acc[2], x4, w0);
-  const __m256i x5 = _mm256_loadu_si256((const void *)(x + 5 * pitch));
+  const __m256i x5 =
+      _mm256_loadu_si256((const void *)(x + 5 * pitch));
   DOT(acc[2], x5, w1);
-  const __m256i x6 = _mm256_loadu_si256((const void *)(x + 6 * pitch));
+  const __m256i x6 =
+      _mm256_loadu_si256((const void *)(x + 6 * pitch));
   DOT(acc[2], x6, w2);
   DOT(acc[3], x6, w0);
-  const __m256i x7 = _mm256_loadu_si256((const void *)(x + 7 * pitch));
+  const __m256i x7 =
+      _mm256_loadu_si256((const void *)(x + 7 * pitch));
   DOT(acc[3], x7, w1);
-  const __m256i x8 = _mm256_loadu_si256((const void *)(x + 8 * pitch));
+  const __m256i x8 =
+      _mm256_loadu_si256((const void *)(x + 8 * pitch));
   DOT(acc[3], x8, w2);
   DOT(acc[4], x8, w0);
-  const __m256i x9 = _mm256_loadu_si256((const void *)(x + 9 * pitch));
+  const __m256i x9 =
+      _mm256_loadu_si256((const void *)(x + 9 * pitch));
   DOT(acc[4], x9, w1);
-  const __m256i x10 = _mm256_loadu_si256((const void *)(x + 10 * pitch));
+  const __m256i x10 =
+      _mm256_loadu_si256((const void *)(x + 10 * pitch));
   DOT(acc[4], x10, w2);
   DOT(acc[5], x10, w0);
-  const __m256i x11 = _mm256_loadu_si256((const void *)(x + 11 * pitch));
+  const __m256i x11 =
+      _mm256_loadu_si256((const void *)(x + 11 * pitch));
   DOT(acc[5], x11, w1);
-  const __m256i x12 = _mm256_loadu_si256((const void *)(x + 12 * pitch));
+  const __m256i x12 =
+      _mm256_loadu_si256((const void *)(x + 12 * pitch));
   DOT(acc[5], x12, w2);
   DOT(acc[6], x12, w0);
-  const __m256i x13 = _mm256_loadu_si256((const void *)(x + 13 * pitch));
+  const __m256i x13 =
+      _mm256_loadu_si256((const void *)(x + 13 * pitch));
   DOT(acc[6], x13, w1);
-  const __m256i x14 = _mm256_loadu_si256((const void *)(x + 14 * pitch));
+  const __m256i x14 =
+      _mm256_loadu_si256((const void *)(x + 14 * pitch));
   DOT(acc[6], x14, w2);
 }
 
 KGEN_INLINE void add_line_4(__m256i *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const __m256i w0 = _mm256_loadu_si256((const void *)(w));
-  const __m256i x0 = _mm256_loadu_si256((const void *)(x));
+  const __m256i w0 =
+      _mm256_loadu_si256((const void *)(w));
+  const __m256i x0 =
+      _mm256_loadu_si256((const void *)(x));
   DOT(acc[0], x0, w0);
-  const __m256i w1 = _mm256_loadu_si256((const void *)(w + 16));
-  const __m256i x1 = _mm256_loadu_si256((const void *)(x + 1 * pitch));
+  const __m256i w1 =
+      _mm256_loadu_si256((const void *)(w + 16));
+  const __m256i x1 =
+      _mm256_loadu_si256((const void *)(x + 1 * pitch));
   DOT(acc[0], x1, w1);
-  const __m256i w2 = _mm256_loadu_si256((const void *)(w + 32));
-  const __m256i x2 = _mm256_loadu_si256((const void *)(x + 2 * pitch));
+  const __m256i w2 =
+      _mm256_loadu_si256((const void *)(w + 32));
+  const __m256i x2 =
+      _mm256_loadu_si256((const void *)(x + 2 * pitch));
   DOT(acc[0], x2, w2);
   DOT(acc[1], x2, w0);
-  const __m256i x3 = _mm256_loadu_si256((const void *)(x + 3 * pitch));
+  const __m256i x3 =
+      _mm256_loadu_si256((const void *)(x + 3 * pitch));
   DOT(acc[1], x3, w1);
-  const __m256i x4 = _mm256_loadu_si256((const void *)(x + 4 * pitch));
+  const __m256i x4 =
+      _mm256_loadu_si256((const void *)(x + 4 * pitch));
   DOT(acc[1], x4, w2);
   DOT(acc[2], x4, w0);
-  const __m256i x5 = _mm256_loadu_si256((const void *)(x + 5 * pitch));
+  const __m256i x5 =
+      _mm256_loadu_si256((const void *)(x + 5 * pitch));
   DOT(acc[2], x5, w1);
-  const __m256i x6 = _mm256_loadu_si256((const void *)(x + 6 * pitch));
+  const __m256i x6 =
+      _mm256_loadu_si256((const void *)(x + 6 * pitch));
   DOT(acc[2], x6, w2);
   DOT(acc[3], x6, w0);
-  const __m256i x7 = _mm256_loadu_si256((const void *)(x + 7 * pitch));
+  const __m256i x7 =
+      _mm256_loadu_si256((const void *)(x + 7 * pitch));
   DOT(acc[3], x7, w1);
-  const __m256i x8 = _mm256_loadu_si256((const void *)(x + 8 * pitch));
+  const __m256i x8 =
+      _mm256_loadu_si256((const void *)(x + 8 * pitch));
   DOT(acc[3], x8, w2);
 }
 
 KGEN_INLINE void add_line_3(__m256i *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const __m256i w0 = _mm256_loadu_si256((const void *)(w));
-  const __m256i x0 = _mm256_loadu_si256((const void *)(x));
+  const __m256i w0 =
+      _mm256_loadu_si256((const void *)(w));
+  const __m256i x0 =
+      _mm256_loadu_si256((const void *)(x));
   DOT(acc[0], x0, w0);
-  const __m256i w1 = _mm256_loadu_si256((const void *)(w + 16));
-  const __m256i x1 = _mm256_loadu_si256((const void *)(x + 1 * pitch));
+  const __m256i w1 =
+      _mm256_loadu_si256((const void *)(w + 16));
+  const __m256i x1 =
+      _mm256_loadu_si256((const void *)(x + 1 * pitch));
   DOT(acc[0], x1, w1);
-  const __m256i w2 = _mm256_loadu_si256((const void *)(w + 32));
-  const __m256i x2 = _mm256_loadu_si256((const void *)(x + 2 * pitch));
+  const __m256i w2 =
+      _mm256_loadu_si256((const void *)(w + 32));
+  const __m256i x2 =
+      _mm256_loadu_si256((const void *)(x + 2 * pitch));
   DOT(acc[0], x2, w2);
   DOT(acc[1], x2, w0);
-  const __m256i x3 = _mm256_loadu_si256((const void *)(x + 3 * pitch));
+  const __m256i x3 =
+      _mm256_loadu_si256((const void *)(x + 3 * pitch));
   DOT(acc[1], x3, w1);
-  const __m256i x4 = _mm256_loadu_si256((const void *)(x + 4 * pitch));
+  const __m256i x4 =
+      _mm256_loadu_si256((const void *)(x + 4 * pitch));
   DOT(acc[1], x4, w2);
   DOT(acc[2], x4, w0);
-  const __m256i x5 = _mm256_loadu_si256((const void *)(x + 5 * pitch));
+  const __m256i x5 =
+      _mm256_loadu_si256((const void *)(x + 5 * pitch));
   DOT(acc[2], x5, w1);
-  const __m256i x6 = _mm256_loadu_si256((const void *)(x + 6 * pitch));
+  const __m256i x6 =
+      _mm256_loadu_si256((const void *)(x + 6 * pitch));
   DOT(acc[2], x6, w2);
 }
 
 KGEN_INLINE void add_line_2(__m256i *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const __m256i w0 = _mm256_loadu_si256((const void *)(w));
-  const __m256i x0 = _mm256_loadu_si256((const void *)(x));
+  const __m256i w0 =
+      _mm256_loadu_si256((const void *)(w));
+  const __m256i x0 =
+      _mm256_loadu_si256((const void *)(x));
   DOT(acc[0], x0, w0);
-  const __m256i w1 = _mm256_loadu_si256((const void *)(w + 16));
-  const __m256i x1 = _mm256_loadu_si256((const void *)(x + 1 * pitch));
+  const __m256i w1 =
+      _mm256_loadu_si256((const void *)(w + 16));
+  const __m256i x1 =
+      _mm256_loadu_si256((const void *)(x + 1 * pitch));
   DOT(acc[0], x1, w1);
-  const __m256i w2 = _mm256_loadu_si256((const void *)(w + 32));
-  const __m256i x2 = _mm256_loadu_si256((const void *)(x + 2 * pitch));
+  const __m256i w2 =
+      _mm256_loadu_si256((const void *)(w + 32));
+  const __m256i x2 =
+      _mm256_loadu_si256((const void *)(x + 2 * pitch));
   DOT(acc[0], x2, w2);
   DOT(acc[1], x2, w0);
-  const __m256i x3 = _mm256_loadu_si256((const void *)(x + 3 * pitch));
+  const __m256i x3 =
+      _mm256_loadu_si256((const void *)(x + 3 * pitch));
   DOT(acc[1], x3, w1);
-  const __m256i x4 = _mm256_loadu_si256((const void *)(x + 4 * pitch));
+  const __m256i x4 =
+      _mm256_loadu_si256((const void *)(x + 4 * pitch));
   DOT(acc[1], x4, w2);
 }
 
 KGEN_INLINE void add_line_1(__m256i *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const __m256i w0 = _mm256_loadu_si256((const void *)(w));
-  const __m256i x0 = _mm256_loadu_si256((const void *)(x));
+  const __m256i w0 =
+      _mm256_loadu_si256((const void *)(w));
+  const __m256i x0 =
+      _mm256_loadu_si256((const void *)(x));
   DOT(acc[0], x0, w0);
-  const __m256i w1 = _mm256_loadu_si256((const void *)(w + 16));
-  const __m256i x1 = _mm256_loadu_si256((const void *)(x + 1 * pitch));
+  const __m256i w1 =
+      _mm256_loadu_si256((const void *)(w + 16));
+  const __m256i x1 =
+      _mm256_loadu_si256((const void *)(x + 1 * pitch));
   DOT(acc[0], x1, w1);
-  const __m256i w2 = _mm256_loadu_si256((const void *)(w + 32));
-  const __m256i x2 = _mm256_loadu_si256((const void *)(x + 2 * pitch));
+  const __m256i w2 =
+      _mm256_loadu_si256((const void *)(w + 32));
+  const __m256i x2 =
+      _mm256_loadu_si256((const void *)(x + 2 * pitch));
   DOT(acc[0], x2, w2);
 }
 

@@ -10,7 +10,8 @@ KGEN_INLINE __m256i quantize(const source_t *from, const block_context *context,
   const __m256 steps = nan_to_zero(_mm256_div_ps(load_bfloat16(from), scale_at(context, index)));
   const __m256 capped = _mm256_min_ps(steps, _mm256_set1_ps(1024.0f));
   if (!context->per_element) return round_half_away(capped);
-  const __m256i rounded = round_half_away(_mm256_max_ps(capped, _mm256_set1_ps(-1024.0f)));
+  const __m256i rounded =
+      round_half_away(_mm256_max_ps(capped, _mm256_set1_ps(-1024.0f)));
   return _mm256_add_epi32(rounded, zero_point_at(context, index));
 }
 
@@ -26,7 +27,8 @@ KGEN_INLINE void convert_block(__m256i *out, const source_t *from, const block_c
     const __m256i c = estimate_steps(load_bfloat16(from + 16), context);
     const __m256i d = estimate_steps(load_bfloat16(from + 24), context);
     if (KGEN_LIKELY(!any_low_half_below(a, b, c, d, 2 * TIE_MARGIN))) {
-      pack_int8(out, _mm256_srai_epi32(a, 16), _mm256_srai_epi32(b, 16), _mm256_srai_epi32(c, 16), _mm256_srai_epi32(d, 16));
+      pack_int8(out, _mm256_srai_epi32(a, 16), _mm256_srai_epi32(b, 16),
+                _mm256_srai_epi32(c, 16), _mm256_srai_epi32(d, 16));
       *out = finish(*out, context);
       return;
     }

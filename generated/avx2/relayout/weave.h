@@ -53,9 +53,11 @@ KGEN_INLINE void zip_four(size_t size, __m128i *v) {
 }
 
 // Moves groups through so many rounds of `zips`, or without any through the table.
-KGEN_INLINE void shuffle_groups(size_t size, size_t zips, size_t outputs, size_t inputs, uint8_t *output, narrow_view to,
-                                const uint8_t *input, narrow_view from, size_t groups, shuffle_table table) {
-  const size_t to_pitch = is_planar(to, size) ? to.channel_pitch : 16, pitch = is_planar(from, size) ? from.channel_pitch : 16;
+KGEN_INLINE void shuffle_groups(size_t size, size_t zips, size_t outputs, size_t inputs, uint8_t *output,
+                                narrow_view to, const uint8_t *input, narrow_view from, size_t groups,
+                                shuffle_table table) {
+  const size_t to_pitch = is_planar(to, size) ? to.channel_pitch : 16;
+  const size_t pitch = is_planar(from, size) ? from.channel_pitch : 16;
   for (; groups > 0; groups--, output += 16 / size * to.pixel_pitch, input += 16 / size * from.pixel_pitch) {
     __m128i source[4];
     KGEN_UNROLL for (size_t i = 0; i < inputs; i++) source[i] = _mm_loadu_si128((const void *)(input + i * pitch));
@@ -65,16 +67,19 @@ KGEN_INLINE void shuffle_groups(size_t size, size_t zips, size_t outputs, size_t
       continue;
     }
     KGEN_UNROLL for (size_t o = 0; o < outputs; o++) {
-      __m128i v = _mm_shuffle_epi8(source[0], _mm_loadu_si128((const void *)(table[o][0])));
-      KGEN_UNROLL for (size_t i = 1; i < inputs; i++) v = _mm_or_si128(v, _mm_shuffle_epi8(source[i], _mm_loadu_si128((const void *)(table[o][i]))));
+      __m128i v =
+          _mm_shuffle_epi8(source[0], _mm_loadu_si128((const void *)(table[o][0])));
+      KGEN_UNROLL for (size_t i = 1; i < inputs; i++) {
+        v = _mm_or_si128(v, _mm_shuffle_epi8(source[i], _mm_loadu_si128((const void *)(table[o][i]))));
+      }
       _mm_storeu_si128((void *)(output + o * to_pitch), v);
     }
   }
 }
 
 // Moves `channels` channels. Any more that `to` has become zero.
-KGEN_INLINE void weave(size_t size, uint8_t *output, narrow_view to, const uint8_t *input, narrow_view from, size_t channels,
-                       size_t pixels) {
+KGEN_INLINE void weave(size_t size, uint8_t *output, narrow_view to, const uint8_t *input, narrow_view from,
+                       size_t channels, size_t pixels) {
   size_t done = 0;
   // The vectors need each side to be all planes or all adjacent pixels.
   const bool dense = (is_planar(to, size) || to.pixel_pitch == to.channels * size) &&

@@ -19,9 +19,13 @@ KGEN_DEVICE void cast(const kgen_cast_arguments &arguments) {
     // All loads come first, so that they are in flight together.
     Pack<source_t, PACK> packs[PACKS_PER_THREAD];
 #pragma unroll
-    for (int i = 0; i < PACKS_PER_THREAD; i++) packs[i] = load_pack<PACK>(input + thread_item(i, PACKS_PER_THREAD) * PACK);
+    for (int i = 0; i < PACKS_PER_THREAD; i++) {
+      packs[i] = load_pack<PACK>(input + thread_item(i, PACKS_PER_THREAD) * PACK);
+    }
 #pragma unroll
-    for (int i = 0; i < PACKS_PER_THREAD; i++) store_pack(output + thread_item(i, PACKS_PER_THREAD) * PACK, convert_pack(packs[i]));
+    for (int i = 0; i < PACKS_PER_THREAD; i++) {
+      store_pack(output + thread_item(i, PACKS_PER_THREAD) * PACK, convert_pack(packs[i]));
+    }
     return;
   }
 #pragma unroll 1

@@ -47,7 +47,9 @@ template <typename T> KGEN_DEVICE stored_float32 to_float32(T x) { return (float
 template <typename T> KGEN_DEVICE stored_float64 to_float64(T x) { return (double)x; }
 
 // Rounds towards zero, and sets the last bit if that lost anything. Only the next rounding then counts.
-KGEN_DEVICE float with_sticky_bit(float truncated, bool lost) { return __uint_as_float(__float_as_uint(truncated) | lost); }
+KGEN_DEVICE float with_sticky_bit(float truncated, bool lost) {
+  return __uint_as_float(__float_as_uint(truncated) | lost);
+}
 KGEN_DEVICE float to_sticky_float(float x) { return x; }
 
 KGEN_DEVICE float to_sticky_float(int x) {

@@ -8,6 +8,8 @@
 #include "elements.cuh"
 
 KGEN_DEVICE float from_float16(stored_float16 x) { return __half2float(__ushort_as_half(x)); }
-template <typename T> KGEN_DEVICE stored_float16 to_float16(T x) { return __half_as_ushort(__float2half_rn(to_sticky_float(x))); }
+template <typename T> KGEN_DEVICE stored_float16 to_float16(T x) {
+  return __half_as_ushort(__float2half_rn(to_sticky_float(x)));
+}
 
 #endif  // KGEN_CUDA_COMMON_FLOAT16_CUH

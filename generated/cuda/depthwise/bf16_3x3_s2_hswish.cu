@@ -14,7 +14,7 @@ KGEN_DEVICE float widen(input_t x) { return from_bfloat16(x); }
 KGEN_DEVICE output_t narrow(float x) { return to_bfloat16(x); }
 
 #include "activate_hswish.cuh"
-#include "float.cuh"
+#include "floating.cuh"
 #include "run.cuh"
 
 // For a multiple of 8 channels, with no multiplier, in arrays aligned to 16 bytes.

@@ -14,7 +14,7 @@ KGEN_DEVICE float widen(input_t x) { return from_float16(x); }
 KGEN_DEVICE output_t narrow(float x) { return to_float16(x); }
 
 #include "activate_clamp.cuh"
-#include "float.cuh"
+#include "floating.cuh"
 #include "run.cuh"
 
 // For a multiple of 8 channels, with no multiplier, in arrays aligned to 16 bytes.

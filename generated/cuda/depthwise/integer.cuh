@@ -19,8 +19,8 @@ KGEN_DEVICE Pack<unsigned, 4> transpose_bytes(unsigned a, unsigned b, unsigned c
 }
 
 template <typename T>
-KGEN_DEVICE void add_line(Pack<int, T::CHANNELS> (&acc)[T::ROWS][T::COLUMNS], const kgen_depthwise_arguments &a, const T &tile,
-                          int pass, int line, int chunk) {
+KGEN_DEVICE void add_line(Pack<int, T::CHANNELS> (&acc)[T::ROWS][T::COLUMNS], const kgen_depthwise_arguments &a,
+                          const T &tile, int pass, int line, int chunk) {
   // What lies past the span meets weights of zero.
   constexpr int WORDS = T::WORDS, QUADS = ((T::COLUMNS - 1) * COLUMN_STEP + CHUNK + 3) / 4;
   typename T::Pixel pixels[4 * QUADS] = {};
@@ -32,7 +32,8 @@ KGEN_DEVICE void add_line(Pack<int, T::CHANNELS> (&acc)[T::ROWS][T::COLUMNS], co
   for (int i = 0; i < QUADS * WORDS; i++) {
     const int first = i / WORDS * 4, word = i % WORDS;
     const Pack<unsigned, 4> channels =
-        transpose_bytes(pixels[first].lane[word], pixels[first + 1].lane[word], pixels[first + 2].lane[word], pixels[first + 3].lane[word]);
+        transpose_bytes(pixels[first].lane[word], pixels[first + 1].lane[word], pixels[first + 2].lane[word],
+                        pixels[first + 3].lane[word]);
 #pragma unroll
     for (int c = 0; c < 4; c++) quads[4 * word + c][i / WORDS] = channels.lane[c] ^ a.input_flip;
   }
@@ -51,7 +52,8 @@ KGEN_DEVICE void add_line(Pack<int, T::CHANNELS> (&acc)[T::ROWS][T::COLUMNS], co
         const int quad = x * COLUMN_STEP / 4 + word, skip = x * COLUMN_STEP % 4;
 #pragma unroll
         for (int c = 0; c < T::CHANNELS; c++) {
-          const unsigned window = skip ? __byte_perm(quads[c][quad], quads[c][quad + 1], 0x3210 + 0x1111 * skip) : quads[c][quad];
+          const unsigned window =
+              skip ? __byte_perm(quads[c][quad], quads[c][quad + 1], 0x3210 + 0x1111 * skip) : quads[c][quad];
           acc[row][x].lane[c] = __dp4a((int)window, w.lane[c], acc[row][x].lane[c]);
         }
       }
@@ -60,8 +62,9 @@ KGEN_DEVICE void add_line(Pack<int, T::CHANNELS> (&acc)[T::ROWS][T::COLUMNS], co
 }
 
 template <typename T>
-KGEN_DEVICE void finish(Pack<output_t, T::CHANNELS> (&results)[T::ROWS][T::COLUMNS], Pack<int, T::CHANNELS> (&acc)[T::ROWS][T::COLUMNS],
-                        const kgen_depthwise_arguments &a, int channel) {
+KGEN_DEVICE void finish(Pack<output_t, T::CHANNELS> (&results)[T::ROWS][T::COLUMNS],
+                        Pack<int, T::CHANNELS> (&acc)[T::ROWS][T::COLUMNS], const kgen_depthwise_arguments &a,
+                        int channel) {
   if (a.late_bias) {
     const Pack<int, T::CHANNELS> biases = load_pack<T::CHANNELS>(a.late_bias + channel);
 #pragma unroll

@@ -4,7 +4,9 @@
 #define KGEN_CUDA_DEPTHWISE_RUN_CUH
 
 // The first output of tile `index` along an axis.
-KGEN_DEVICE int tile_start(index_t index, int size, int sets) { return (int)index / sets * sets * size + (int)index % sets; }
+KGEN_DEVICE int tile_start(index_t index, int size, int sets) {
+  return (int)index / sets * sets * size + (int)index % sets;
+}
 
 template <typename T>
 KGEN_DEVICE void depthwise(const kgen_depthwise_arguments &a) {
@@ -20,7 +22,9 @@ KGEN_DEVICE void depthwise(const kgen_depthwise_arguments &a) {
   tile.left = first_column * COLUMN_STRIDE - a.pad_left;
   tile.whole = a.multiplier.divisor == 1 && a.input_channels % T::CHANNELS == 0 && is_aligned<T::CHANNELS>(tile.image);
 #pragma unroll
-  for (int c = 0; c < T::CHANNELS; c++) tile.sources[c] = (int)divide(min(tile.channel + c, a.output_channels - 1), a.multiplier);
+  for (int c = 0; c < T::CHANNELS; c++) {
+    tile.sources[c] = (int)divide(min(tile.channel + c, a.output_channels - 1), a.multiplier);
+  }
 
   Pack<sum_t, T::CHANNELS> acc[T::ROWS][T::COLUMNS];
   const Pack<sum_t, T::CHANNELS> start = load_pack<T::CHANNELS>((const sum_t *)a.start + tile.channel);
@@ -28,7 +32,8 @@ KGEN_DEVICE void depthwise(const kgen_depthwise_arguments &a) {
   for (int i = 0; i < T::ROWS * T::COLUMNS; i++) acc[i / T::COLUMNS][i % T::COLUMNS] = start;
 
   // A tile whose inputs all fit in registers is unrolled whole, so that its loads are in flight together.
-  constexpr int UNROLLED_LINES = T::WIDE && T::LINES * T::SPAN * T::WORDS <= (sizeof(input_t) == 1 ? 100 : 144) ? T::LINES : 1;
+  constexpr int UNROLLED_LINES =
+      T::WIDE && T::LINES * T::SPAN * T::WORDS <= (sizeof(input_t) == 1 ? 100 : 144) ? T::LINES : 1;
 #pragma unroll 1
   for (int pass = 0; pass < (T::WIDE ? 1 : count_passes(a)); pass++) {
 #pragma unroll UNROLLED_LINES
@@ -41,7 +46,8 @@ KGEN_DEVICE void depthwise(const kgen_depthwise_arguments &a) {
   Pack<output_t, T::CHANNELS> results[T::ROWS][T::COLUMNS];
   finish<T>(results, acc, a, tile.channel);
   const unsigned pitch = a.output_channels, row_pitch = a.output_width * pitch;
-  output_t *first = (output_t *)a.output + (index * a.output_height + first_row) * row_pitch + (first_column * pitch + tile.channel);
+  output_t *first =
+      (output_t *)a.output + (index * a.output_height + first_row) * row_pitch + (first_column * pitch + tile.channel);
 #pragma unroll
   for (int i = 0; i < T::ROWS * T::COLUMNS; i++) {
     const int row = i / T::COLUMNS, x = i % T::COLUMNS;

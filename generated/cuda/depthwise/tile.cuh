@@ -4,7 +4,8 @@
 #ifndef KGEN_CUDA_DEPTHWISE_TILE_CUH
 #define KGEN_CUDA_DEPTHWISE_TILE_CUH
 
-constexpr int ROW_STEP = ROW_STRIDE * ROW_SETS / ROW_DILATION, COLUMN_STEP = COLUMN_STRIDE * COLUMN_SETS / COLUMN_DILATION;
+constexpr int ROW_STEP = ROW_STRIDE * ROW_SETS / ROW_DILATION;
+constexpr int COLUMN_STEP = COLUMN_STRIDE * COLUMN_SETS / COLUMN_DILATION;
 constexpr int CHUNKS = (FILTER_COLUMNS + CHUNK - 1) / CHUNK;
 
 template <int ROWS_, int COLUMNS_, int CHANNELS_, bool WIDE_>
@@ -26,7 +27,8 @@ struct Tile {
 
   // Input `index` of a line, or `padding` outside the image. It loads from the nearest pixel in any
   // case, since a branch would keep the loads from being in flight together.
-  __device__ __forceinline__ Pixel load(const kgen_depthwise_arguments &a, int line, int index, unsigned padding) const {
+  __device__ __forceinline__ Pixel load(const kgen_depthwise_arguments &a, int line, int index,
+                                        unsigned padding) const {
     const int y = top + line * ROW_DILATION, x = left + index * COLUMN_DILATION;
     const int nearest_y = min(max(y, 0), a.input_height - 1), nearest_x = min(max(x, 0), a.input_width - 1);
     const input_t *row = image + (index_t)(unsigned)nearest_y * (unsigned)(a.input_width * a.input_channels);
@@ -36,10 +38,14 @@ struct Tile {
       pixel = load_pack<WORDS>((const unsigned *)(row + (start + channel)));
     } else {
 #pragma unroll
-      for (int c = 0; c < CHANNELS; c++) pixel.lane[c / PER_WORD] |= (unsigned)row[start + sources[c]] << c % PER_WORD * 32 / PER_WORD;
+      for (int c = 0; c < CHANNELS; c++) {
+        pixel.lane[c / PER_WORD] |= (unsigned)row[start + sources[c]] << c % PER_WORD * 32 / PER_WORD;
+      }
     }
 #pragma unroll
-    for (int word = 0; word < WORDS; word++) pixel.lane[word] = y == nearest_y && x == nearest_x ? pixel.lane[word] : padding;
+    for (int word = 0; word < WORDS; word++) {
+      pixel.lane[word] = y == nearest_y && x == nearest_x ? pixel.lane[word] : padding;
+    }
     return pixel;
   }
 };

@@ -12,4 +12,6 @@ KGEN_DEVICE result_t convert(source_t q, float scale, int zero_point, int, int) 
 
 #include "../quantize/run.cuh"
 
-KGEN_KERNEL kgen_dequantize_i8_to_f16_cuda(const kgen_quantize_arguments arguments) { convert_rows(arguments); }
+KGEN_KERNEL kgen_dequantize_i8_to_f16_cuda(const kgen_quantize_arguments arguments) {
+  convert_rows(arguments);
+}

@@ -8,10 +8,13 @@ enum { PACK = 8 };
 
 KGEN_DEVICE result_t convert(source_t x, float scale, int zero_point, int min, int max) {
   const float steps = __fdiv_rn(from_bfloat16(x), scale);
-  const int rounded = round_half_even(steps == steps ? steps : 0.0f, (float)(min - zero_point), (float)(max - zero_point));
+  const int rounded =
+      round_half_even(steps == steps ? steps : 0.0f, (float)(min - zero_point), (float)(max - zero_point));
   return (result_t)(rounded + zero_point);
 }
 
 #include "run.cuh"
 
-KGEN_KERNEL kgen_quantize_bf16_to_u8_cuda(const kgen_quantize_arguments arguments) { convert_rows(arguments); }
+KGEN_KERNEL kgen_quantize_bf16_to_u8_cuda(const kgen_quantize_arguments arguments) {
+  convert_rows(arguments);
+}

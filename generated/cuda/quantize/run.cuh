@@ -3,8 +3,8 @@
 #ifndef KGEN_CUDA_QUANTIZE_RUN_CUH
 #define KGEN_CUDA_QUANTIZE_RUN_CUH
 
-KGEN_DEVICE Pack<result_t, PACK> convert_pack(const kgen_quantize_arguments &a, const Pack<source_t, PACK> &source, index_t row,
-                                              index_t column) {
+KGEN_DEVICE Pack<result_t, PACK> convert_pack(const kgen_quantize_arguments &a, const Pack<source_t, PACK> &source,
+                                              index_t row, index_t column) {
   const index_t real = column < a.columns ? a.columns - column : 0;
   Pack<result_t, PACK> result;
   if (a.per_column) {
@@ -21,7 +21,9 @@ KGEN_DEVICE Pack<result_t, PACK> convert_pack(const kgen_quantize_arguments &a, 
   const float scale = a.scales[entry];
   const int zero_point = a.zero_points[entry];
 #pragma unroll
-  for (unsigned i = 0; i < PACK; i++) result.lane[i] = i < real ? convert(source.lane[i], scale, zero_point, a.min, a.max) : 0;
+  for (unsigned i = 0; i < PACK; i++) {
+    result.lane[i] = i < real ? convert(source.lane[i], scale, zero_point, a.min, a.max) : 0;
+  }
   return result;
 }
 
@@ -34,7 +36,8 @@ KGEN_DEVICE void convert_rows(const kgen_quantize_arguments &a) {
     rows[i] = thread_item(i, PACKS_PER_THREAD);
     columns[i] = take(rows[i], a.row_packs) * PACK;
     if (thread_item(i, PACKS_PER_THREAD) >= a.packs || columns[i] >= a.columns) continue;
-    packs[i] = load_first<PACK>((const source_t *)a.input + rows[i] * a.input_pitch + columns[i], a.columns - columns[i]);
+    packs[i] =
+        load_first<PACK>((const source_t *)a.input + rows[i] * a.input_pitch + columns[i], a.columns - columns[i]);
   }
 #pragma unroll
   for (int i = 0; i < PACKS_PER_THREAD; i++) {

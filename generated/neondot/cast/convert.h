@@ -31,7 +31,9 @@ KGEN_INLINE vector_i64 load_int64(const int64_t *from) { return (vector_i64){vld
 KGEN_INLINE vector_f64 load_float64(const double *from) { return (vector_f64){vld1q_f64(from), vld1q_f64(from + 2)}; }
 
 KGEN_INLINE vector_i64 i32_to_i64(int32x4_t v) { return (vector_i64){vmovl_s32(vget_low_s32(v)), vmovl_high_s32(v)}; }
-KGEN_INLINE vector_f64 f32_to_f64(float32x4_t v) { return (vector_f64){vcvt_f64_f32(vget_low_f32(v)), vcvt_high_f64_f32(v)}; }
+KGEN_INLINE vector_f64 f32_to_f64(float32x4_t v) {
+  return (vector_f64){vcvt_f64_f32(vget_low_f32(v)), vcvt_high_f64_f32(v)};
+}
 KGEN_INLINE int32x4_t i64_to_i32(vector_i64 v) { return vmovn_high_s64(vmovn_s64(v.low), v.high); }
 KGEN_INLINE float32x4_t f64_to_f32(vector_f64 v) { return vcvt_high_f32_f64(vcvt_f32_f64(v.low), v.high); }
 KGEN_INLINE int32x4_t f32_to_i32(float32x4_t v) { return vcvtq_s32_f32(v); }
@@ -80,8 +82,12 @@ KGEN_INLINE int32x4_t one_unless(uint32x4_t mask) { return vreinterpretq_s32_u32
 KGEN_INLINE int32x4_t i32_is_nonzero(int32x4_t v) { return one_unless(vceqzq_s32(v)); }
 KGEN_INLINE int32x4_t f32_is_nonzero(float32x4_t v) { return one_unless(vceqzq_f32(v)); }
 KGEN_INLINE int32x4_t i64_is_nonzero(vector_i64 v) { return i32_is_nonzero(saturate_to_i32(v)); }
-KGEN_INLINE int32x4_t f64_is_nonzero(vector_f64 v) { return one_unless(vmovn_high_u64(vmovn_u64(vceqzq_f64(v.low)), vceqzq_f64(v.high))); }
-KGEN_INLINE int8x16_t bytes_are_nonzero(int8x16_t v) { return vbicq_s8(vdupq_n_s8(1), vreinterpretq_s8_u8(vceqzq_s8(v))); }
+KGEN_INLINE int32x4_t f64_is_nonzero(vector_f64 v) {
+  return one_unless(vmovn_high_u64(vmovn_u64(vceqzq_f64(v.low)), vceqzq_f64(v.high)));
+}
+KGEN_INLINE int8x16_t bytes_are_nonzero(int8x16_t v) {
+  return vbicq_s8(vdupq_n_s8(1), vreinterpretq_s8_u8(vceqzq_s8(v)));
+}
 
 KGEN_INLINE void pack_int8(int8x16_t *out, int32x4_t a, int32x4_t b, int32x4_t c, int32x4_t d) {
   const int16x8_t ab = vqmovn_high_s32(vqmovn_s32(a), b), cd = vqmovn_high_s32(vqmovn_s32(c), d);

@@ -13,6 +13,7 @@ KGEN_INLINE void convert_block(int8x16_t *out, const source_t *from, const block
 
 #include "run.h"
 
-kgen_status kgen_cast_i8_to_bool_neondot_run(size_t count, const void *input, void *output, size_t part, size_t parts) {
+kgen_status kgen_cast_i8_to_bool_neondot_run(
+    size_t count, const void *input, void *output, size_t part, size_t parts) {
   return cast_run(count, input, output, part, parts);
 }

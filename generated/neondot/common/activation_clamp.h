@@ -17,7 +17,8 @@ typedef struct {
   float min[LANES], max[LANES];
 } channel_constants;
 
-KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, size_t channel, channel_constants *constants, size_t lane) {
+KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, size_t channel, channel_constants *constants,
+                                     size_t lane) {
   constants->bias[lane] = layer->bias ? ((const float *)layer->bias)[channel] : 0.0f;
   const kgen_activation activation = layer->activation;
   constants->min[lane] = activation == KGEN_CLAMP ? layer->clamp_min : activation == KGEN_NONE ? -INFINITY : 0.0f;
@@ -27,7 +28,9 @@ KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, size_t channe
 }
 
 // The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE float32x4_t clamp(float32x4_t v, float32x4_t min, float32x4_t max) { return vminq_f32(max, vmaxq_f32(min, v)); }
+KGEN_INLINE float32x4_t clamp(float32x4_t v, float32x4_t min, float32x4_t max) {
+  return vminq_f32(max, vmaxq_f32(min, v));
+}
 
 KGEN_INLINE float32x4_t activate(float32x4_t v, const channel_constants *constants) {
   return clamp(v, vld1q_f32(constants->min), vld1q_f32(constants->max));

@@ -8,9 +8,13 @@
 KGEN_INLINE float32x4_t load_float32(const float *from) { return vld1q_f32(from); }
 KGEN_INLINE void store_float32(float *to, float32x4_t v) { vst1q_f32(to, v); }
 
-KGEN_INLINE float32x4_t load_float16(const uint16_t *from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))); }
+KGEN_INLINE float32x4_t load_float16(const uint16_t *from) {
+  return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+}
 KGEN_INLINE uint16x4_t round_to_float16(float32x4_t v) { return vreinterpret_u16_f16(vcvt_f16_f32(v)); }
-KGEN_INLINE float32x4_t load_bfloat16(const uint16_t *from) { return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16)); }
+KGEN_INLINE float32x4_t load_bfloat16(const uint16_t *from) {
+  return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16));
+}
 
 // Just under a half, plus the last bit that stays, carries exactly when rounding goes up.
 KGEN_INLINE uint16x4_t round_to_bfloat16(float32x4_t v) {

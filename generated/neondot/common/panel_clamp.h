@@ -121,14 +121,14 @@ static void tiles_folded_8x1(const dot_panel *panel, const output_constants *out
       part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
     } while (++step != end);
     const int32x4_t start = vld1q_s32(panel->constants->start);
-    const int32x4_t acc_x0_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0))));
-    const int32x4_t acc_x1_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0))));
-    const int32x4_t acc_x2_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0))));
-    const int32x4_t acc_x3_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0))));
-    const int32x4_t acc_x4_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0))));
-    const int32x4_t acc_x5_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0))));
-    const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o0, part_x6_o0, part_x6_o0))));
-    const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o0, part_x7_o0, part_x7_o0))));
+    const int32x4_t acc_x0_o0 = add_wrapping(start, fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0));
+    const int32x4_t acc_x1_o0 = add_wrapping(start, fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0));
+    const int32x4_t acc_x2_o0 = add_wrapping(start, fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0));
+    const int32x4_t acc_x3_o0 = add_wrapping(start, fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0));
+    const int32x4_t acc_x4_o0 = add_wrapping(start, fold(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0));
+    const int32x4_t acc_x5_o0 = add_wrapping(start, fold(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0));
+    const int32x4_t acc_x6_o0 = add_wrapping(start, fold(part_x6_o0, part_x6_o0, part_x6_o0, part_x6_o0));
+    const int32x4_t acc_x7_o0 = add_wrapping(start, fold(part_x7_o0, part_x7_o0, part_x7_o0, part_x7_o0));
 
     const output_vectors range = load_output_vectors(output);
     const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
@@ -295,14 +295,14 @@ static void tiles_folded_8x2(const dot_panel *panel, const output_constants *out
       part_x7_o1 = vdotq_s32(part_x7_o1, w_o1, x7);
     } while (++step != end);
     const int32x4_t start = vld1q_s32(panel->constants->start);
-    const int32x4_t acc_x0_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1))));
-    const int32x4_t acc_x1_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1))));
-    const int32x4_t acc_x2_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1))));
-    const int32x4_t acc_x3_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1))));
-    const int32x4_t acc_x4_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1))));
-    const int32x4_t acc_x5_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1))));
-    const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o1, part_x6_o0, part_x6_o1))));
-    const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o1, part_x7_o0, part_x7_o1))));
+    const int32x4_t acc_x0_o0 = add_wrapping(start, fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1));
+    const int32x4_t acc_x1_o0 = add_wrapping(start, fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1));
+    const int32x4_t acc_x2_o0 = add_wrapping(start, fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1));
+    const int32x4_t acc_x3_o0 = add_wrapping(start, fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1));
+    const int32x4_t acc_x4_o0 = add_wrapping(start, fold(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1));
+    const int32x4_t acc_x5_o0 = add_wrapping(start, fold(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1));
+    const int32x4_t acc_x6_o0 = add_wrapping(start, fold(part_x6_o0, part_x6_o1, part_x6_o0, part_x6_o1));
+    const int32x4_t acc_x7_o0 = add_wrapping(start, fold(part_x7_o0, part_x7_o1, part_x7_o0, part_x7_o1));
 
     const output_vectors range = load_output_vectors(output);
     const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
@@ -502,14 +502,14 @@ static void tiles_folded_8x3(const dot_panel *panel, const output_constants *out
       part_x7_o2 = vdotq_s32(part_x7_o2, w_o2, x7);
     } while (++step != end);
     const int32x4_t start = vld1q_s32(panel->constants->start);
-    const int32x4_t acc_x0_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0))));
-    const int32x4_t acc_x1_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o0))));
-    const int32x4_t acc_x2_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o0))));
-    const int32x4_t acc_x3_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o0))));
-    const int32x4_t acc_x4_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x4_o0, part_x4_o1, part_x4_o2, part_x4_o0))));
-    const int32x4_t acc_x5_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x5_o0, part_x5_o1, part_x5_o2, part_x5_o0))));
-    const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o1, part_x6_o2, part_x6_o0))));
-    const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o1, part_x7_o2, part_x7_o0))));
+    const int32x4_t acc_x0_o0 = add_wrapping(start, fold(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0));
+    const int32x4_t acc_x1_o0 = add_wrapping(start, fold(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o0));
+    const int32x4_t acc_x2_o0 = add_wrapping(start, fold(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o0));
+    const int32x4_t acc_x3_o0 = add_wrapping(start, fold(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o0));
+    const int32x4_t acc_x4_o0 = add_wrapping(start, fold(part_x4_o0, part_x4_o1, part_x4_o2, part_x4_o0));
+    const int32x4_t acc_x5_o0 = add_wrapping(start, fold(part_x5_o0, part_x5_o1, part_x5_o2, part_x5_o0));
+    const int32x4_t acc_x6_o0 = add_wrapping(start, fold(part_x6_o0, part_x6_o1, part_x6_o2, part_x6_o0));
+    const int32x4_t acc_x7_o0 = add_wrapping(start, fold(part_x7_o0, part_x7_o1, part_x7_o2, part_x7_o0));
 
     const output_vectors range = load_output_vectors(output);
     const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
@@ -544,7 +544,8 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   const output_vectors range = load_output_vectors(output);
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
+    const int32x4_t acc_x0_o0 =
+        vld1q_s32(sums + 0);
     const int32x4_t q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const int8x16_t bytes_x0 = to_bytes(q_x0_o0, q_x0_o0, q_x0_o0, q_x0_o0, range);
     store_first_bytes(y, bytes_x0, channels);
@@ -558,8 +559,10 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
   const channel_vectors channels_o1 = load_channel_vectors(&panel->constants[1]);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
-    const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
+    const int32x4_t acc_x0_o0 =
+        vld1q_s32(sums + 0);
+    const int32x4_t acc_x0_o1 =
+        vld1q_s32(sums + 4);
     const int32x4_t q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const int32x4_t q_x0_o1 = requantize(acc_x0_o1, channels_o1, range);
     const int8x16_t bytes_x0 = to_bytes(q_x0_o0, q_x0_o1, q_x0_o0, q_x0_o1, range);
@@ -575,9 +578,12 @@ static void finish_sums_12(const dot_panel *panel, const output_constants *outpu
   const channel_vectors channels_o1 = load_channel_vectors(&panel->constants[1]);
   const channel_vectors channels_o2 = load_channel_vectors(&panel->constants[2]);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
-    const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
-    const int32x4_t acc_x0_o2 = vld1q_s32(sums + 8);
+    const int32x4_t acc_x0_o0 =
+        vld1q_s32(sums + 0);
+    const int32x4_t acc_x0_o1 =
+        vld1q_s32(sums + 4);
+    const int32x4_t acc_x0_o2 =
+        vld1q_s32(sums + 8);
     const int32x4_t q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const int32x4_t q_x0_o1 = requantize(acc_x0_o1, channels_o1, range);
     const int32x4_t q_x0_o2 = requantize(acc_x0_o2, channels_o2, range);

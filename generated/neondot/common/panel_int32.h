@@ -110,14 +110,14 @@ static void tiles_folded_8x1(const dot_panel *panel, const output_constants *out
       part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
     } while (++step != end);
     const int32x4_t start = vld1q_s32(panel->constants->start);
-    const int32x4_t acc_x0_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0))));
-    const int32x4_t acc_x1_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0))));
-    const int32x4_t acc_x2_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0))));
-    const int32x4_t acc_x3_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0))));
-    const int32x4_t acc_x4_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0))));
-    const int32x4_t acc_x5_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0))));
-    const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o0, part_x6_o0, part_x6_o0))));
-    const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o0, part_x7_o0, part_x7_o0))));
+    const int32x4_t acc_x0_o0 = add_wrapping(start, fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0));
+    const int32x4_t acc_x1_o0 = add_wrapping(start, fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0));
+    const int32x4_t acc_x2_o0 = add_wrapping(start, fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0));
+    const int32x4_t acc_x3_o0 = add_wrapping(start, fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0));
+    const int32x4_t acc_x4_o0 = add_wrapping(start, fold(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0));
+    const int32x4_t acc_x5_o0 = add_wrapping(start, fold(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0));
+    const int32x4_t acc_x6_o0 = add_wrapping(start, fold(part_x6_o0, part_x6_o0, part_x6_o0, part_x6_o0));
+    const int32x4_t acc_x7_o0 = add_wrapping(start, fold(part_x7_o0, part_x7_o0, part_x7_o0, part_x7_o0));
 
     const int32x4_t floor = vdupq_n_s32(output->min);
     store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
@@ -259,14 +259,14 @@ static void tiles_folded_8x2(const dot_panel *panel, const output_constants *out
       part_x7_o1 = vdotq_s32(part_x7_o1, w_o1, x7);
     } while (++step != end);
     const int32x4_t start = vld1q_s32(panel->constants->start);
-    const int32x4_t acc_x0_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1))));
-    const int32x4_t acc_x1_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1))));
-    const int32x4_t acc_x2_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1))));
-    const int32x4_t acc_x3_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1))));
-    const int32x4_t acc_x4_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1))));
-    const int32x4_t acc_x5_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1))));
-    const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o1, part_x6_o0, part_x6_o1))));
-    const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o1, part_x7_o0, part_x7_o1))));
+    const int32x4_t acc_x0_o0 = add_wrapping(start, fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1));
+    const int32x4_t acc_x1_o0 = add_wrapping(start, fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1));
+    const int32x4_t acc_x2_o0 = add_wrapping(start, fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1));
+    const int32x4_t acc_x3_o0 = add_wrapping(start, fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1));
+    const int32x4_t acc_x4_o0 = add_wrapping(start, fold(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1));
+    const int32x4_t acc_x5_o0 = add_wrapping(start, fold(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1));
+    const int32x4_t acc_x6_o0 = add_wrapping(start, fold(part_x6_o0, part_x6_o1, part_x6_o0, part_x6_o1));
+    const int32x4_t acc_x7_o0 = add_wrapping(start, fold(part_x7_o0, part_x7_o1, part_x7_o0, part_x7_o1));
 
     const int32x4_t floor = vdupq_n_s32(output->min);
     store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
@@ -436,14 +436,14 @@ static void tiles_folded_8x3(const dot_panel *panel, const output_constants *out
       part_x7_o2 = vdotq_s32(part_x7_o2, w_o2, x7);
     } while (++step != end);
     const int32x4_t start = vld1q_s32(panel->constants->start);
-    const int32x4_t acc_x0_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0))));
-    const int32x4_t acc_x1_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o0))));
-    const int32x4_t acc_x2_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o0))));
-    const int32x4_t acc_x3_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o0))));
-    const int32x4_t acc_x4_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x4_o0, part_x4_o1, part_x4_o2, part_x4_o0))));
-    const int32x4_t acc_x5_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x5_o0, part_x5_o1, part_x5_o2, part_x5_o0))));
-    const int32x4_t acc_x6_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x6_o0, part_x6_o1, part_x6_o2, part_x6_o0))));
-    const int32x4_t acc_x7_o0 = vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(start), vreinterpretq_u32_s32(fold(part_x7_o0, part_x7_o1, part_x7_o2, part_x7_o0))));
+    const int32x4_t acc_x0_o0 = add_wrapping(start, fold(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0));
+    const int32x4_t acc_x1_o0 = add_wrapping(start, fold(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o0));
+    const int32x4_t acc_x2_o0 = add_wrapping(start, fold(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o0));
+    const int32x4_t acc_x3_o0 = add_wrapping(start, fold(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o0));
+    const int32x4_t acc_x4_o0 = add_wrapping(start, fold(part_x4_o0, part_x4_o1, part_x4_o2, part_x4_o0));
+    const int32x4_t acc_x5_o0 = add_wrapping(start, fold(part_x5_o0, part_x5_o1, part_x5_o2, part_x5_o0));
+    const int32x4_t acc_x6_o0 = add_wrapping(start, fold(part_x6_o0, part_x6_o1, part_x6_o2, part_x6_o0));
+    const int32x4_t acc_x7_o0 = add_wrapping(start, fold(part_x7_o0, part_x7_o1, part_x7_o2, part_x7_o0));
 
     const int32x4_t floor = vdupq_n_s32(output->min);
     store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
@@ -466,7 +466,8 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const int32x4_t floor = vdupq_n_s32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
+    const int32x4_t acc_x0_o0 =
+        vld1q_s32(sums + 0);
     store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
   }
 }
@@ -476,8 +477,10 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const int32x4_t floor = vdupq_n_s32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
-    const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
+    const int32x4_t acc_x0_o0 =
+        vld1q_s32(sums + 0);
+    const int32x4_t acc_x0_o1 =
+        vld1q_s32(sums + 4);
     vst1q_s32(y, vmaxq_s32(acc_x0_o0, floor));
     store_first_i32(y + 4, vmaxq_s32(acc_x0_o1, floor), channels - 4);
   }
@@ -488,9 +491,12 @@ static void finish_sums_12(const dot_panel *panel, const output_constants *outpu
   const size_t channels = panel->channels;
   const int32x4_t floor = vdupq_n_s32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
-    const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
-    const int32x4_t acc_x0_o2 = vld1q_s32(sums + 8);
+    const int32x4_t acc_x0_o0 =
+        vld1q_s32(sums + 0);
+    const int32x4_t acc_x0_o1 =
+        vld1q_s32(sums + 4);
+    const int32x4_t acc_x0_o2 =
+        vld1q_s32(sums + 8);
     vst1q_s32(y, vmaxq_s32(acc_x0_o0, floor));
     vst1q_s32(y + 4, vmaxq_s32(acc_x0_o1, floor));
     store_first_i32(y + 8, vmaxq_s32(acc_x0_o2, floor), channels - 8);

@@ -63,7 +63,7 @@ KGEN_INLINE int32_t clamp_i32(int64_t value, int32_t min, int32_t max) {
 KGEN_INLINE int32x4_t saturate_sum(int32x4_t sum, const channel_constants *constants) {
   const int32x4_t floored = vmaxq_s32(sum, vld1q_s32(constants->sum_min));
   const int32x4_t clamped = vminq_s32(floored, vld1q_s32(constants->sum_max));
-  return vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(clamped), vreinterpretq_u32_s32(vld1q_s32(constants->late_bias))));
+  return add_wrapping(clamped, vld1q_s32(constants->late_bias));
 }
 
 KGEN_INLINE int32_t weight_at(const kgen_conv_layer *layer, size_t index) {

@@ -8,70 +8,134 @@
 // A block zips each row of its first half with one of its second, log2(columns) times over.
 
 KGEN_INLINE void transpose_16x16_of_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const uint8x16_t a0 = vld1q_u8(from);
-  const uint8x16_t a1 = vld1q_u8(from + 1 * pitch);
-  const uint8x16_t a2 = vld1q_u8(from + 2 * pitch);
-  const uint8x16_t a3 = vld1q_u8(from + 3 * pitch);
-  const uint8x16_t a4 = vld1q_u8(from + 4 * pitch);
-  const uint8x16_t a5 = vld1q_u8(from + 5 * pitch);
-  const uint8x16_t a6 = vld1q_u8(from + 6 * pitch);
-  const uint8x16_t a7 = vld1q_u8(from + 7 * pitch);
-  const uint8x16_t a8 = vld1q_u8(from + 8 * pitch);
-  const uint8x16_t a9 = vld1q_u8(from + 9 * pitch);
-  const uint8x16_t a10 = vld1q_u8(from + 10 * pitch);
-  const uint8x16_t a11 = vld1q_u8(from + 11 * pitch);
-  const uint8x16_t a12 = vld1q_u8(from + 12 * pitch);
-  const uint8x16_t a13 = vld1q_u8(from + 13 * pitch);
-  const uint8x16_t a14 = vld1q_u8(from + 14 * pitch);
-  const uint8x16_t a15 = vld1q_u8(from + 15 * pitch);
-  const uint8x16_t b0 = vzip1q_u8(a0, a8);
-  const uint8x16_t b1 = vzip2q_u8(a0, a8);
-  const uint8x16_t b2 = vzip1q_u8(a1, a9);
-  const uint8x16_t b3 = vzip2q_u8(a1, a9);
-  const uint8x16_t b4 = vzip1q_u8(a2, a10);
-  const uint8x16_t b5 = vzip2q_u8(a2, a10);
-  const uint8x16_t b6 = vzip1q_u8(a3, a11);
-  const uint8x16_t b7 = vzip2q_u8(a3, a11);
-  const uint8x16_t b8 = vzip1q_u8(a4, a12);
-  const uint8x16_t b9 = vzip2q_u8(a4, a12);
-  const uint8x16_t b10 = vzip1q_u8(a5, a13);
-  const uint8x16_t b11 = vzip2q_u8(a5, a13);
-  const uint8x16_t b12 = vzip1q_u8(a6, a14);
-  const uint8x16_t b13 = vzip2q_u8(a6, a14);
-  const uint8x16_t b14 = vzip1q_u8(a7, a15);
-  const uint8x16_t b15 = vzip2q_u8(a7, a15);
-  const uint8x16_t c0 = vzip1q_u8(b0, b8);
-  const uint8x16_t c1 = vzip2q_u8(b0, b8);
-  const uint8x16_t c2 = vzip1q_u8(b1, b9);
-  const uint8x16_t c3 = vzip2q_u8(b1, b9);
-  const uint8x16_t c4 = vzip1q_u8(b2, b10);
-  const uint8x16_t c5 = vzip2q_u8(b2, b10);
-  const uint8x16_t c6 = vzip1q_u8(b3, b11);
-  const uint8x16_t c7 = vzip2q_u8(b3, b11);
-  const uint8x16_t c8 = vzip1q_u8(b4, b12);
-  const uint8x16_t c9 = vzip2q_u8(b4, b12);
-  const uint8x16_t c10 = vzip1q_u8(b5, b13);
-  const uint8x16_t c11 = vzip2q_u8(b5, b13);
-  const uint8x16_t c12 = vzip1q_u8(b6, b14);
-  const uint8x16_t c13 = vzip2q_u8(b6, b14);
-  const uint8x16_t c14 = vzip1q_u8(b7, b15);
-  const uint8x16_t c15 = vzip2q_u8(b7, b15);
-  const uint8x16_t d0 = vzip1q_u8(c0, c8);
-  const uint8x16_t d1 = vzip2q_u8(c0, c8);
-  const uint8x16_t d2 = vzip1q_u8(c1, c9);
-  const uint8x16_t d3 = vzip2q_u8(c1, c9);
-  const uint8x16_t d4 = vzip1q_u8(c2, c10);
-  const uint8x16_t d5 = vzip2q_u8(c2, c10);
-  const uint8x16_t d6 = vzip1q_u8(c3, c11);
-  const uint8x16_t d7 = vzip2q_u8(c3, c11);
-  const uint8x16_t d8 = vzip1q_u8(c4, c12);
-  const uint8x16_t d9 = vzip2q_u8(c4, c12);
-  const uint8x16_t d10 = vzip1q_u8(c5, c13);
-  const uint8x16_t d11 = vzip2q_u8(c5, c13);
-  const uint8x16_t d12 = vzip1q_u8(c6, c14);
-  const uint8x16_t d13 = vzip2q_u8(c6, c14);
-  const uint8x16_t d14 = vzip1q_u8(c7, c15);
-  const uint8x16_t d15 = vzip2q_u8(c7, c15);
+  const uint8x16_t a0 =
+      vld1q_u8(from);
+  const uint8x16_t a1 =
+      vld1q_u8(from + 1 * pitch);
+  const uint8x16_t a2 =
+      vld1q_u8(from + 2 * pitch);
+  const uint8x16_t a3 =
+      vld1q_u8(from + 3 * pitch);
+  const uint8x16_t a4 =
+      vld1q_u8(from + 4 * pitch);
+  const uint8x16_t a5 =
+      vld1q_u8(from + 5 * pitch);
+  const uint8x16_t a6 =
+      vld1q_u8(from + 6 * pitch);
+  const uint8x16_t a7 =
+      vld1q_u8(from + 7 * pitch);
+  const uint8x16_t a8 =
+      vld1q_u8(from + 8 * pitch);
+  const uint8x16_t a9 =
+      vld1q_u8(from + 9 * pitch);
+  const uint8x16_t a10 =
+      vld1q_u8(from + 10 * pitch);
+  const uint8x16_t a11 =
+      vld1q_u8(from + 11 * pitch);
+  const uint8x16_t a12 =
+      vld1q_u8(from + 12 * pitch);
+  const uint8x16_t a13 =
+      vld1q_u8(from + 13 * pitch);
+  const uint8x16_t a14 =
+      vld1q_u8(from + 14 * pitch);
+  const uint8x16_t a15 =
+      vld1q_u8(from + 15 * pitch);
+  const uint8x16_t b0 =
+      vzip1q_u8(a0, a8);
+  const uint8x16_t b1 =
+      vzip2q_u8(a0, a8);
+  const uint8x16_t b2 =
+      vzip1q_u8(a1, a9);
+  const uint8x16_t b3 =
+      vzip2q_u8(a1, a9);
+  const uint8x16_t b4 =
+      vzip1q_u8(a2, a10);
+  const uint8x16_t b5 =
+      vzip2q_u8(a2, a10);
+  const uint8x16_t b6 =
+      vzip1q_u8(a3, a11);
+  const uint8x16_t b7 =
+      vzip2q_u8(a3, a11);
+  const uint8x16_t b8 =
+      vzip1q_u8(a4, a12);
+  const uint8x16_t b9 =
+      vzip2q_u8(a4, a12);
+  const uint8x16_t b10 =
+      vzip1q_u8(a5, a13);
+  const uint8x16_t b11 =
+      vzip2q_u8(a5, a13);
+  const uint8x16_t b12 =
+      vzip1q_u8(a6, a14);
+  const uint8x16_t b13 =
+      vzip2q_u8(a6, a14);
+  const uint8x16_t b14 =
+      vzip1q_u8(a7, a15);
+  const uint8x16_t b15 =
+      vzip2q_u8(a7, a15);
+  const uint8x16_t c0 =
+      vzip1q_u8(b0, b8);
+  const uint8x16_t c1 =
+      vzip2q_u8(b0, b8);
+  const uint8x16_t c2 =
+      vzip1q_u8(b1, b9);
+  const uint8x16_t c3 =
+      vzip2q_u8(b1, b9);
+  const uint8x16_t c4 =
+      vzip1q_u8(b2, b10);
+  const uint8x16_t c5 =
+      vzip2q_u8(b2, b10);
+  const uint8x16_t c6 =
+      vzip1q_u8(b3, b11);
+  const uint8x16_t c7 =
+      vzip2q_u8(b3, b11);
+  const uint8x16_t c8 =
+      vzip1q_u8(b4, b12);
+  const uint8x16_t c9 =
+      vzip2q_u8(b4, b12);
+  const uint8x16_t c10 =
+      vzip1q_u8(b5, b13);
+  const uint8x16_t c11 =
+      vzip2q_u8(b5, b13);
+  const uint8x16_t c12 =
+      vzip1q_u8(b6, b14);
+  const uint8x16_t c13 =
+      vzip2q_u8(b6, b14);
+  const uint8x16_t c14 =
+      vzip1q_u8(b7, b15);
+  const uint8x16_t c15 =
+      vzip2q_u8(b7, b15);
+  const uint8x16_t d0 =
+      vzip1q_u8(c0, c8);
+  const uint8x16_t d1 =
+      vzip2q_u8(c0, c8);
+  const uint8x16_t d2 =
+      vzip1q_u8(c1, c9);
+  const uint8x16_t d3 =
+      vzip2q_u8(c1, c9);
+  const uint8x16_t d4 =
+      vzip1q_u8(c2, c10);
+  const uint8x16_t d5 =
+      vzip2q_u8(c2, c10);
+  const uint8x16_t d6 =
+      vzip1q_u8(c3, c11);
+  const uint8x16_t d7 =
+      vzip2q_u8(c3, c11);
+  const uint8x16_t d8 =
+      vzip1q_u8(c4, c12);
+  const uint8x16_t d9 =
+      vzip2q_u8(c4, c12);
+  const uint8x16_t d10 =
+      vzip1q_u8(c5, c13);
+  const uint8x16_t d11 =
+      vzip2q_u8(c5, c13);
+  const uint8x16_t d12 =
+      vzip1q_u8(c6, c14);
+  const uint8x16_t d13 =
+      vzip2q_u8(c6, c14);
+  const uint8x16_t d14 =
+      vzip1q_u8(c7, c15);
+  const uint8x16_t d15 =
+      vzip2q_u8(c7, c15);
   vst1q_u8(to, vzip1q_u8(d0, d8));
   vst1q_u8(to + 1 * to_pitch, vzip2q_u8(d0, d8));
   vst1q_u8(to + 2 * to_pitch, vzip1q_u8(d1, d9));
@@ -90,7 +154,8 @@ KGEN_INLINE void transpose_16x16_of_1(uint8_t *to, size_t to_pitch, const uint8_
   vst1q_u8(to + 15 * to_pitch, vzip2q_u8(d7, d15));
 }
 
-KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   if (rows >= 16 && columns >= 16) {
     for (size_t column = 0; column < columns; column += 16) {
       column = min_size(column, columns - 16);  // the last block overlaps the one before it
@@ -109,30 +174,54 @@ KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from
 }
 
 KGEN_INLINE void transpose_8x8_of_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const uint8x16_t a0 = vld1q_u8(from);
-  const uint8x16_t a1 = vld1q_u8(from + 1 * pitch);
-  const uint8x16_t a2 = vld1q_u8(from + 2 * pitch);
-  const uint8x16_t a3 = vld1q_u8(from + 3 * pitch);
-  const uint8x16_t a4 = vld1q_u8(from + 4 * pitch);
-  const uint8x16_t a5 = vld1q_u8(from + 5 * pitch);
-  const uint8x16_t a6 = vld1q_u8(from + 6 * pitch);
-  const uint8x16_t a7 = vld1q_u8(from + 7 * pitch);
-  const uint8x16_t b0 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a0), vreinterpretq_u16_u8(a4)));
-  const uint8x16_t b1 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a0), vreinterpretq_u16_u8(a4)));
-  const uint8x16_t b2 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a1), vreinterpretq_u16_u8(a5)));
-  const uint8x16_t b3 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a1), vreinterpretq_u16_u8(a5)));
-  const uint8x16_t b4 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a2), vreinterpretq_u16_u8(a6)));
-  const uint8x16_t b5 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a2), vreinterpretq_u16_u8(a6)));
-  const uint8x16_t b6 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a3), vreinterpretq_u16_u8(a7)));
-  const uint8x16_t b7 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a3), vreinterpretq_u16_u8(a7)));
-  const uint8x16_t c0 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b0), vreinterpretq_u16_u8(b4)));
-  const uint8x16_t c1 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b0), vreinterpretq_u16_u8(b4)));
-  const uint8x16_t c2 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b1), vreinterpretq_u16_u8(b5)));
-  const uint8x16_t c3 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b1), vreinterpretq_u16_u8(b5)));
-  const uint8x16_t c4 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b2), vreinterpretq_u16_u8(b6)));
-  const uint8x16_t c5 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b2), vreinterpretq_u16_u8(b6)));
-  const uint8x16_t c6 = vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b3), vreinterpretq_u16_u8(b7)));
-  const uint8x16_t c7 = vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b3), vreinterpretq_u16_u8(b7)));
+  const uint8x16_t a0 =
+      vld1q_u8(from);
+  const uint8x16_t a1 =
+      vld1q_u8(from + 1 * pitch);
+  const uint8x16_t a2 =
+      vld1q_u8(from + 2 * pitch);
+  const uint8x16_t a3 =
+      vld1q_u8(from + 3 * pitch);
+  const uint8x16_t a4 =
+      vld1q_u8(from + 4 * pitch);
+  const uint8x16_t a5 =
+      vld1q_u8(from + 5 * pitch);
+  const uint8x16_t a6 =
+      vld1q_u8(from + 6 * pitch);
+  const uint8x16_t a7 =
+      vld1q_u8(from + 7 * pitch);
+  const uint8x16_t b0 =
+      vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a0), vreinterpretq_u16_u8(a4)));
+  const uint8x16_t b1 =
+      vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a0), vreinterpretq_u16_u8(a4)));
+  const uint8x16_t b2 =
+      vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a1), vreinterpretq_u16_u8(a5)));
+  const uint8x16_t b3 =
+      vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a1), vreinterpretq_u16_u8(a5)));
+  const uint8x16_t b4 =
+      vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a2), vreinterpretq_u16_u8(a6)));
+  const uint8x16_t b5 =
+      vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a2), vreinterpretq_u16_u8(a6)));
+  const uint8x16_t b6 =
+      vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(a3), vreinterpretq_u16_u8(a7)));
+  const uint8x16_t b7 =
+      vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(a3), vreinterpretq_u16_u8(a7)));
+  const uint8x16_t c0 =
+      vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b0), vreinterpretq_u16_u8(b4)));
+  const uint8x16_t c1 =
+      vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b0), vreinterpretq_u16_u8(b4)));
+  const uint8x16_t c2 =
+      vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b1), vreinterpretq_u16_u8(b5)));
+  const uint8x16_t c3 =
+      vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b1), vreinterpretq_u16_u8(b5)));
+  const uint8x16_t c4 =
+      vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b2), vreinterpretq_u16_u8(b6)));
+  const uint8x16_t c5 =
+      vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b2), vreinterpretq_u16_u8(b6)));
+  const uint8x16_t c6 =
+      vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(b3), vreinterpretq_u16_u8(b7)));
+  const uint8x16_t c7 =
+      vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(b3), vreinterpretq_u16_u8(b7)));
   vst1q_u8(to, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c0), vreinterpretq_u16_u8(c4))));
   vst1q_u8(to + 1 * to_pitch, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c0), vreinterpretq_u16_u8(c4))));
   vst1q_u8(to + 2 * to_pitch, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c1), vreinterpretq_u16_u8(c5))));
@@ -143,7 +232,8 @@ KGEN_INLINE void transpose_8x8_of_2(uint8_t *to, size_t to_pitch, const uint8_t 
   vst1q_u8(to + 7 * to_pitch, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c3), vreinterpretq_u16_u8(c7))));
 }
 
-KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   if (rows >= 8 && columns >= 8) {
     for (size_t column = 0; column < columns; column += 8) {
       column = min_size(column, columns - 8);  // the last block overlaps the one before it
@@ -162,21 +252,30 @@ KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from
 }
 
 KGEN_INLINE void transpose_4x4_of_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const uint8x16_t a0 = vld1q_u8(from);
-  const uint8x16_t a1 = vld1q_u8(from + 1 * pitch);
-  const uint8x16_t a2 = vld1q_u8(from + 2 * pitch);
-  const uint8x16_t a3 = vld1q_u8(from + 3 * pitch);
-  const uint8x16_t b0 = vreinterpretq_u8_u32(vzip1q_u32(vreinterpretq_u32_u8(a0), vreinterpretq_u32_u8(a2)));
-  const uint8x16_t b1 = vreinterpretq_u8_u32(vzip2q_u32(vreinterpretq_u32_u8(a0), vreinterpretq_u32_u8(a2)));
-  const uint8x16_t b2 = vreinterpretq_u8_u32(vzip1q_u32(vreinterpretq_u32_u8(a1), vreinterpretq_u32_u8(a3)));
-  const uint8x16_t b3 = vreinterpretq_u8_u32(vzip2q_u32(vreinterpretq_u32_u8(a1), vreinterpretq_u32_u8(a3)));
+  const uint8x16_t a0 =
+      vld1q_u8(from);
+  const uint8x16_t a1 =
+      vld1q_u8(from + 1 * pitch);
+  const uint8x16_t a2 =
+      vld1q_u8(from + 2 * pitch);
+  const uint8x16_t a3 =
+      vld1q_u8(from + 3 * pitch);
+  const uint8x16_t b0 =
+      vreinterpretq_u8_u32(vzip1q_u32(vreinterpretq_u32_u8(a0), vreinterpretq_u32_u8(a2)));
+  const uint8x16_t b1 =
+      vreinterpretq_u8_u32(vzip2q_u32(vreinterpretq_u32_u8(a0), vreinterpretq_u32_u8(a2)));
+  const uint8x16_t b2 =
+      vreinterpretq_u8_u32(vzip1q_u32(vreinterpretq_u32_u8(a1), vreinterpretq_u32_u8(a3)));
+  const uint8x16_t b3 =
+      vreinterpretq_u8_u32(vzip2q_u32(vreinterpretq_u32_u8(a1), vreinterpretq_u32_u8(a3)));
   vst1q_u8(to, vreinterpretq_u8_u32(vzip1q_u32(vreinterpretq_u32_u8(b0), vreinterpretq_u32_u8(b2))));
   vst1q_u8(to + 1 * to_pitch, vreinterpretq_u8_u32(vzip2q_u32(vreinterpretq_u32_u8(b0), vreinterpretq_u32_u8(b2))));
   vst1q_u8(to + 2 * to_pitch, vreinterpretq_u8_u32(vzip1q_u32(vreinterpretq_u32_u8(b1), vreinterpretq_u32_u8(b3))));
   vst1q_u8(to + 3 * to_pitch, vreinterpretq_u8_u32(vzip2q_u32(vreinterpretq_u32_u8(b1), vreinterpretq_u32_u8(b3))));
 }
 
-KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   if (rows >= 4 && columns >= 4) {
     for (size_t column = 0; column < columns; column += 4) {
       column = min_size(column, columns - 4);  // the last block overlaps the one before it
@@ -195,13 +294,16 @@ KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from
 }
 
 KGEN_INLINE void transpose_2x2_of_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const uint8x16_t a0 = vld1q_u8(from);
-  const uint8x16_t a1 = vld1q_u8(from + 1 * pitch);
+  const uint8x16_t a0 =
+      vld1q_u8(from);
+  const uint8x16_t a1 =
+      vld1q_u8(from + 1 * pitch);
   vst1q_u8(to, vreinterpretq_u8_u64(vzip1q_u64(vreinterpretq_u64_u8(a0), vreinterpretq_u64_u8(a1))));
   vst1q_u8(to + 1 * to_pitch, vreinterpretq_u8_u64(vzip2q_u64(vreinterpretq_u64_u8(a0), vreinterpretq_u64_u8(a1))));
 }
 
-KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   if (rows >= 2 && columns >= 2) {
     for (size_t column = 0; column < columns; column += 2) {
       column = min_size(column, columns - 2);  // the last block overlaps the one before it
@@ -219,7 +321,8 @@ KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from
   }
 }
 
-KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 16, from + row * pitch + column * 16, 16);

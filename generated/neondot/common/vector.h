@@ -15,9 +15,18 @@ KGEN_INLINE int8x16_t permute_words(int8x16_t v, int32x4_t order) {
   return vqtbl1q_s8(v, vreinterpretq_u8_s32(byte_order));
 }
 
+KGEN_INLINE float32x4_t permute_f32(float32x4_t v, int32x4_t order) {
+  return vreinterpretq_f32_s8(permute_words(vreinterpretq_s8_f32(v), order));
+}
+
+// gcc takes vaddq_s32 for a signed addition, which must not overflow.
+KGEN_INLINE int32x4_t add_wrapping(int32x4_t a, int32x4_t b) {
+  return vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(a), vreinterpretq_u32_s32(b)));
+}
+
 // Quads of bytes from 4 of each of four rows, XORed with `flips`.
-KGEN_INLINE int8x16_t interleave_rows(const uint8_t *row0, const uint8_t *row1, const uint8_t *row2, const uint8_t *row3,
-                                      int8x16_t flips) {
+KGEN_INLINE int8x16_t interleave_rows(const uint8_t *row0, const uint8_t *row1, const uint8_t *row2,
+                                      const uint8_t *row3, int8x16_t flips) {
   const int32x4_t words = {load_word(row0), load_word(row1), load_word(row2), load_word(row3)};
   const uint8x16_t order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
   return veorq_s8(vqtbl1q_s8(vreinterpretq_s8_s32(words), order), flips);

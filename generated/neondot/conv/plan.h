@@ -12,7 +12,7 @@ enum {
   POINTWISE_STRIP_BYTES = 16 << 10,  // no rows are staged twice, so strips may as well fit L1
   MAX_STRIP_BYTES = 384 << 10,
   MAX_STRIP_PIXELS = 1024,
-  STAGING_SLACK = 2 * VECTOR_BYTES  // staging and the last step of a run may go past their end
+  STAGING_SLACK = 128  // staging and the last step of a run may go past their end
 };
 
 // One axis of a staged strip: `phases` lines, each of `length` inputs that lie `step` apart.
@@ -26,7 +26,9 @@ KGEN_INLINE staged_axis stage_axis(const filter_axis *filter, size_t outputs, bo
   if (joined) return (staged_axis){1, (outputs - 1) * filter->stride + filter->taps, 1, 1, filter->stride};
   const size_t length = outputs + (filter->taps - 1) / filter->phases * filter->shift;
   // Under a wide dilation most of a shared line is never read, so each tap gets its own.
-  if (filter->phases * length > filter->taps * outputs) return (staged_axis){filter->taps, outputs, filter->stride, 0, 1};
+  if (filter->phases * length > filter->taps * outputs) {
+    return (staged_axis){filter->taps, outputs, filter->stride, 0, 1};
+  }
   return (staged_axis){filter->phases, length, filter->stride, filter->shift, 1};
 }
 
@@ -35,7 +37,8 @@ typedef struct {
   size_t row_pitch, plane_pitch, phase_pitch, bytes;
 } strip_layout;
 
-KGEN_INLINE strip_layout lay_out_strip(const conv_kernel *kernel, const conv_packed *packed, size_t rows, size_t columns) {
+KGEN_INLINE strip_layout lay_out_strip(const conv_kernel *kernel, const conv_packed *packed, size_t rows,
+                                       size_t columns) {
   strip_layout strip = {
       .rows = stage_axis(&kernel->rows, rows, false),
       .columns = stage_axis(&kernel->columns, columns, packed->joined),
@@ -111,6 +114,8 @@ KGEN_INLINE conv_plan plan_strips(const conv_kernel *kernel, const conv_packed *
   }
   plan.rows = divide_up(height, plan.down);
   plan.columns = min_size(columns, round_up(divide_up(width, plan.across), TILE_PIXELS));
+  // Narrower strips can be larger: they may stage a line for each tap, and every plane is padded.
+  if (lay_out_strip(kernel, packed, plan.rows, plan.columns).bytes > plan.strip.bytes) plan.columns = columns;
   plan.across = divide_up(width, plan.columns);
   plan.strip = lay_out_strip(kernel, packed, plan.rows, plan.columns);
   return plan;
@@ -132,7 +137,9 @@ KGEN_INLINE void list_steps(const conv_kernel *kernel, const conv_packed *packed
     }
   }
   // Each further plane repeats the one before.
-  for (const uint32_t *before = steps; next != steps + packed->tiling.depth;) *next++ = *before++ + (uint32_t)strip->plane_pitch;
+  for (const uint32_t *before = steps; next != steps + packed->tiling.depth;) {
+    *next++ = *before++ + (uint32_t)strip->plane_pitch;
+  }
 }
 
 KGEN_INLINE void list_pixels(const conv_packed *packed, const conv_plan *plan, uint32_t *pixels) {

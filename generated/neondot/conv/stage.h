@@ -10,11 +10,14 @@
 enum { STAGED_LANES = VECTOR_BYTES / sizeof(dot_input_t) };
 
 // Reads whole vectors too, except at the very end of the input.
-KGEN_INLINE void stage_values(dot_input_t *to, const uint8_t *from, size_t count, uint8_t flip, const uint8_t *input_end) {
+KGEN_INLINE void stage_values(dot_input_t *to, const uint8_t *from, size_t count, uint8_t flip,
+                              const uint8_t *input_end) {
   const int8x16_t flips = vdupq_n_s8((int8_t)flip);
   const size_t in_vectors = min_size(count, (size_t)(input_end - from) / STAGED_LANES * STAGED_LANES);
   for (size_t i = 0; i < in_vectors; i += STAGED_LANES) {
-    vst1q_s8((int8_t *)(to + i), veorq_s8(vld1q_s8((const int8_t *)(from + i)), flips));
+    const int8x16_t values =
+        veorq_s8(vld1q_s8((const int8_t *)(from + i)), flips);
+    vst1q_s8((int8_t *)(to + i), values);
   }
   for (size_t i = in_vectors; i < count; i++) to[i] = stage_value(from[i], flip);
 }
@@ -25,33 +28,44 @@ KGEN_INLINE void stage_128(dot_input_t *to, uint8x16_t bytes, int8x16_t flips) {
 
 // Sixteen bytes that lie 1 or 2 apart.
 KGEN_INLINE uint8x16_t load_16(const uint8_t *from, size_t step) {
-  const uint8x16_t first = vld1q_u8(from);
-  return step == 1 ? first : vuzp1q_u8(first, vld1q_u8(from + 16));
+  const uint8x16_t first =
+      vld1q_u8(from);
+  if (step == 1) return first;
+  const uint8x16_t second = vld1q_u8(from + 16);
+  return vuzp1q_u8(first, second);
 }
 
 // Gathers four NCHW planes, of which `channels` exist, into pixels.
 KGEN_INLINE void stage_four_planes(dot_input_t *restrict to, const uint8_t *restrict from, size_t plane_pitch,
-                                   size_t channels, size_t count, size_t step, uint8_t flip) {
+                                   size_t channels, size_t count, size_t step, uint8_t flip,
+                                   const uint8_t *input_end) {
   // A missing plane meets weights of zero, so any other may stand in.
   const uint8_t *restrict plane1 = from + (channels > 1 ? 1 : 0) * plane_pitch;
   const uint8_t *restrict plane2 = from + (channels > 2 ? 2 : 0) * plane_pitch;
   const uint8_t *restrict plane3 = from + (channels > 3 ? 3 : 0) * plane_pitch;
   size_t x = 0;
   const int8x16_t flips = vdupq_n_s8((int8_t)flip);
-  // The last vector overlaps the one before it. At step 2 it stops short of the byte after the last pixel.
-  const size_t in_vectors = step <= 2 && count >= 15 + step ? count + 1 - step : 0;
-  for (; x < in_vectors; x += 16) {
-    x = min_size(x, in_vectors - 16);
+  // Short rows take a whole vector too, unless that would read past the input.
+  const uint8_t *last_plane = from + (min_size(channels, 4) - 1) * plane_pitch;
+  for (; step <= 2 && x < count && (x + 16) * step <= (size_t)(input_end - last_plane); x += 16) {
     const uint8x16_t c0 = load_16(from + x * step, step);
     const uint8x16_t c1 = load_16(plane1 + x * step, step);
     const uint8x16_t c2 = load_16(plane2 + x * step, step);
     const uint8x16_t c3 = load_16(plane3 + x * step, step);
     const uint8x16_t c01_low = vzip1q_u8(c0, c1), c23_low = vzip1q_u8(c2, c3);
     const uint8x16_t c01_high = vzip2q_u8(c0, c1), c23_high = vzip2q_u8(c2, c3);
-    stage_128(to + 4 * x + 0, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c01_low), vreinterpretq_u16_u8(c23_low))), flips);
-    stage_128(to + 4 * x + 16, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c01_low), vreinterpretq_u16_u8(c23_low))), flips);
-    stage_128(to + 4 * x + 32, vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c01_high), vreinterpretq_u16_u8(c23_high))), flips);
-    stage_128(to + 4 * x + 48, vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c01_high), vreinterpretq_u16_u8(c23_high))), flips);
+    const uint8x16_t q0 =
+        vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c01_low), vreinterpretq_u16_u8(c23_low)));
+    stage_128(to + 4 * x, q0, flips);
+    const uint8x16_t q1 =
+        vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c01_low), vreinterpretq_u16_u8(c23_low)));
+    stage_128(to + 4 * x + 16, q1, flips);
+    const uint8x16_t q2 =
+        vreinterpretq_u8_u16(vzip1q_u16(vreinterpretq_u16_u8(c01_high), vreinterpretq_u16_u8(c23_high)));
+    stage_128(to + 4 * x + 32, q2, flips);
+    const uint8x16_t q3 =
+        vreinterpretq_u8_u16(vzip2q_u16(vreinterpretq_u16_u8(c01_high), vreinterpretq_u16_u8(c23_high)));
+    stage_128(to + 4 * x + 48, q3, flips);
   }
   for (; x < count; x++) {
     to[4 * x] = stage_value(from[x * step], flip);
@@ -96,7 +110,7 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
             for (size_t i = begin; i < end; i++) to[i] = stage_value(from[(i - begin) * columns.step * 4], flip);
           } else if (stored_block < block) {
             stage_four_planes(to + begin * block, from, height * width, packed->input_channels - channel, end - begin,
-                              columns.step, flip);
+                              columns.step, flip, input_end);
           } else if (columns.step == 1) {
             stage_values(to + begin * block, from, (end - begin) * block, flip, input_end);
           } else {

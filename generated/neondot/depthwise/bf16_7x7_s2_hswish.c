@@ -9,23 +9,25 @@ enum { FILTER_COLUMNS = 7, COLUMN_STRIDE = 2, COLUMN_REACH = 7 };
 #include "elements_bfloat16.h"
 #include "../common/activation_hswish.h"
 #include "taps_float_7_s2.h"
-#include "float.h"
+#include "floating.h"
 #include "run.h"
 
+static const uint32_t KERNEL_ID = 0x33c06198u;
+
 size_t kgen_depthwise_bf16_7x7_s2_hswish_neondot_packed_size(const kgen_conv_layer *layer) {
-  return depthwise_arrange(0x33c06198u, layer).size;
+  return depthwise_arrange(KERNEL_ID, layer).size;
 }
 
 kgen_status kgen_depthwise_bf16_7x7_s2_hswish_neondot_pack(const kgen_conv_layer *layer, void *packed) {
-  return depthwise_pack(0x33c06198u, layer, packed);
+  return depthwise_pack(KERNEL_ID, layer, packed);
 }
 
 size_t kgen_depthwise_bf16_7x7_s2_hswish_neondot_workspace_size(const void *packed, const kgen_conv_shape *shape) {
-  return depthwise_workspace_size(0x33c06198u, packed, shape);
+  return depthwise_workspace_size(KERNEL_ID, packed, shape);
 }
 
 kgen_status kgen_depthwise_bf16_7x7_s2_hswish_neondot_run(
     const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
     size_t part, size_t parts) {
-  return depthwise_run(0x33c06198u, packed, shape, input, output, workspace, part, parts);
+  return depthwise_run(KERNEL_ID, packed, shape, input, output, workspace, part, parts);
 }

@@ -36,7 +36,9 @@ KGEN_INLINE size_t count_passes(const kgen_conv_layer *layer) {
   int32_t passes = 1;
   for (size_t channel = 0; channel < layer->output_channels; channel++) {
     const weight_summary weights = summarize_weights(layer, channel, FILTER_ROWS * FILTER_COLUMNS);
-    while (passes < MAX_PASSES && (weights.min < passes * DOT_WEIGHT_MIN || weights.max > passes * DOT_WEIGHT_MAX)) passes++;
+    while (passes < MAX_PASSES && (weights.min < passes * DOT_WEIGHT_MIN || weights.max > passes * DOT_WEIGHT_MAX)) {
+      passes++;
+    }
   }
   return (size_t)passes;
 }
@@ -62,7 +64,8 @@ KGEN_INLINE kgen_status pack_lane(const kgen_conv_layer *layer, const layer_cons
       rest -= piece;
       for (size_t top = 0; top < BAND_ROWS; top += OFFSET_STEP) {
         const size_t row = top + tap / FILTER_COLUMNS;
-        to[weight_line(top, row / BAND_ROWS) * passes + pass][tap % FILTER_COLUMNS][lane][row % BAND_ROWS] = (weight_t)piece;
+        to[weight_line(top, row / BAND_ROWS) * passes + pass][tap % FILTER_COLUMNS][lane][row % BAND_ROWS] =
+            (weight_t)piece;
       }
     }
   }
@@ -103,7 +106,9 @@ KGEN_INLINE void stage_band(const layer_constants *constants, const depthwise_pa
       const int32x4_t order = vld1q_s32(vector->order);
       staged_t *to = staged + (vector->first_output - patch->first_output) * BAND_ROWS;
       for (size_t x = 0, i = vector->first_input - patch->first_input; x < columns; x++, i += input_pitch) {
-        vst1q_s8((int8_t *)(to + x * pitch), permute_words(interleave_rows(row0 + (i & real0), row1 + (i & real1), row2 + (i & real2), row3 + (i & real3), flips), order));
+        const int8x16_t values =
+            interleave_rows(row0 + (i & real0), row1 + (i & real1), row2 + (i & real2), row3 + (i & real3), flips);
+        vst1q_s8((int8_t *)(to + x * pitch), permute_words(values, order));
       }
     }
     return;
@@ -117,11 +122,14 @@ KGEN_INLINE void stage_band(const layer_constants *constants, const depthwise_pa
     staged_t *to = staged + run * pitch;
     size_t i = first;
     for (; i + 4 * LANES <= end; i += 4 * LANES) {
-      interleave_runs(to + (i - first) * BAND_ROWS, row0 + (i & real0), row1 + (i & real1), row2 + (i & real2), row3 + (i & real3), flips);
+      interleave_runs(to + (i - first) * BAND_ROWS,
+                      row0 + (i & real0), row1 + (i & real1), row2 + (i & real2), row3 + (i & real3), flips);
     }
     for (; i < end && length >= LANES; i += LANES) {
       i = min_size(i, end - LANES);
-      vst1q_s8((int8_t *)(to + (i - first) * BAND_ROWS), interleave_rows(row0 + (i & real0), row1 + (i & real1), row2 + (i & real2), row3 + (i & real3), flips));
+      const int8x16_t values =
+          interleave_rows(row0 + (i & real0), row1 + (i & real1), row2 + (i & real2), row3 + (i & real3), flips);
+      vst1q_s8((int8_t *)(to + (i - first) * BAND_ROWS), values);
     }
     for (; i < end; i++) {
       to[(i - first) * BAND_ROWS + 0] = stage_value(row0[i & real0], constants->input_flip);
@@ -132,9 +140,12 @@ KGEN_INLINE void stage_band(const layer_constants *constants, const depthwise_pa
   }
 }
 
-KGEN_INLINE accumulator start_sum(const depthwise_vector *vector) { return vld1q_s32(constants_of(vector)->start); }
+KGEN_INLINE accumulator start_sum(const depthwise_vector *vector) {
+  return vld1q_s32(constants_of(vector)->start);
+}
 
-KGEN_INLINE void add_line(size_t width, accumulator *acc, const staged_t *x, size_t pitch, const weight_t *w, span inside) {
+KGEN_INLINE void add_line(size_t width, accumulator *acc, const staged_t *x, size_t pitch, const weight_t *w,
+                          span inside) {
   (void)inside;
   if (width == 8) add_line_8(acc, x, pitch, w);
   if (width == 7) add_line_7(acc, x, pitch, w);
@@ -144,8 +155,8 @@ KGEN_INLINE void add_line(size_t width, accumulator *acc, const staged_t *x, siz
   if (width == 1) add_line_1(acc, x, pitch, w);
 }
 
-KGEN_INLINE void finish_tile(size_t width, accumulator *acc, const layer_constants *constants, const depthwise_vector *vector,
-                             output_t *y, size_t pitch) {
+KGEN_INLINE void finish_tile(size_t width, accumulator *acc, const layer_constants *constants,
+                             const depthwise_vector *vector, output_t *y, size_t pitch) {
   if (!KGEN_LIKELY(!vector->corrects)) {
     KGEN_UNROLL for (size_t x = 0; x < width; x++) acc[x] = saturate_sum(acc[x], constants_of(vector));
   }

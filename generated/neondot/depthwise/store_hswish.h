@@ -25,9 +25,15 @@ KGEN_INLINE void store_tile(size_t width, const int32x4_t *acc, epilogue_vectors
     const int32x4_t q3 = x + 3 < width ? requantize(acc[x + 3], epilogue.channels, epilogue.range) : q2;
     const int8x16_t bytes = to_bytes(q0, q1, q2, q3, epilogue.range);
     store_word(y + x * pitch, vgetq_lane_s32(vreinterpretq_s32_s8(bytes), 0));
-    if (x + 1 < width) store_word(y + (x + 1) * pitch, vgetq_lane_s32(vreinterpretq_s32_s8(bytes), 1));
-    if (x + 2 < width) store_word(y + (x + 2) * pitch, vgetq_lane_s32(vreinterpretq_s32_s8(bytes), 2));
-    if (x + 3 < width) store_word(y + (x + 3) * pitch, vgetq_lane_s32(vreinterpretq_s32_s8(bytes), 3));
+    if (x + 1 < width) {
+      store_word(y + (x + 1) * pitch, vgetq_lane_s32(vreinterpretq_s32_s8(bytes), 1));
+    }
+    if (x + 2 < width) {
+      store_word(y + (x + 2) * pitch, vgetq_lane_s32(vreinterpretq_s32_s8(bytes), 2));
+    }
+    if (x + 3 < width) {
+      store_word(y + (x + 3) * pitch, vgetq_lane_s32(vreinterpretq_s32_s8(bytes), 3));
+    }
   }
 }
 

@@ -6,19 +6,23 @@
 
 #include "../common/vector.h"
 
-KGEN_INLINE void add_line_8(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_8(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
     acc[1] = vfmaq_f32(acc[1], x1, w0);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);
@@ -66,19 +70,23 @@ KGEN_INLINE void add_line_8(float32x4_t *acc, const input_t *x, size_t pitch, co
   }
 }
 
-KGEN_INLINE void add_line_7(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_7(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
     acc[1] = vfmaq_f32(acc[1], x1, w0);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);
@@ -120,19 +128,23 @@ KGEN_INLINE void add_line_7(float32x4_t *acc, const input_t *x, size_t pitch, co
   }
 }
 
-KGEN_INLINE void add_line_4(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_4(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
     acc[1] = vfmaq_f32(acc[1], x1, w0);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);
@@ -156,19 +168,23 @@ KGEN_INLINE void add_line_4(float32x4_t *acc, const input_t *x, size_t pitch, co
   }
 }
 
-KGEN_INLINE void add_line_3(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_3(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
     acc[1] = vfmaq_f32(acc[1], x1, w0);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);
@@ -186,19 +202,23 @@ KGEN_INLINE void add_line_3(float32x4_t *acc, const input_t *x, size_t pitch, co
   }
 }
 
-KGEN_INLINE void add_line_2(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_2(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
     acc[1] = vfmaq_f32(acc[1], x1, w0);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);
@@ -210,18 +230,22 @@ KGEN_INLINE void add_line_2(float32x4_t *acc, const input_t *x, size_t pitch, co
   }
 }
 
-KGEN_INLINE void add_line_1(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_1(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);

@@ -6,44 +6,52 @@
 
 #include "../common/vector.h"
 
-KGEN_INLINE void add_line_8(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_8(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);
     acc[1] = vfmaq_f32(acc[1], x2, w0);
   }
-  const float32x4_t w3 = vld1q_f32(w + 12);
+  const float32x4_t w3 =
+      vld1q_f32(w + 12);
   if (is_within(3, first, end)) {
     const float32x4_t x3 = load(x + (3 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x3, w3);
     acc[1] = vfmaq_f32(acc[1], x3, w1);
   }
-  const float32x4_t w4 = vld1q_f32(w + 16);
+  const float32x4_t w4 =
+      vld1q_f32(w + 16);
   if (is_within(4, first, end)) {
     const float32x4_t x4 = load(x + (4 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x4, w4);
     acc[1] = vfmaq_f32(acc[1], x4, w2);
     acc[2] = vfmaq_f32(acc[2], x4, w0);
   }
-  const float32x4_t w5 = vld1q_f32(w + 20);
+  const float32x4_t w5 =
+      vld1q_f32(w + 20);
   if (is_within(5, first, end)) {
     const float32x4_t x5 = load(x + (5 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x5, w5);
     acc[1] = vfmaq_f32(acc[1], x5, w3);
     acc[2] = vfmaq_f32(acc[2], x5, w1);
   }
-  const float32x4_t w6 = vld1q_f32(w + 24);
+  const float32x4_t w6 =
+      vld1q_f32(w + 24);
   if (is_within(6, first, end)) {
     const float32x4_t x6 = load(x + (6 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x6, w6);
@@ -135,44 +143,52 @@ KGEN_INLINE void add_line_8(float32x4_t *acc, const input_t *x, size_t pitch, co
   }
 }
 
-KGEN_INLINE void add_line_7(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_7(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);
     acc[1] = vfmaq_f32(acc[1], x2, w0);
   }
-  const float32x4_t w3 = vld1q_f32(w + 12);
+  const float32x4_t w3 =
+      vld1q_f32(w + 12);
   if (is_within(3, first, end)) {
     const float32x4_t x3 = load(x + (3 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x3, w3);
     acc[1] = vfmaq_f32(acc[1], x3, w1);
   }
-  const float32x4_t w4 = vld1q_f32(w + 16);
+  const float32x4_t w4 =
+      vld1q_f32(w + 16);
   if (is_within(4, first, end)) {
     const float32x4_t x4 = load(x + (4 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x4, w4);
     acc[1] = vfmaq_f32(acc[1], x4, w2);
     acc[2] = vfmaq_f32(acc[2], x4, w0);
   }
-  const float32x4_t w5 = vld1q_f32(w + 20);
+  const float32x4_t w5 =
+      vld1q_f32(w + 20);
   if (is_within(5, first, end)) {
     const float32x4_t x5 = load(x + (5 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x5, w5);
     acc[1] = vfmaq_f32(acc[1], x5, w3);
     acc[2] = vfmaq_f32(acc[2], x5, w1);
   }
-  const float32x4_t w6 = vld1q_f32(w + 24);
+  const float32x4_t w6 =
+      vld1q_f32(w + 24);
   if (is_within(6, first, end)) {
     const float32x4_t x6 = load(x + (6 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x6, w6);
@@ -251,44 +267,52 @@ KGEN_INLINE void add_line_7(float32x4_t *acc, const input_t *x, size_t pitch, co
   }
 }
 
-KGEN_INLINE void add_line_4(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_4(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);
     acc[1] = vfmaq_f32(acc[1], x2, w0);
   }
-  const float32x4_t w3 = vld1q_f32(w + 12);
+  const float32x4_t w3 =
+      vld1q_f32(w + 12);
   if (is_within(3, first, end)) {
     const float32x4_t x3 = load(x + (3 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x3, w3);
     acc[1] = vfmaq_f32(acc[1], x3, w1);
   }
-  const float32x4_t w4 = vld1q_f32(w + 16);
+  const float32x4_t w4 =
+      vld1q_f32(w + 16);
   if (is_within(4, first, end)) {
     const float32x4_t x4 = load(x + (4 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x4, w4);
     acc[1] = vfmaq_f32(acc[1], x4, w2);
     acc[2] = vfmaq_f32(acc[2], x4, w0);
   }
-  const float32x4_t w5 = vld1q_f32(w + 20);
+  const float32x4_t w5 =
+      vld1q_f32(w + 20);
   if (is_within(5, first, end)) {
     const float32x4_t x5 = load(x + (5 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x5, w5);
     acc[1] = vfmaq_f32(acc[1], x5, w3);
     acc[2] = vfmaq_f32(acc[2], x5, w1);
   }
-  const float32x4_t w6 = vld1q_f32(w + 24);
+  const float32x4_t w6 =
+      vld1q_f32(w + 24);
   if (is_within(6, first, end)) {
     const float32x4_t x6 = load(x + (6 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x6, w6);
@@ -328,44 +352,52 @@ KGEN_INLINE void add_line_4(float32x4_t *acc, const input_t *x, size_t pitch, co
   }
 }
 
-KGEN_INLINE void add_line_3(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_3(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);
     acc[1] = vfmaq_f32(acc[1], x2, w0);
   }
-  const float32x4_t w3 = vld1q_f32(w + 12);
+  const float32x4_t w3 =
+      vld1q_f32(w + 12);
   if (is_within(3, first, end)) {
     const float32x4_t x3 = load(x + (3 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x3, w3);
     acc[1] = vfmaq_f32(acc[1], x3, w1);
   }
-  const float32x4_t w4 = vld1q_f32(w + 16);
+  const float32x4_t w4 =
+      vld1q_f32(w + 16);
   if (is_within(4, first, end)) {
     const float32x4_t x4 = load(x + (4 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x4, w4);
     acc[1] = vfmaq_f32(acc[1], x4, w2);
     acc[2] = vfmaq_f32(acc[2], x4, w0);
   }
-  const float32x4_t w5 = vld1q_f32(w + 20);
+  const float32x4_t w5 =
+      vld1q_f32(w + 20);
   if (is_within(5, first, end)) {
     const float32x4_t x5 = load(x + (5 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x5, w5);
     acc[1] = vfmaq_f32(acc[1], x5, w3);
     acc[2] = vfmaq_f32(acc[2], x5, w1);
   }
-  const float32x4_t w6 = vld1q_f32(w + 24);
+  const float32x4_t w6 =
+      vld1q_f32(w + 24);
   if (is_within(6, first, end)) {
     const float32x4_t x6 = load(x + (6 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x6, w6);
@@ -392,42 +424,50 @@ KGEN_INLINE void add_line_3(float32x4_t *acc, const input_t *x, size_t pitch, co
   }
 }
 
-KGEN_INLINE void add_line_2(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_2(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);
     acc[1] = vfmaq_f32(acc[1], x2, w0);
   }
-  const float32x4_t w3 = vld1q_f32(w + 12);
+  const float32x4_t w3 =
+      vld1q_f32(w + 12);
   if (is_within(3, first, end)) {
     const float32x4_t x3 = load(x + (3 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x3, w3);
     acc[1] = vfmaq_f32(acc[1], x3, w1);
   }
-  const float32x4_t w4 = vld1q_f32(w + 16);
+  const float32x4_t w4 =
+      vld1q_f32(w + 16);
   if (is_within(4, first, end)) {
     const float32x4_t x4 = load(x + (4 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x4, w4);
     acc[1] = vfmaq_f32(acc[1], x4, w2);
   }
-  const float32x4_t w5 = vld1q_f32(w + 20);
+  const float32x4_t w5 =
+      vld1q_f32(w + 20);
   if (is_within(5, first, end)) {
     const float32x4_t x5 = load(x + (5 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x5, w5);
     acc[1] = vfmaq_f32(acc[1], x5, w3);
   }
-  const float32x4_t w6 = vld1q_f32(w + 24);
+  const float32x4_t w6 =
+      vld1q_f32(w + 24);
   if (is_within(6, first, end)) {
     const float32x4_t x6 = load(x + (6 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x6, w6);
@@ -443,38 +483,46 @@ KGEN_INLINE void add_line_2(float32x4_t *acc, const input_t *x, size_t pitch, co
   }
 }
 
-KGEN_INLINE void add_line_1(float32x4_t *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const float32x4_t w0 = vld1q_f32(w);
+KGEN_INLINE void add_line_1(float32x4_t *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const float32x4_t w0 =
+      vld1q_f32(w);
   if (is_within(0, first, end)) {
     const float32x4_t x0 = load(x + (0 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x0, w0);
   }
-  const float32x4_t w1 = vld1q_f32(w + 4);
+  const float32x4_t w1 =
+      vld1q_f32(w + 4);
   if (is_within(1, first, end)) {
     const float32x4_t x1 = load(x + (1 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x1, w1);
   }
-  const float32x4_t w2 = vld1q_f32(w + 8);
+  const float32x4_t w2 =
+      vld1q_f32(w + 8);
   if (is_within(2, first, end)) {
     const float32x4_t x2 = load(x + (2 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x2, w2);
   }
-  const float32x4_t w3 = vld1q_f32(w + 12);
+  const float32x4_t w3 =
+      vld1q_f32(w + 12);
   if (is_within(3, first, end)) {
     const float32x4_t x3 = load(x + (3 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x3, w3);
   }
-  const float32x4_t w4 = vld1q_f32(w + 16);
+  const float32x4_t w4 =
+      vld1q_f32(w + 16);
   if (is_within(4, first, end)) {
     const float32x4_t x4 = load(x + (4 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x4, w4);
   }
-  const float32x4_t w5 = vld1q_f32(w + 20);
+  const float32x4_t w5 =
+      vld1q_f32(w + 20);
   if (is_within(5, first, end)) {
     const float32x4_t x5 = load(x + (5 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x5, w5);
   }
-  const float32x4_t w6 = vld1q_f32(w + 24);
+  const float32x4_t w6 =
+      vld1q_f32(w + 24);
   if (is_within(6, first, end)) {
     const float32x4_t x6 = load(x + (6 - first) * pitch);
     acc[0] = vfmaq_f32(acc[0], x6, w6);

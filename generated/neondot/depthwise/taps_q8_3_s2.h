@@ -7,169 +7,243 @@
 #include "../common/quantization.h"
 
 KGEN_INLINE void add_line_8(int32x4_t *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const int8x16_t w0 = vld1q_s8(w);
-  const int8x16_t x0 = vld1q_s8(x);
+  const int8x16_t w0 =
+      vld1q_s8(w);
+  const int8x16_t x0 =
+      vld1q_s8(x);
   acc[0] = vdotq_s32(acc[0], w0, x0);
-  const int8x16_t w1 = vld1q_s8(w + 16);
-  const int8x16_t x1 = vld1q_s8(x + 1 * pitch);
+  const int8x16_t w1 =
+      vld1q_s8(w + 16);
+  const int8x16_t x1 =
+      vld1q_s8(x + 1 * pitch);
   acc[0] = vdotq_s32(acc[0], w1, x1);
-  const int8x16_t w2 = vld1q_s8(w + 32);
-  const int8x16_t x2 = vld1q_s8(x + 2 * pitch);
+  const int8x16_t w2 =
+      vld1q_s8(w + 32);
+  const int8x16_t x2 =
+      vld1q_s8(x + 2 * pitch);
   acc[0] = vdotq_s32(acc[0], w2, x2);
   acc[1] = vdotq_s32(acc[1], w0, x2);
-  const int8x16_t x3 = vld1q_s8(x + 3 * pitch);
+  const int8x16_t x3 =
+      vld1q_s8(x + 3 * pitch);
   acc[1] = vdotq_s32(acc[1], w1, x3);
-  const int8x16_t x4 = vld1q_s8(x + 4 * pitch);
+  const int8x16_t x4 =
+      vld1q_s8(x + 4 * pitch);
   acc[1] = vdotq_s32(acc[1], w2, x4);
   acc[2] = vdotq_s32(acc[2], w0, x4);
-  const int8x16_t x5 = vld1q_s8(x + 5 * pitch);
+  const int8x16_t x5 =
+      vld1q_s8(x + 5 * pitch);
   acc[2] = vdotq_s32(acc[2], w1, x5);
-  const int8x16_t x6 = vld1q_s8(x + 6 * pitch);
+  const int8x16_t x6 =
+      vld1q_s8(x + 6 * pitch);
   acc[2] = vdotq_s32(acc[2], w2, x6);
   acc[3] = vdotq_s32(acc[3], w0, x6);
-  const int8x16_t x7 = vld1q_s8(x + 7 * pitch);
+  const int8x16_t x7 =
+      vld1q_s8(x + 7 * pitch);
   acc[3] = vdotq_s32(acc[3], w1, x7);
-  const int8x16_t x8 = vld1q_s8(x + 8 * pitch);
+  const int8x16_t x8 =
+      vld1q_s8(x + 8 * pitch);
   acc[3] = vdotq_s32(acc[3], w2, x8);
   acc[4] = vdotq_s32(acc[4], w0, x8);
-  const int8x16_t x9 = vld1q_s8(x + 9 * pitch);
+  const int8x16_t x9 =
+      vld1q_s8(x + 9 * pitch);
   acc[4] = vdotq_s32(acc[4], w1, x9);
-  const int8x16_t x10 = vld1q_s8(x + 10 * pitch);
+  const int8x16_t x10 =
+      vld1q_s8(x + 10 * pitch);
   acc[4] = vdotq_s32(acc[4], w2, x10);
   acc[5] = vdotq_s32(acc[5], w0, x10);
-  const int8x16_t x11 = vld1q_s8(x + 11 * pitch);
+  const int8x16_t x11 =
+      vld1q_s8(x + 11 * pitch);
   acc[5] = vdotq_s32(acc[5], w1, x11);
-  const int8x16_t x12 = vld1q_s8(x + 12 * pitch);
+  const int8x16_t x12 =
+      vld1q_s8(x + 12 * pitch);
   acc[5] = vdotq_s32(acc[5], w2, x12);
   acc[6] = vdotq_s32(acc[6], w0, x12);
-  const int8x16_t x13 = vld1q_s8(x + 13 * pitch);
+  const int8x16_t x13 =
+      vld1q_s8(x + 13 * pitch);
   acc[6] = vdotq_s32(acc[6], w1, x13);
-  const int8x16_t x14 = vld1q_s8(x + 14 * pitch);
+  const int8x16_t x14 =
+      vld1q_s8(x + 14 * pitch);
   acc[6] = vdotq_s32(acc[6], w2, x14);
   acc[7] = vdotq_s32(acc[7], w0, x14);
-  const int8x16_t x15 = vld1q_s8(x + 15 * pitch);
+  const int8x16_t x15 =
+      vld1q_s8(x + 15 * pitch);
   acc[7] = vdotq_s32(acc[7], w1, x15);
-  const int8x16_t x16 = vld1q_s8(x + 16 * pitch);
+  const int8x16_t x16 =
+      vld1q_s8(x + 16 * pitch);
   acc[7] = vdotq_s32(acc[7], w2, x16);
 }
 
 KGEN_INLINE void add_line_7(int32x4_t *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const int8x16_t w0 = vld1q_s8(w);
-  const int8x16_t x0 = vld1q_s8(x);
+  const int8x16_t w0 =
+      vld1q_s8(w);
+  const int8x16_t x0 =
+      vld1q_s8(x);
   acc[0] = vdotq_s32(acc[0], w0, x0);
-  const int8x16_t w1 = vld1q_s8(w + 16);
-  const int8x16_t x1 = vld1q_s8(x + 1 * pitch);
+  const int8x16_t w1 =
+      vld1q_s8(w + 16);
+  const int8x16_t x1 =
+      vld1q_s8(x + 1 * pitch);
   acc[0] = vdotq_s32(acc[0], w1, x1);
-  const int8x16_t w2 = vld1q_s8(w + 32);
-  const int8x16_t x2 = vld1q_s8(x + 2 * pitch);
+  const int8x16_t w2 =
+      vld1q_s8(w + 32);
+  const int8x16_t x2 =
+      vld1q_s8(x + 2 * pitch);
   acc[0] = vdotq_s32(acc[0], w2, x2);
   acc[1] = vdotq_s32(acc[1], w0, x2);
-  const int8x16_t x3 = vld1q_s8(x + 3 * pitch);
+  const int8x16_t x3 =
+      vld1q_s8(x + 3 * pitch);
   acc[1] = vdotq_s32(acc[1], w1, x3);
-  const int8x16_t x4 = vld1q_s8(x + 4 * pitch);
+  const int8x16_t x4 =
+      vld1q_s8(x + 4 * pitch);
   acc[1] = vdotq_s32(acc[1], w2, x4);
   acc[2] = vdotq_s32(acc[2], w0, x4);
-  const int8x16_t x5 = vld1q_s8(x + 5 * pitch);
+  const int8x16_t x5 =
+      vld1q_s8(x + 5 * pitch);
   acc[2] = vdotq_s32(acc[2], w1, x5);
-  const int8x16_t x6 = vld1q_s8(x + 6 * pitch);
+  const int8x16_t x6 =
+      vld1q_s8(x + 6 * pitch);
   acc[2] = vdotq_s32(acc[2], w2, x6);
   acc[3] = vdotq_s32(acc[3], w0, x6);
-  const int8x16_t x7 = vld1q_s8(x + 7 * pitch);
+  const int8x16_t x7 =
+      vld1q_s8(x + 7 * pitch);
   acc[3] = vdotq_s32(acc[3], w1, x7);
-  const int8x16_t x8 = vld1q_s8(x + 8 * pitch);
+  const int8x16_t x8 =
+      vld1q_s8(x + 8 * pitch);
   acc[3] = vdotq_s32(acc[3], w2, x8);
   acc[4] = vdotq_s32(acc[4], w0, x8);
-  const int8x16_t x9 = vld1q_s8(x + 9 * pitch);
+  const int8x16_t x9 =
+      vld1q_s8(x + 9 * pitch);
   acc[4] = vdotq_s32(acc[4], w1, x9);
-  const int8x16_t x10 = vld1q_s8(x + 10 * pitch);
+  const int8x16_t x10 =
+      vld1q_s8(x + 10 * pitch);
   acc[4] = vdotq_s32(acc[4], w2, x10);
   acc[5] = vdotq_s32(acc[5], w0, x10);
-  const int8x16_t x11 = vld1q_s8(x + 11 * pitch);
+  const int8x16_t x11 =
+      vld1q_s8(x + 11 * pitch);
   acc[5] = vdotq_s32(acc[5], w1, x11);
-  const int8x16_t x12 = vld1q_s8(x + 12 * pitch);
+  const int8x16_t x12 =
+      vld1q_s8(x + 12 * pitch);
   acc[5] = vdotq_s32(acc[5], w2, x12);
   acc[6] = vdotq_s32(acc[6], w0, x12);
-  const int8x16_t x13 = vld1q_s8(x + 13 * pitch);
+  const int8x16_t x13 =
+      vld1q_s8(x + 13 * pitch);
   acc[6] = vdotq_s32(acc[6], w1, x13);
-  const int8x16_t x14 = vld1q_s8(x + 14 * pitch);
+  const int8x16_t x14 =
+      vld1q_s8(x + 14 * pitch);
   acc[6] = vdotq_s32(acc[6], w2, x14);
 }
 
 KGEN_INLINE void add_line_4(int32x4_t *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const int8x16_t w0 = vld1q_s8(w);
-  const int8x16_t x0 = vld1q_s8(x);
+  const int8x16_t w0 =
+      vld1q_s8(w);
+  const int8x16_t x0 =
+      vld1q_s8(x);
   acc[0] = vdotq_s32(acc[0], w0, x0);
-  const int8x16_t w1 = vld1q_s8(w + 16);
-  const int8x16_t x1 = vld1q_s8(x + 1 * pitch);
+  const int8x16_t w1 =
+      vld1q_s8(w + 16);
+  const int8x16_t x1 =
+      vld1q_s8(x + 1 * pitch);
   acc[0] = vdotq_s32(acc[0], w1, x1);
-  const int8x16_t w2 = vld1q_s8(w + 32);
-  const int8x16_t x2 = vld1q_s8(x + 2 * pitch);
+  const int8x16_t w2 =
+      vld1q_s8(w + 32);
+  const int8x16_t x2 =
+      vld1q_s8(x + 2 * pitch);
   acc[0] = vdotq_s32(acc[0], w2, x2);
   acc[1] = vdotq_s32(acc[1], w0, x2);
-  const int8x16_t x3 = vld1q_s8(x + 3 * pitch);
+  const int8x16_t x3 =
+      vld1q_s8(x + 3 * pitch);
   acc[1] = vdotq_s32(acc[1], w1, x3);
-  const int8x16_t x4 = vld1q_s8(x + 4 * pitch);
+  const int8x16_t x4 =
+      vld1q_s8(x + 4 * pitch);
   acc[1] = vdotq_s32(acc[1], w2, x4);
   acc[2] = vdotq_s32(acc[2], w0, x4);
-  const int8x16_t x5 = vld1q_s8(x + 5 * pitch);
+  const int8x16_t x5 =
+      vld1q_s8(x + 5 * pitch);
   acc[2] = vdotq_s32(acc[2], w1, x5);
-  const int8x16_t x6 = vld1q_s8(x + 6 * pitch);
+  const int8x16_t x6 =
+      vld1q_s8(x + 6 * pitch);
   acc[2] = vdotq_s32(acc[2], w2, x6);
   acc[3] = vdotq_s32(acc[3], w0, x6);
-  const int8x16_t x7 = vld1q_s8(x + 7 * pitch);
+  const int8x16_t x7 =
+      vld1q_s8(x + 7 * pitch);
   acc[3] = vdotq_s32(acc[3], w1, x7);
-  const int8x16_t x8 = vld1q_s8(x + 8 * pitch);
+  const int8x16_t x8 =
+      vld1q_s8(x + 8 * pitch);
   acc[3] = vdotq_s32(acc[3], w2, x8);
 }
 
 KGEN_INLINE void add_line_3(int32x4_t *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const int8x16_t w0 = vld1q_s8(w);
-  const int8x16_t x0 = vld1q_s8(x);
+  const int8x16_t w0 =
+      vld1q_s8(w);
+  const int8x16_t x0 =
+      vld1q_s8(x);
   acc[0] = vdotq_s32(acc[0], w0, x0);
-  const int8x16_t w1 = vld1q_s8(w + 16);
-  const int8x16_t x1 = vld1q_s8(x + 1 * pitch);
+  const int8x16_t w1 =
+      vld1q_s8(w + 16);
+  const int8x16_t x1 =
+      vld1q_s8(x + 1 * pitch);
   acc[0] = vdotq_s32(acc[0], w1, x1);
-  const int8x16_t w2 = vld1q_s8(w + 32);
-  const int8x16_t x2 = vld1q_s8(x + 2 * pitch);
+  const int8x16_t w2 =
+      vld1q_s8(w + 32);
+  const int8x16_t x2 =
+      vld1q_s8(x + 2 * pitch);
   acc[0] = vdotq_s32(acc[0], w2, x2);
   acc[1] = vdotq_s32(acc[1], w0, x2);
-  const int8x16_t x3 = vld1q_s8(x + 3 * pitch);
+  const int8x16_t x3 =
+      vld1q_s8(x + 3 * pitch);
   acc[1] = vdotq_s32(acc[1], w1, x3);
-  const int8x16_t x4 = vld1q_s8(x + 4 * pitch);
+  const int8x16_t x4 =
+      vld1q_s8(x + 4 * pitch);
   acc[1] = vdotq_s32(acc[1], w2, x4);
   acc[2] = vdotq_s32(acc[2], w0, x4);
-  const int8x16_t x5 = vld1q_s8(x + 5 * pitch);
+  const int8x16_t x5 =
+      vld1q_s8(x + 5 * pitch);
   acc[2] = vdotq_s32(acc[2], w1, x5);
-  const int8x16_t x6 = vld1q_s8(x + 6 * pitch);
+  const int8x16_t x6 =
+      vld1q_s8(x + 6 * pitch);
   acc[2] = vdotq_s32(acc[2], w2, x6);
 }
 
 KGEN_INLINE void add_line_2(int32x4_t *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const int8x16_t w0 = vld1q_s8(w);
-  const int8x16_t x0 = vld1q_s8(x);
+  const int8x16_t w0 =
+      vld1q_s8(w);
+  const int8x16_t x0 =
+      vld1q_s8(x);
   acc[0] = vdotq_s32(acc[0], w0, x0);
-  const int8x16_t w1 = vld1q_s8(w + 16);
-  const int8x16_t x1 = vld1q_s8(x + 1 * pitch);
+  const int8x16_t w1 =
+      vld1q_s8(w + 16);
+  const int8x16_t x1 =
+      vld1q_s8(x + 1 * pitch);
   acc[0] = vdotq_s32(acc[0], w1, x1);
-  const int8x16_t w2 = vld1q_s8(w + 32);
-  const int8x16_t x2 = vld1q_s8(x + 2 * pitch);
+  const int8x16_t w2 =
+      vld1q_s8(w + 32);
+  const int8x16_t x2 =
+      vld1q_s8(x + 2 * pitch);
   acc[0] = vdotq_s32(acc[0], w2, x2);
   acc[1] = vdotq_s32(acc[1], w0, x2);
-  const int8x16_t x3 = vld1q_s8(x + 3 * pitch);
+  const int8x16_t x3 =
+      vld1q_s8(x + 3 * pitch);
   acc[1] = vdotq_s32(acc[1], w1, x3);
-  const int8x16_t x4 = vld1q_s8(x + 4 * pitch);
+  const int8x16_t x4 =
+      vld1q_s8(x + 4 * pitch);
   acc[1] = vdotq_s32(acc[1], w2, x4);
 }
 
 KGEN_INLINE void add_line_1(int32x4_t *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const int8x16_t w0 = vld1q_s8(w);
-  const int8x16_t x0 = vld1q_s8(x);
+  const int8x16_t w0 =
+      vld1q_s8(w);
+  const int8x16_t x0 =
+      vld1q_s8(x);
   acc[0] = vdotq_s32(acc[0], w0, x0);
-  const int8x16_t w1 = vld1q_s8(w + 16);
-  const int8x16_t x1 = vld1q_s8(x + 1 * pitch);
+  const int8x16_t w1 =
+      vld1q_s8(w + 16);
+  const int8x16_t x1 =
+      vld1q_s8(x + 1 * pitch);
   acc[0] = vdotq_s32(acc[0], w1, x1);
-  const int8x16_t w2 = vld1q_s8(w + 32);
-  const int8x16_t x2 = vld1q_s8(x + 2 * pitch);
+  const int8x16_t w2 =
+      vld1q_s8(w + 32);
+  const int8x16_t x2 =
+      vld1q_s8(x + 2 * pitch);
   acc[0] = vdotq_s32(acc[0], w2, x2);
 }
 

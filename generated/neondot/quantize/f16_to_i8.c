@@ -10,8 +10,9 @@ KGEN_INLINE int32x4_t quantize(const source_t *from, const block_context *contex
   const float32x4_t steps = nan_to_zero(vdivq_f32(load_float16(from), scale_at(context, index)));
   const float32x4_t capped = vminq_f32(steps, vdupq_n_f32(1024.0f));
   if (!context->per_element) return vcvtnq_s32_f32(capped);
-  const int32x4_t rounded = vcvtnq_s32_f32(vmaxq_f32(capped, vdupq_n_f32(-1024.0f)));
-  return vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(rounded), vreinterpretq_u32_s32(zero_point_at(context, index))));
+  const int32x4_t rounded =
+      vcvtnq_s32_f32(vmaxq_f32(capped, vdupq_n_f32(-1024.0f)));
+  return add_wrapping(rounded, zero_point_at(context, index));
 }
 
 KGEN_INLINE int8x16_t finish(int8x16_t bytes, const block_context *context) {

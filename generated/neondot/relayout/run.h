@@ -37,8 +37,12 @@ KGEN_INLINE void move_tile(size_t size, tile_view to, tile_view from, size_t cha
   size_t done = 0;
   if ((to.layout == KGEN_NHWC) != (from.layout == KGEN_NHWC) && channels > 4) {
     const size_t block = (to.layout == KGEN_NHWC ? from : to).pixel_pitch, blocks = channels / block;
-    if (to.layout == KGEN_NHWC) transpose(size, block, to.start, to.pixel_pitch, from.start, from.plane_pitch, blocks, pixels);
-    if (to.layout != KGEN_NHWC) transpose(size, block, to.start, to.plane_pitch, from.start, from.pixel_pitch, pixels, blocks);
+    if (to.layout == KGEN_NHWC) {
+      transpose(size, block, to.start, to.pixel_pitch, from.start, from.plane_pitch, blocks, pixels);
+    }
+    if (to.layout != KGEN_NHWC) {
+      transpose(size, block, to.start, to.plane_pitch, from.start, from.pixel_pitch, pixels, blocks);
+    }
     done = blocks * block;
   }
   for (; done < channels; done += 4) {
@@ -55,8 +59,11 @@ typedef struct {
 } tile_runs;
 
 KGEN_INLINE tile_runs runs_of(size_t size, tile_view view, size_t channels, size_t pixels) {
-  if (view.layout == KGEN_NHWC && channels < view.pixel_pitch) return (tile_runs){view.start, pixels, channels * size, view.pixel_pitch * size};
-  return (tile_runs){view.start, divide_up(channels, view.pixel_pitch), pixels * view.pixel_pitch * size, view.plane_pitch * size};
+  if (view.layout == KGEN_NHWC && channels < view.pixel_pitch) {
+    return (tile_runs){view.start, pixels, channels * size, view.pixel_pitch * size};
+  }
+  return (tile_runs){view.start, divide_up(channels, view.pixel_pitch), pixels * view.pixel_pitch * size,
+                     view.plane_pitch * size};
 }
 
 // Streams a finished tile out of `buffer` and meanwhile fetches the next one, so that memory is
@@ -64,10 +71,13 @@ KGEN_INLINE tile_runs runs_of(size_t size, tile_view view, size_t channels, size
 KGEN_FUNCTION void stream_tile(tile_runs to, const uint8_t *buffer, tile_runs next) {
   size_t fetched = 0;
   for (; to.count > 0; to.count--, to.start += to.pitch, buffer += to.bytes) {
-    const size_t head = min_size(to.bytes, bytes_to_line(to.start)), end = head + (to.bytes - head) / CACHE_LINE * CACHE_LINE;
+    const size_t head = min_size(to.bytes, bytes_to_line(to.start));
+    const size_t end = head + (to.bytes - head) / CACHE_LINE * CACHE_LINE;
     if (head > 0) memcpy(to.start, buffer, head);
     for (size_t line = head; line < end; line += CACHE_LINE) {
-      KGEN_UNROLL for (size_t i = 0; i < CACHE_LINE; i += VECTOR_BYTES) stream(to.start + line + i, vld1q_s8((const int8_t *)(buffer + line + i)));
+      KGEN_UNROLL for (size_t i = 0; i < CACHE_LINE; i += VECTOR_BYTES) {
+        stream(to.start + line + i, vld1q_s8((const int8_t *)(buffer + line + i)));
+      }
       if (next.count == 0) continue;
       KGEN_PREFETCH(next.start + fetched);
       if ((fetched += CACHE_LINE) >= next.bytes && --next.count > 0) fetched = 0, next.start += next.pitch;
@@ -93,15 +103,17 @@ KGEN_INLINE relayout_tile locate_tile(size_t size, const kgen_relayout_shape *sh
   const size_t channel = (slices_first ? in_image % plan->slices : in_image / plan->spans) * plan->slice;
   const size_t pixel = (slices_first ? in_image / plan->slices : in_image % plan->spans) * plan->span;
   return (relayout_tile){
-      .from = view_of(size, shape->source, input + image * plan->input_size, shape->channels, shape->pixels, channel, pixel),
-      .to = view_of(size, shape->to, output + image * plan->output_size, shape->channels, shape->pixels, channel, pixel),
+      .from = view_of(size, shape->source, input + image * plan->input_size, shape->channels, shape->pixels, channel,
+                      pixel),
+      .to = view_of(size, shape->to, output + image * plan->output_size, shape->channels, shape->pixels, channel,
+                    pixel),
       .channels = min_size(plan->slice, shape->channels - channel),
       .pixels = min_size(plan->span, shape->pixels - pixel),
   };
 }
 
-KGEN_INLINE kgen_status relayout_run(size_t size, const kgen_relayout_shape *shape, const uint8_t *input, uint8_t *output,
-                                     size_t part, size_t parts) {
+KGEN_INLINE kgen_status relayout_run(size_t size, const kgen_relayout_shape *shape, const uint8_t *input,
+                                     uint8_t *output, size_t part, size_t parts) {
   if (part >= parts) return KGEN_BAD_PART;
   const size_t channels = shape->channels, pixels = shape->pixels;
   if (shape->batch == 0 || channels == 0 || pixels == 0) return KGEN_OK;
@@ -121,13 +133,15 @@ KGEN_INLINE kgen_status relayout_run(size_t size, const kgen_relayout_shape *sha
 
   const size_t tiles = shape->batch * plan.spans * plan.slices;
   _Alignas(CACHE_LINE) uint8_t buffer[TILE_BYTES];
-  for (size_t index = share_start(tiles, part, parts), end = share_start(tiles, part + 1, parts); index < end; index++) {
+  for (size_t index = share_start(tiles, part, parts),
+       end = share_start(tiles, part + 1, parts); index < end; index++) {
     const relayout_tile tile = locate_tile(size, shape, &plan, input, output, index);
     const tile_view buffered = view_of(size, shape->to, buffer, tile.channels, tile.pixels, 0, 0);
     move_tile(size, streams ? buffered : tile.to, tile.from, tile.channels, tile.pixels);
     if (!streams) continue;
     const relayout_tile next = locate_tile(size, shape, &plan, input, output, min_size(index + 1, end - 1));
-    stream_tile(runs_of(size, tile.to, tile.channels, tile.pixels), buffer, runs_of(size, next.from, next.channels, next.pixels));
+    stream_tile(runs_of(size, tile.to, tile.channels, tile.pixels), buffer,
+                runs_of(size, next.from, next.channels, next.pixels));
   }
   if (streams) end_streaming();
   return KGEN_OK;

@@ -53,9 +53,11 @@ KGEN_INLINE void zip_four(size_t size, uint8x16_t *v) {
 }
 
 // Moves groups through so many rounds of `zips`, or without any through the table.
-KGEN_INLINE void shuffle_groups(size_t size, size_t zips, size_t outputs, size_t inputs, uint8_t *output, narrow_view to,
-                                const uint8_t *input, narrow_view from, size_t groups, shuffle_table table) {
-  const size_t to_pitch = is_planar(to, size) ? to.channel_pitch : 16, pitch = is_planar(from, size) ? from.channel_pitch : 16;
+KGEN_INLINE void shuffle_groups(size_t size, size_t zips, size_t outputs, size_t inputs, uint8_t *output,
+                                narrow_view to, const uint8_t *input, narrow_view from, size_t groups,
+                                shuffle_table table) {
+  const size_t to_pitch = is_planar(to, size) ? to.channel_pitch : 16;
+  const size_t pitch = is_planar(from, size) ? from.channel_pitch : 16;
   for (; groups > 0; groups--, output += 16 / size * to.pixel_pitch, input += 16 / size * from.pixel_pitch) {
     uint8x16_t source[4];
     KGEN_UNROLL for (size_t i = 0; i < inputs; i++) source[i] = vld1q_u8(input + i * pitch);
@@ -65,16 +67,19 @@ KGEN_INLINE void shuffle_groups(size_t size, size_t zips, size_t outputs, size_t
       continue;
     }
     KGEN_UNROLL for (size_t o = 0; o < outputs; o++) {
-      uint8x16_t v = vqtbl1q_u8(source[0], vld1q_u8(table[o][0]));
-      KGEN_UNROLL for (size_t i = 1; i < inputs; i++) v = vorrq_u8(v, vqtbl1q_u8(source[i], vld1q_u8(table[o][i])));
+      uint8x16_t v =
+          vqtbl1q_u8(source[0], vld1q_u8(table[o][0]));
+      KGEN_UNROLL for (size_t i = 1; i < inputs; i++) {
+        v = vorrq_u8(v, vqtbl1q_u8(source[i], vld1q_u8(table[o][i])));
+      }
       vst1q_u8(output + o * to_pitch, v);
     }
   }
 }
 
 // Moves `channels` channels. Any more that `to` has become zero.
-KGEN_INLINE void weave(size_t size, uint8_t *output, narrow_view to, const uint8_t *input, narrow_view from, size_t channels,
-                       size_t pixels) {
+KGEN_INLINE void weave(size_t size, uint8_t *output, narrow_view to, const uint8_t *input, narrow_view from,
+                       size_t channels, size_t pixels) {
   size_t done = 0;
   // The vectors need each side to be all planes or all adjacent pixels.
   const bool dense = (is_planar(to, size) || to.pixel_pitch == to.channels * size) &&

@@ -8,11 +8,14 @@ typedef void block_context;
 
 KGEN_INLINE void convert_block(vector_i8 *out, const source_t *from, const block_context *context, size_t index) {
   (void)context, (void)index;
-  KGEN_UNROLL for (size_t i = 0; i < sizeof *from; i++) out[i] = load_bytes((const uint8_t *)from + i * VECTOR_BYTES);
+  KGEN_UNROLL for (size_t i = 0; i < sizeof *from; i++) {
+    out[i] = load_bytes((const uint8_t *)from + i * VECTOR_BYTES);
+  }
 }
 
 #include "run.h"
 
-kgen_status kgen_cast_f16_to_f16_portable_run(size_t count, const void *input, void *output, size_t part, size_t parts) {
+kgen_status kgen_cast_f16_to_f16_portable_run(
+    size_t count, const void *input, void *output, size_t part, size_t parts) {
   return cast_run(count, input, output, part, parts);
 }

@@ -16,13 +16,16 @@ typedef struct {
   float bias[LANES];
 } channel_constants;
 
-KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, size_t channel, channel_constants *constants, size_t lane) {
+KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, size_t channel, channel_constants *constants,
+                                     size_t lane) {
   constants->bias[lane] = layer->bias ? ((const float *)layer->bias)[channel] : 0.0f;
   return KGEN_OK;
 }
 
 // The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE vector_f32 clamp(vector_f32 v, vector_f32 min, vector_f32 max) { return min_f32(max, max_f32(min, v)); }
+KGEN_INLINE vector_f32 clamp(vector_f32 v, vector_f32 min, vector_f32 max) {
+  return min_f32(max, max_f32(min, v));
+}
 
 KGEN_INLINE vector_f32 activate(vector_f32 v, const channel_constants *constants) {
   (void)constants;

@@ -216,7 +216,8 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   const output_vectors range = load_output_vectors(output);
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const vector_i32 acc_x0_o0 = load_i32(sums + 0);
+    const vector_i32 acc_x0_o0 =
+        load_i32(sums + 0);
     const vector_i32 q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const vector_i8 bytes_x0 = to_bytes(q_x0_o0, q_x0_o0, q_x0_o0, q_x0_o0, range);
     store_first_bytes(y, bytes_x0.lane + 0, channels);
@@ -230,8 +231,10 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
   const channel_vectors channels_o1 = load_channel_vectors(&panel->constants[1]);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const vector_i32 acc_x0_o0 = load_i32(sums + 0);
-    const vector_i32 acc_x0_o1 = load_i32(sums + 4);
+    const vector_i32 acc_x0_o0 =
+        load_i32(sums + 0);
+    const vector_i32 acc_x0_o1 =
+        load_i32(sums + 4);
     const vector_i32 q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const vector_i32 q_x0_o1 = requantize(acc_x0_o1, channels_o1, range);
     const vector_i8 bytes_x0 = to_bytes(q_x0_o0, q_x0_o1, q_x0_o0, q_x0_o1, range);

@@ -189,7 +189,8 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const vector_i32 floor = splat_i32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const vector_i32 acc_x0_o0 = load_i32(sums + 0);
+    const vector_i32 acc_x0_o0 =
+        load_i32(sums + 0);
     store_first_i32(y, max_i32(acc_x0_o0, floor), channels);
   }
 }
@@ -199,8 +200,10 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const vector_i32 floor = splat_i32(output->min);
   for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
-    const vector_i32 acc_x0_o0 = load_i32(sums + 0);
-    const vector_i32 acc_x0_o1 = load_i32(sums + 4);
+    const vector_i32 acc_x0_o0 =
+        load_i32(sums + 0);
+    const vector_i32 acc_x0_o1 =
+        load_i32(sums + 4);
     store_first_i32(y, max_i32(acc_x0_o0, floor), 4);
     store_first_i32(y + 4, max_i32(acc_x0_o1, floor), channels - 4);
   }

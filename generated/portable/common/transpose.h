@@ -5,7 +5,8 @@
 
 #include "vector.h"
 
-KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 1, from + row * pitch + column * 1, 1);
@@ -13,7 +14,8 @@ KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from
   }
 }
 
-KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 2, from + row * pitch + column * 2, 2);
@@ -21,7 +23,8 @@ KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from
   }
 }
 
-KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 4, from + row * pitch + column * 4, 4);
@@ -29,7 +32,8 @@ KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from
   }
 }
 
-KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 8, from + row * pitch + column * 8, 8);
@@ -37,7 +41,8 @@ KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from
   }
 }
 
-KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t rows, size_t columns) {
+KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
+                               size_t rows, size_t columns) {
   for (size_t column = 0; column < columns; column++) {
     for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 16, from + row * pitch + column * 16, 16);

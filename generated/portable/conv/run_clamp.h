@@ -49,7 +49,8 @@ KGEN_FUNCTION void compute_planes(const dot_panel *panel, const conv_packed *pac
 
   for (size_t first = 0; first < count; first += CHUNK, y += CHUNK * block) {
     const size_t chunk = min_size(CHUNK, count - first);
-    compute_panel(panel, &packed->constants.output, pixels + first, input_sums ? input_sums + first : NULL, chunk, tiles, PITCH);
+    compute_panel(panel, &packed->constants.output, pixels + first, input_sums ? input_sums + first : NULL, chunk,
+                  tiles, PITCH);
     transpose(sizeof *y, block, y + channel / block * plane_pitch, plane_pitch, tiles, PITCH, chunk, blocks);
     // Groups may begin and end inside a block.
     for (size_t o = blocks * block; o < channels; o++) {
@@ -59,7 +60,8 @@ KGEN_FUNCTION void compute_planes(const dot_panel *panel, const conv_packed *pac
   }
 }
 
-KGEN_INLINE size_t conv_workspace_size(const conv_kernel *kernel, const conv_packed *packed, const kgen_conv_shape *shape) {
+KGEN_INLINE size_t conv_workspace_size(const conv_kernel *kernel, const conv_packed *packed,
+                                       const kgen_conv_shape *shape) {
   if (packed->kernel_id != kernel->id || is_empty(shape)) return 0;
   return plan_strips(kernel, packed, shape, 1).workspace_size;
 }
@@ -96,7 +98,8 @@ KGEN_INLINE kgen_status conv_run(const conv_kernel *kernel, const conv_packed *p
     for (size_t index = unit % panels; index < panels && unit < end; index++, unit++) {
       const size_t group = index / packed->tiling.panels, in_group = index % packed->tiling.panels;
       const size_t first_input = group * packed->group_inputs;
-      const dot_input_t *group_input = staged + (nhwc ? first_input : first_input / packed->block * plan.strip.plane_pitch);
+      const dot_input_t *group_input =
+          staged + (nhwc ? first_input : first_input / packed->block * plan.strip.plane_pitch);
       if (input_sums && (in_group == 0 || unit == first)) {
         sum_inputs(open_panel(packed, locate_ones(packed, group), group_input, steps), pixels, count, input_sums);
       }

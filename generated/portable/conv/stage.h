@@ -10,23 +10,28 @@
 enum { STAGED_LANES = VECTOR_BYTES / sizeof(dot_input_t) };
 
 // Reads whole vectors too, except at the very end of the input.
-KGEN_INLINE void stage_values(dot_input_t *to, const uint8_t *from, size_t count, uint8_t flip, const uint8_t *input_end) {
+KGEN_INLINE void stage_values(dot_input_t *to, const uint8_t *from, size_t count, uint8_t flip,
+                              const uint8_t *input_end) {
   const vector_i8 flips = splat_bytes((int8_t)flip);
   const size_t in_vectors = min_size(count, (size_t)(input_end - from) / STAGED_LANES * STAGED_LANES);
   for (size_t i = 0; i < in_vectors; i += STAGED_LANES) {
-    store_all_bytes(to + i, load_staged(from + i, flips));
+    const vector_i8 values =
+        load_staged(from + i, flips);
+    store_all_bytes(to + i, values);
   }
   for (size_t i = in_vectors; i < count; i++) to[i] = stage_value(from[i], flip);
 }
 
 // Gathers four NCHW planes, of which `channels` exist, into pixels.
 KGEN_INLINE void stage_four_planes(dot_input_t *restrict to, const uint8_t *restrict from, size_t plane_pitch,
-                                   size_t channels, size_t count, size_t step, uint8_t flip) {
+                                   size_t channels, size_t count, size_t step, uint8_t flip,
+                                   const uint8_t *input_end) {
   // A missing plane meets weights of zero, so any other may stand in.
   const uint8_t *restrict plane1 = from + (channels > 1 ? 1 : 0) * plane_pitch;
   const uint8_t *restrict plane2 = from + (channels > 2 ? 2 : 0) * plane_pitch;
   const uint8_t *restrict plane3 = from + (channels > 3 ? 3 : 0) * plane_pitch;
   size_t x = 0;
+  (void)input_end;
   for (; x < count; x++) {
     to[4 * x] = stage_value(from[x * step], flip);
     to[4 * x + 1] = stage_value(plane1[x * step], flip);
@@ -70,7 +75,7 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
             for (size_t i = begin; i < end; i++) to[i] = stage_value(from[(i - begin) * columns.step * 4], flip);
           } else if (stored_block < block) {
             stage_four_planes(to + begin * block, from, height * width, packed->input_channels - channel, end - begin,
-                              columns.step, flip);
+                              columns.step, flip, input_end);
           } else if (columns.step == 1) {
             stage_values(to + begin * block, from, (end - begin) * block, flip, input_end);
           } else {

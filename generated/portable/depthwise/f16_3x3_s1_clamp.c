@@ -9,23 +9,25 @@ enum { FILTER_COLUMNS = 3, COLUMN_STRIDE = 1, COLUMN_REACH = 3 };
 #include "elements_float16.h"
 #include "../common/activation_clamp.h"
 #include "taps_float_3_s1.h"
-#include "float.h"
+#include "floating.h"
 #include "run.h"
 
+static const uint32_t KERNEL_ID = 0xde8c11eeu;
+
 size_t kgen_depthwise_f16_3x3_s1_clamp_portable_packed_size(const kgen_conv_layer *layer) {
-  return depthwise_arrange(0xde8c11eeu, layer).size;
+  return depthwise_arrange(KERNEL_ID, layer).size;
 }
 
 kgen_status kgen_depthwise_f16_3x3_s1_clamp_portable_pack(const kgen_conv_layer *layer, void *packed) {
-  return depthwise_pack(0xde8c11eeu, layer, packed);
+  return depthwise_pack(KERNEL_ID, layer, packed);
 }
 
 size_t kgen_depthwise_f16_3x3_s1_clamp_portable_workspace_size(const void *packed, const kgen_conv_shape *shape) {
-  return depthwise_workspace_size(0xde8c11eeu, packed, shape);
+  return depthwise_workspace_size(KERNEL_ID, packed, shape);
 }
 
 kgen_status kgen_depthwise_f16_3x3_s1_clamp_portable_run(
     const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
     size_t part, size_t parts) {
-  return depthwise_run(0xde8c11eeu, packed, shape, input, output, workspace, part, parts);
+  return depthwise_run(KERNEL_ID, packed, shape, input, output, workspace, part, parts);
 }

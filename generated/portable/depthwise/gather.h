@@ -16,12 +16,14 @@ typedef struct {
 } image_region;
 
 // Copies the region, of values of `size` bytes, from `image` to `pixels` or the other way.
-KGEN_INLINE void move_region(bool to_image, size_t size, image_region region, uint8_t *image, uint8_t *pixels, size_t pitch) {
+KGEN_INLINE void move_region(bool to_image, size_t size, image_region region, uint8_t *image, uint8_t *pixels,
+                             size_t pitch) {
   if (region.columns == region.row_pitch) region.columns *= region.rows, region.rows = 1;
   const size_t block = layout_block(region.layout, region.image_channels), blocks = divide_up(region.channels, block);
   const size_t plane_pitch = region.image_pixels * block;
   for (size_t row = 0; row < region.rows; row++, pixels += region.columns * pitch * size) {
-    uint8_t *start = image + (region.first_channel * region.image_pixels + (region.first_pixel + row * region.row_pitch) * block) * size;
+    const size_t pixel = region.first_pixel + row * region.row_pitch;
+    uint8_t *start = image + (region.first_channel * region.image_pixels + pixel * block) * size;
     if (region.layout == KGEN_NHWC) {
       if (to_image) copy_pixels(start, block * size, pixels, pitch * size, region.columns, block * size);
       if (!to_image) memcpy(pixels, start, region.columns * block * size);  // with the same pitch

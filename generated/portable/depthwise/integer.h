@@ -25,7 +25,9 @@ KGEN_INLINE size_t count_passes(const kgen_conv_layer *layer) {
   int32_t passes = 1;
   for (size_t channel = 0; channel < layer->output_channels; channel++) {
     const weight_summary weights = summarize_weights(layer, channel, FILTER_ROWS * FILTER_COLUMNS);
-    while (passes < MAX_PASSES && (weights.min < passes * DOT_WEIGHT_MIN || weights.max > passes * DOT_WEIGHT_MAX)) passes++;
+    while (passes < MAX_PASSES && (weights.min < passes * DOT_WEIGHT_MIN || weights.max > passes * DOT_WEIGHT_MAX)) {
+      passes++;
+    }
   }
   return (size_t)passes;
 }
@@ -51,7 +53,8 @@ KGEN_INLINE kgen_status pack_lane(const kgen_conv_layer *layer, const layer_cons
       rest -= piece;
       for (size_t top = 0; top < BAND_ROWS; top += OFFSET_STEP) {
         const size_t row = top + tap / FILTER_COLUMNS;
-        to[weight_line(top, row / BAND_ROWS) * passes + pass][tap % FILTER_COLUMNS][lane][row % BAND_ROWS] = (weight_t)piece;
+        to[weight_line(top, row / BAND_ROWS) * passes + pass][tap % FILTER_COLUMNS][lane][row % BAND_ROWS] =
+            (weight_t)piece;
       }
     }
   }
@@ -88,7 +91,9 @@ KGEN_INLINE void stage_band(const layer_constants *constants, const depthwise_pa
       const vector_i32 order = load_i32(vector->order);
       staged_t *to = staged + (vector->first_output - patch->first_output) * BAND_ROWS;
       for (size_t x = 0, i = vector->first_input - patch->first_input; x < columns; x++, i += input_pitch) {
-        store_all_bytes(to + x * pitch, permute_words(interleave_rows(row0 + (i & real0), row1 + (i & real1), flips), order));
+        const vector_i8 values =
+            interleave_rows(row0 + (i & real0), row1 + (i & real1), flips);
+        store_all_bytes(to + x * pitch, permute_words(values, order));
       }
     }
     return;
@@ -103,7 +108,9 @@ KGEN_INLINE void stage_band(const layer_constants *constants, const depthwise_pa
     size_t i = first;
     for (; i < end && length >= LANES; i += LANES) {
       i = min_size(i, end - LANES);
-      store_all_bytes(to + (i - first) * BAND_ROWS, interleave_rows(row0 + (i & real0), row1 + (i & real1), flips));
+      const vector_i8 values =
+          interleave_rows(row0 + (i & real0), row1 + (i & real1), flips);
+      store_all_bytes(to + (i - first) * BAND_ROWS, values);
     }
     for (; i < end; i++) {
       to[(i - first) * BAND_ROWS + 0] = stage_value(row0[i & real0], constants->input_flip);
@@ -112,16 +119,19 @@ KGEN_INLINE void stage_band(const layer_constants *constants, const depthwise_pa
   }
 }
 
-KGEN_INLINE accumulator start_sum(const depthwise_vector *vector) { return load_i32(constants_of(vector)->start); }
+KGEN_INLINE accumulator start_sum(const depthwise_vector *vector) {
+  return load_i32(constants_of(vector)->start);
+}
 
-KGEN_INLINE void add_line(size_t width, accumulator *acc, const staged_t *x, size_t pitch, const weight_t *w, span inside) {
+KGEN_INLINE void add_line(size_t width, accumulator *acc, const staged_t *x, size_t pitch, const weight_t *w,
+                          span inside) {
   (void)inside;
   if (width == 4) add_line_4(acc, x, pitch, w);
   if (width == 1) add_line_1(acc, x, pitch, w);
 }
 
-KGEN_INLINE void finish_tile(size_t width, accumulator *acc, const layer_constants *constants, const depthwise_vector *vector,
-                             output_t *y, size_t pitch) {
+KGEN_INLINE void finish_tile(size_t width, accumulator *acc, const layer_constants *constants,
+                             const depthwise_vector *vector, output_t *y, size_t pitch) {
   if (!KGEN_LIKELY(!vector->corrects)) {
     KGEN_UNROLL for (size_t x = 0; x < width; x++) acc[x] = saturate_sum(acc[x], constants_of(vector));
   }

@@ -39,7 +39,8 @@ KGEN_FUNCTION depthwise_packed depthwise_arrange(uint32_t id, const kgen_conv_la
       .passes = count_passes(layer),
       .expands = layer->output_channels > layer->input_channels,
   };
-  packed.stages = STAGES_PADDING || packed.expands || (packed.reads_in_place && thrashes(packed.input_channels * sizeof(input_t)));
+  packed.stages =
+      STAGES_PADDING || packed.expands || (packed.reads_in_place && thrashes(packed.input_channels * sizeof(input_t)));
   packed.vector_size = WEIGHTS_AT + round_up(WEIGHT_LINES * packed.passes * FILTER_COLUMNS * VECTOR_BYTES, CACHE_LINE);
   reserve(&packed.size, sizeof packed);
   packed.vectors_at = reserve(&packed.size, packed.vectors * packed.vector_size);

@@ -22,7 +22,8 @@ KGEN_INLINE void compute_tile(size_t width, const layer_constants *constants, co
                               const depthwise_row *row, size_t column, bool unrolled, span inside) {
   const size_t pitch = row->pitch, output_pitch = patch->output_pitch, line_count = row->line_count;
   const size_t first_output = patch->first_output, vector_size = patch->vector_size, weights_at = row->weights_at;
-  const size_t at = inside.first < inside.end ? (column * COLUMN_STRIDE + inside.first - row->columns.first) * pitch : 0;
+  const size_t at =
+      inside.first < inside.end ? (column * COLUMN_STRIDE + inside.first - row->columns.first) * pitch : 0;
   output_t *y = row->output + column * output_pitch;
 
   const depthwise_vector *vector = patch->vectors;
@@ -123,8 +124,8 @@ KGEN_FUNCTION void compute_patch(const depthwise_packed *packed, const depthwise
     const size_t end = divide_up(min_size(top + FILTER_ROWS, rows.end), BAND_ROWS);
     row.line_count = 0;
     for (size_t band = first; band < end; band++) {
-      const staged_t *line = staged ? ring + band % BANDS * band_pitch
-                                    : (const staged_t *)(const void *)(patch->input + (band - rows.first) * patch->input_row_pitch);
+      const void *line = staged ? (const void *)(ring + band % BANDS * band_pitch)
+                                : patch->input + (band - rows.first) * patch->input_row_pitch;
       if (staged && band >= unstaged) stage_band(constants, patch, packed->expands, band, (staged_t *)line, row.pitch);
       for (size_t pass = 0; pass < passes; pass++) row.lines[row.line_count++] = line;
     }

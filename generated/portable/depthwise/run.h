@@ -7,7 +7,8 @@
 #include "rows.h"
 
 // Points the patch at its input, which it first gathers if need be.
-KGEN_INLINE void open_input(const depthwise_packed *packed, const kgen_conv_shape *shape, placed_patch *placed, span slice,
+KGEN_INLINE void open_input(const depthwise_packed *packed, const kgen_conv_shape *shape, placed_patch *placed,
+                            span slice,
                               const input_t *input, input_t *gathered) {
   depthwise_patch *patch = &placed->patch;
   const size_t channels = packed->input_channels, pixels = shape->input_height * shape->input_width;
@@ -38,11 +39,11 @@ KGEN_INLINE void open_input(const depthwise_packed *packed, const kgen_conv_shap
   patch->first_input = first;
 }
 
-KGEN_INLINE void scatter_results(const depthwise_packed *packed, const kgen_conv_shape *shape, const placed_patch *placed,
-                                 output_t *results, output_t *image) {
+KGEN_INLINE void scatter_results(const depthwise_packed *packed, const kgen_conv_shape *shape,
+                                 const placed_patch *placed, output_t *results, output_t *image) {
   const image_region region = {
-      packed->layout, packed->output_channels, shape->output_height * shape->output_width, ROW_SETS * shape->output_width,
-      .first_pixel = placed->output_pixel,
+      packed->layout, packed->output_channels, shape->output_height * shape->output_width,
+      ROW_SETS * shape->output_width, .first_pixel = placed->output_pixel,
       .rows = placed->patch.rows,
       .columns = placed->patch.columns,
       .first_channel = placed->patch.first_output,
@@ -61,7 +62,8 @@ KGEN_INLINE size_t depthwise_workspace_size(uint32_t id, const depthwise_packed 
 }
 
 KGEN_INLINE kgen_status depthwise_run(uint32_t id, const depthwise_packed *packed, const kgen_conv_shape *shape,
-                                      const input_t *input, output_t *output, void *workspace, size_t part, size_t parts) {
+                                      const input_t *input, output_t *output, void *workspace, size_t part,
+                                      size_t parts) {
   if (packed->kernel_id != id) return KGEN_WRONG_KERNEL;
   if (part >= parts) return KGEN_BAD_PART;
   if (is_empty(shape)) return KGEN_OK;
@@ -70,7 +72,8 @@ KGEN_INLINE kgen_status depthwise_run(uint32_t id, const depthwise_packed *packe
   uint8_t *scratch = align_to_line(workspace);
   void *ring = scratch + plan.ring_at, *gathered = scratch + plan.gathered_at, *results = scratch + plan.results_at;
   const size_t channels = packed->output_channels;
-  const size_t image_size = shape->output_height * shape->output_width * round_up(channels, layout_block(packed->layout, channels));
+  const size_t image_size =
+      shape->output_height * shape->output_width * round_up(channels, layout_block(packed->layout, channels));
 
   // A unit of work is one slice of one patch. Patches come first, since a plane's are adjacent.
   const size_t patches = shape->batch * plan.sets * plan.down * plan.across, units = patches * plan.slices;
@@ -88,7 +91,8 @@ KGEN_INLINE kgen_status depthwise_run(uint32_t id, const depthwise_packed *packe
     output_t *image = output + placed.image * image_size;
     patch->output = packed->writes_in_place ? image + placed.output_pixel * channels + patch->first_output : results;
     patch->output_pitch = packed->writes_in_place ? channels : patch->vector_count * LANES;
-    patch->output_row_pitch = patch->output_pitch * (packed->writes_in_place ? ROW_SETS * shape->output_width : patch->columns);
+    patch->output_row_pitch =
+        patch->output_pitch * (packed->writes_in_place ? ROW_SETS * shape->output_width : patch->columns);
 
     compute_patch(packed, patch, ring);
     if (!packed->writes_in_place) scatter_results(packed, shape, &placed, results, image);

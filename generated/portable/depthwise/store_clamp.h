@@ -25,9 +25,15 @@ KGEN_INLINE void store_tile(size_t width, const vector_i32 *acc, epilogue_vector
     const vector_i32 q3 = x + 3 < width ? requantize(acc[x + 3], epilogue.channels, epilogue.range) : q2;
     const vector_i8 bytes = to_bytes(q0, q1, q2, q3, epilogue.range);
     store_first_bytes(y + x * pitch, bytes.lane + 0, 4);
-    if (x + 1 < width) store_first_bytes(y + (x + 1) * pitch, bytes.lane + 4, 4);
-    if (x + 2 < width) store_first_bytes(y + (x + 2) * pitch, bytes.lane + 8, 4);
-    if (x + 3 < width) store_first_bytes(y + (x + 3) * pitch, bytes.lane + 12, 4);
+    if (x + 1 < width) {
+      store_first_bytes(y + (x + 1) * pitch, bytes.lane + 4, 4);
+    }
+    if (x + 2 < width) {
+      store_first_bytes(y + (x + 2) * pitch, bytes.lane + 8, 4);
+    }
+    if (x + 3 < width) {
+      store_first_bytes(y + (x + 3) * pitch, bytes.lane + 12, 4);
+    }
   }
 }
 

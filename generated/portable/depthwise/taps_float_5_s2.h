@@ -6,30 +6,36 @@
 
 #include "../common/vector.h"
 
-KGEN_INLINE void add_line_4(vector_f32 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const vector_f32 w0 = load_f32(w);
+KGEN_INLINE void add_line_4(vector_f32 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const vector_f32 w0 =
+      load_f32(w);
   if (is_within(0, first, end)) {
     const vector_f32 x0 = load(x + (0 - first) * pitch);
     acc[0] = fma_f32(x0, w0, acc[0]);
   }
-  const vector_f32 w1 = load_f32(w + 4);
+  const vector_f32 w1 =
+      load_f32(w + 4);
   if (is_within(1, first, end)) {
     const vector_f32 x1 = load(x + (1 - first) * pitch);
     acc[0] = fma_f32(x1, w1, acc[0]);
   }
-  const vector_f32 w2 = load_f32(w + 8);
+  const vector_f32 w2 =
+      load_f32(w + 8);
   if (is_within(2, first, end)) {
     const vector_f32 x2 = load(x + (2 - first) * pitch);
     acc[0] = fma_f32(x2, w2, acc[0]);
     acc[1] = fma_f32(x2, w0, acc[1]);
   }
-  const vector_f32 w3 = load_f32(w + 12);
+  const vector_f32 w3 =
+      load_f32(w + 12);
   if (is_within(3, first, end)) {
     const vector_f32 x3 = load(x + (3 - first) * pitch);
     acc[0] = fma_f32(x3, w3, acc[0]);
     acc[1] = fma_f32(x3, w1, acc[1]);
   }
-  const vector_f32 w4 = load_f32(w + 16);
+  const vector_f32 w4 =
+      load_f32(w + 16);
   if (is_within(4, first, end)) {
     const vector_f32 x4 = load(x + (4 - first) * pitch);
     acc[0] = fma_f32(x4, w4, acc[0]);
@@ -67,28 +73,34 @@ KGEN_INLINE void add_line_4(vector_f32 *acc, const input_t *x, size_t pitch, con
   }
 }
 
-KGEN_INLINE void add_line_1(vector_f32 *acc, const input_t *x, size_t pitch, const float *w, size_t first, size_t end) {
-  const vector_f32 w0 = load_f32(w);
+KGEN_INLINE void add_line_1(vector_f32 *acc, const input_t *x, size_t pitch, const float *w,
+                            size_t first, size_t end) {
+  const vector_f32 w0 =
+      load_f32(w);
   if (is_within(0, first, end)) {
     const vector_f32 x0 = load(x + (0 - first) * pitch);
     acc[0] = fma_f32(x0, w0, acc[0]);
   }
-  const vector_f32 w1 = load_f32(w + 4);
+  const vector_f32 w1 =
+      load_f32(w + 4);
   if (is_within(1, first, end)) {
     const vector_f32 x1 = load(x + (1 - first) * pitch);
     acc[0] = fma_f32(x1, w1, acc[0]);
   }
-  const vector_f32 w2 = load_f32(w + 8);
+  const vector_f32 w2 =
+      load_f32(w + 8);
   if (is_within(2, first, end)) {
     const vector_f32 x2 = load(x + (2 - first) * pitch);
     acc[0] = fma_f32(x2, w2, acc[0]);
   }
-  const vector_f32 w3 = load_f32(w + 12);
+  const vector_f32 w3 =
+      load_f32(w + 12);
   if (is_within(3, first, end)) {
     const vector_f32 x3 = load(x + (3 - first) * pitch);
     acc[0] = fma_f32(x3, w3, acc[0]);
   }
-  const vector_f32 w4 = load_f32(w + 16);
+  const vector_f32 w4 =
+      load_f32(w + 16);
   if (is_within(4, first, end)) {
     const vector_f32 x4 = load(x + (4 - first) * pitch);
     acc[0] = fma_f32(x4, w4, acc[0]);

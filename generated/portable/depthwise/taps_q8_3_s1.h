@@ -7,38 +7,53 @@
 #include "../common/quantization.h"
 
 KGEN_INLINE void add_line_4(vector_i32 *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const vector_pairs w0 = load_pairs(w);
-  const vector_pairs x0 = load_pairs(x);
+  const vector_pairs w0 =
+      load_pairs(w);
+  const vector_pairs x0 =
+      load_pairs(x);
   acc[0] = dot(acc[0], x0, w0);
-  const vector_pairs w1 = load_pairs(w + 8);
-  const vector_pairs x1 = load_pairs(x + 1 * pitch);
+  const vector_pairs w1 =
+      load_pairs(w + 8);
+  const vector_pairs x1 =
+      load_pairs(x + 1 * pitch);
   acc[0] = dot(acc[0], x1, w1);
   acc[1] = dot(acc[1], x1, w0);
-  const vector_pairs w2 = load_pairs(w + 16);
-  const vector_pairs x2 = load_pairs(x + 2 * pitch);
+  const vector_pairs w2 =
+      load_pairs(w + 16);
+  const vector_pairs x2 =
+      load_pairs(x + 2 * pitch);
   acc[0] = dot(acc[0], x2, w2);
   acc[1] = dot(acc[1], x2, w1);
   acc[2] = dot(acc[2], x2, w0);
-  const vector_pairs x3 = load_pairs(x + 3 * pitch);
+  const vector_pairs x3 =
+      load_pairs(x + 3 * pitch);
   acc[1] = dot(acc[1], x3, w2);
   acc[2] = dot(acc[2], x3, w1);
   acc[3] = dot(acc[3], x3, w0);
-  const vector_pairs x4 = load_pairs(x + 4 * pitch);
+  const vector_pairs x4 =
+      load_pairs(x + 4 * pitch);
   acc[2] = dot(acc[2], x4, w2);
   acc[3] = dot(acc[3], x4, w1);
-  const vector_pairs x5 = load_pairs(x + 5 * pitch);
+  const vector_pairs x5 =
+      load_pairs(x + 5 * pitch);
   acc[3] = dot(acc[3], x5, w2);
 }
 
 KGEN_INLINE void add_line_1(vector_i32 *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const vector_pairs w0 = load_pairs(w);
-  const vector_pairs x0 = load_pairs(x);
+  const vector_pairs w0 =
+      load_pairs(w);
+  const vector_pairs x0 =
+      load_pairs(x);
   acc[0] = dot(acc[0], x0, w0);
-  const vector_pairs w1 = load_pairs(w + 8);
-  const vector_pairs x1 = load_pairs(x + 1 * pitch);
+  const vector_pairs w1 =
+      load_pairs(w + 8);
+  const vector_pairs x1 =
+      load_pairs(x + 1 * pitch);
   acc[0] = dot(acc[0], x1, w1);
-  const vector_pairs w2 = load_pairs(w + 16);
-  const vector_pairs x2 = load_pairs(x + 2 * pitch);
+  const vector_pairs w2 =
+      load_pairs(w + 16);
+  const vector_pairs x2 =
+      load_pairs(x + 2 * pitch);
   acc[0] = dot(acc[0], x2, w2);
 }
 

@@ -7,77 +7,111 @@
 #include "../common/quantization.h"
 
 KGEN_INLINE void add_line_4(vector_i32 *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const vector_pairs w0 = load_pairs(w);
-  const vector_pairs x0 = load_pairs(x);
+  const vector_pairs w0 =
+      load_pairs(w);
+  const vector_pairs x0 =
+      load_pairs(x);
   acc[0] = dot(acc[0], x0, w0);
-  const vector_pairs w1 = load_pairs(w + 8);
-  const vector_pairs x1 = load_pairs(x + 1 * pitch);
+  const vector_pairs w1 =
+      load_pairs(w + 8);
+  const vector_pairs x1 =
+      load_pairs(x + 1 * pitch);
   acc[0] = dot(acc[0], x1, w1);
-  const vector_pairs w2 = load_pairs(w + 16);
-  const vector_pairs x2 = load_pairs(x + 2 * pitch);
+  const vector_pairs w2 =
+      load_pairs(w + 16);
+  const vector_pairs x2 =
+      load_pairs(x + 2 * pitch);
   acc[0] = dot(acc[0], x2, w2);
   acc[1] = dot(acc[1], x2, w0);
-  const vector_pairs w3 = load_pairs(w + 24);
-  const vector_pairs x3 = load_pairs(x + 3 * pitch);
+  const vector_pairs w3 =
+      load_pairs(w + 24);
+  const vector_pairs x3 =
+      load_pairs(x + 3 * pitch);
   acc[0] = dot(acc[0], x3, w3);
   acc[1] = dot(acc[1], x3, w1);
-  const vector_pairs w4 = load_pairs(w + 32);
-  const vector_pairs x4 = load_pairs(x + 4 * pitch);
+  const vector_pairs w4 =
+      load_pairs(w + 32);
+  const vector_pairs x4 =
+      load_pairs(x + 4 * pitch);
   acc[0] = dot(acc[0], x4, w4);
   acc[1] = dot(acc[1], x4, w2);
   acc[2] = dot(acc[2], x4, w0);
-  const vector_pairs w5 = load_pairs(w + 40);
-  const vector_pairs x5 = load_pairs(x + 5 * pitch);
+  const vector_pairs w5 =
+      load_pairs(w + 40);
+  const vector_pairs x5 =
+      load_pairs(x + 5 * pitch);
   acc[0] = dot(acc[0], x5, w5);
   acc[1] = dot(acc[1], x5, w3);
   acc[2] = dot(acc[2], x5, w1);
-  const vector_pairs w6 = load_pairs(w + 48);
-  const vector_pairs x6 = load_pairs(x + 6 * pitch);
+  const vector_pairs w6 =
+      load_pairs(w + 48);
+  const vector_pairs x6 =
+      load_pairs(x + 6 * pitch);
   acc[0] = dot(acc[0], x6, w6);
   acc[1] = dot(acc[1], x6, w4);
   acc[2] = dot(acc[2], x6, w2);
   acc[3] = dot(acc[3], x6, w0);
-  const vector_pairs x7 = load_pairs(x + 7 * pitch);
+  const vector_pairs x7 =
+      load_pairs(x + 7 * pitch);
   acc[1] = dot(acc[1], x7, w5);
   acc[2] = dot(acc[2], x7, w3);
   acc[3] = dot(acc[3], x7, w1);
-  const vector_pairs x8 = load_pairs(x + 8 * pitch);
+  const vector_pairs x8 =
+      load_pairs(x + 8 * pitch);
   acc[1] = dot(acc[1], x8, w6);
   acc[2] = dot(acc[2], x8, w4);
   acc[3] = dot(acc[3], x8, w2);
-  const vector_pairs x9 = load_pairs(x + 9 * pitch);
+  const vector_pairs x9 =
+      load_pairs(x + 9 * pitch);
   acc[2] = dot(acc[2], x9, w5);
   acc[3] = dot(acc[3], x9, w3);
-  const vector_pairs x10 = load_pairs(x + 10 * pitch);
+  const vector_pairs x10 =
+      load_pairs(x + 10 * pitch);
   acc[2] = dot(acc[2], x10, w6);
   acc[3] = dot(acc[3], x10, w4);
-  const vector_pairs x11 = load_pairs(x + 11 * pitch);
+  const vector_pairs x11 =
+      load_pairs(x + 11 * pitch);
   acc[3] = dot(acc[3], x11, w5);
-  const vector_pairs x12 = load_pairs(x + 12 * pitch);
+  const vector_pairs x12 =
+      load_pairs(x + 12 * pitch);
   acc[3] = dot(acc[3], x12, w6);
 }
 
 KGEN_INLINE void add_line_1(vector_i32 *acc, const dot_input_t *x, size_t pitch, const dot_weight_t *w) {
-  const vector_pairs w0 = load_pairs(w);
-  const vector_pairs x0 = load_pairs(x);
+  const vector_pairs w0 =
+      load_pairs(w);
+  const vector_pairs x0 =
+      load_pairs(x);
   acc[0] = dot(acc[0], x0, w0);
-  const vector_pairs w1 = load_pairs(w + 8);
-  const vector_pairs x1 = load_pairs(x + 1 * pitch);
+  const vector_pairs w1 =
+      load_pairs(w + 8);
+  const vector_pairs x1 =
+      load_pairs(x + 1 * pitch);
   acc[0] = dot(acc[0], x1, w1);
-  const vector_pairs w2 = load_pairs(w + 16);
-  const vector_pairs x2 = load_pairs(x + 2 * pitch);
+  const vector_pairs w2 =
+      load_pairs(w + 16);
+  const vector_pairs x2 =
+      load_pairs(x + 2 * pitch);
   acc[0] = dot(acc[0], x2, w2);
-  const vector_pairs w3 = load_pairs(w + 24);
-  const vector_pairs x3 = load_pairs(x + 3 * pitch);
+  const vector_pairs w3 =
+      load_pairs(w + 24);
+  const vector_pairs x3 =
+      load_pairs(x + 3 * pitch);
   acc[0] = dot(acc[0], x3, w3);
-  const vector_pairs w4 = load_pairs(w + 32);
-  const vector_pairs x4 = load_pairs(x + 4 * pitch);
+  const vector_pairs w4 =
+      load_pairs(w + 32);
+  const vector_pairs x4 =
+      load_pairs(x + 4 * pitch);
   acc[0] = dot(acc[0], x4, w4);
-  const vector_pairs w5 = load_pairs(w + 40);
-  const vector_pairs x5 = load_pairs(x + 5 * pitch);
+  const vector_pairs w5 =
+      load_pairs(w + 40);
+  const vector_pairs x5 =
+      load_pairs(x + 5 * pitch);
   acc[0] = dot(acc[0], x5, w5);
-  const vector_pairs w6 = load_pairs(w + 48);
-  const vector_pairs x6 = load_pairs(x + 6 * pitch);
+  const vector_pairs w6 =
+      load_pairs(w + 48);
+  const vector_pairs x6 =
+      load_pairs(x + 6 * pitch);
   acc[0] = dot(acc[0], x6, w6);
 }
 

@@ -10,7 +10,8 @@ KGEN_INLINE vector_i32 quantize(const source_t *from, const block_context *conte
   const vector_f32 steps = nan_to_zero(div_f32(load_float16(from), scale_at(context, index)));
   const vector_f32 capped = min_f32(steps, splat_f32(1024.0f));
   if (!context->per_element) return round_half_away(capped);
-  const vector_i32 rounded = round_half_away(max_f32(capped, splat_f32(-1024.0f)));
+  const vector_i32 rounded =
+      round_half_away(max_f32(capped, splat_f32(-1024.0f)));
   return add_i32(rounded, zero_point_at(context, index));
 }
 

@@ -10,8 +10,9 @@
 enum { TABLE_SIZE = 1024, SHORT_ROW = 64, CHUNK = 1 << 12 };
 
 // Converts with one entry, or with an entry for each element if `per_element`.
-KGEN_INLINE void convert_with(bool per_element, const kgen_quantize_rows *rows, const float *scales, const int32_t *zero_points,
-                              result_t *to, const source_t *from, size_t count, bool streams) {
+KGEN_INLINE void convert_with(bool per_element, const kgen_quantize_rows *rows, const float *scales,
+                              const int32_t *zero_points, result_t *to, const source_t *from, size_t count,
+                              bool streams) {
   const block_context context = {
       .per_element = per_element,
       .scales = scales,
@@ -28,13 +29,15 @@ KGEN_INLINE void convert_with(bool per_element, const kgen_quantize_rows *rows, 
   convert_run(to, from, count, &context, streams);
 }
 
-KGEN_FUNCTION void convert(bool per_element, const kgen_quantize_rows *rows, const float *scales, const int32_t *zero_points,
-                           result_t *to, const source_t *from, size_t count, bool streams) {
+KGEN_FUNCTION void convert(bool per_element, const kgen_quantize_rows *rows, const float *scales,
+                           const int32_t *zero_points, result_t *to, const source_t *from, size_t count, bool streams) {
   if (per_element) convert_with(true, rows, scales, zero_points, to, from, count, streams);
   if (!per_element) convert_with(false, rows, scales, zero_points, to, from, count, streams);
 }
 
-KGEN_INLINE size_t entry_of_row(const kgen_quantize_rows *rows, size_t row) { return row / rows->repeat % rows->entries; }
+KGEN_INLINE size_t entry_of_row(const kgen_quantize_rows *rows, size_t row) {
+  return row / rows->repeat % rows->entries;
+}
 
 // Shares are cut anywhere in a row, since there may be only one.
 KGEN_INLINE void convert_long_rows(const kgen_quantize_rows *rows, const source_t *input, result_t *output, size_t part,
@@ -48,18 +51,22 @@ KGEN_INLINE void convert_long_rows(const kgen_quantize_rows *rows, const source_
     result_t *to = output + row * rows->output_pitch;
     convert(rows->per_column, rows, rows->scales + entry, rows->zero_points + entry, to + left,
             input + row * rows->input_pitch + left, right - left, streams);
-    if (right == rows->columns && right < rows->output_pitch) memset(to + right, 0, (rows->output_pitch - right) * sizeof *to);
+    if (right == rows->columns && right < rows->output_pitch) {
+      memset(to + right, 0, (rows->output_pitch - right) * sizeof *to);
+    }
   }
 }
 
 // Converts the input's spare columns too, and then leaves them behind.
-KGEN_FUNCTION void convert_short_rows(const kgen_quantize_rows *rows, const source_t *input, result_t *output, size_t part,
+KGEN_FUNCTION void convert_short_rows(const kgen_quantize_rows *rows, const source_t *input, result_t *output,
+                                      size_t part,
                                     size_t parts) {
   float scales[TABLE_SIZE + SHORT_ROW] = {0};
   int32_t zero_points[TABLE_SIZE + SHORT_ROW] = {0};
   result_t results[TABLE_SIZE];
   const size_t pitch = rows->input_pitch, columns = rows->columns, end = share_start(rows->rows, part + 1, parts);
-  const bool uniform = !rows->per_column && rows->entries == 1, repacks = pitch != columns || rows->output_pitch != columns;
+  const bool uniform = !rows->per_column && rows->entries == 1;
+  const bool repacks = pitch != columns || rows->output_pitch != columns;
   // If a table holds whole periods of the entries, it serves every batch of rows.
   const size_t period = rows->per_column || uniform ? 1 : rows->entries * rows->repeat;
   const bool periodic = period <= TABLE_SIZE / pitch;
@@ -77,23 +84,25 @@ KGEN_FUNCTION void convert_short_rows(const kgen_quantize_rows *rows, const sour
     }
     result_t *to = output + row * rows->output_pitch;
     // The array may end with the last real column.
-    convert(!uniform, rows, uniform ? rows->scales : scales, uniform ? rows->zero_points : zero_points, repacks ? results : to,
-            input + row * pitch, (count - 1) * pitch + columns, false);
+    convert(!uniform, rows, uniform ? rows->scales : scales, uniform ? rows->zero_points : zero_points,
+            repacks ? results : to, input + row * pitch, (count - 1) * pitch + columns, false);
     if (!repacks) continue;
     if (rows->output_pitch > columns) memset(to, 0, count * rows->output_pitch * sizeof *to);
-    copy_pixels((uint8_t *)to, rows->output_pitch * sizeof *to, (const uint8_t *)results, pitch * sizeof *to, count, columns * sizeof *to);
+    copy_pixels((uint8_t *)to, rows->output_pitch * sizeof *to, (const uint8_t *)results, pitch * sizeof *to, count,
+                columns * sizeof *to);
   }
 }
 
-KGEN_INLINE kgen_status convert_rows(const kgen_quantize_rows *given, const source_t *input, result_t *output, size_t part,
-                                     size_t parts) {
+KGEN_INLINE kgen_status convert_rows(const kgen_quantize_rows *given, const source_t *input, result_t *output,
+                                     size_t part, size_t parts) {
   if (part >= parts) return KGEN_BAD_PART;
   const kgen_quantize_rows rows = *given;
   if (rows.input_pitch < rows.columns || rows.output_pitch < rows.columns) return KGEN_BAD_CHANNELS;
   if (rows.rows == 0 || rows.output_pitch == 0) return KGEN_OK;
   if (rows.columns == 0 || (!rows.per_column && (rows.entries == 0 || rows.repeat == 0))) return KGEN_BAD_CHANNELS;
 
-  const bool streams = should_stream(rows.rows * (rows.input_pitch * sizeof *input + rows.output_pitch * sizeof *output));
+  const bool streams =
+      should_stream(rows.rows * (rows.input_pitch * sizeof *input + rows.output_pitch * sizeof *output));
   // A block reads BLOCK entries, which only the table is sure to have.
   const bool few_columns = rows.per_column && rows.columns < BLOCK;
   if (few_columns && rows.input_pitch > TABLE_SIZE) {

@@ -13,8 +13,8 @@ typedef struct {
 KGEN_INLINE bool is_planar(narrow_view view, size_t size) { return view.pixel_pitch == size; }
 
 // Moves `channels` channels. Any more that `to` has become zero.
-KGEN_INLINE void weave(size_t size, uint8_t *output, narrow_view to, const uint8_t *input, narrow_view from, size_t channels,
-                       size_t pixels) {
+KGEN_INLINE void weave(size_t size, uint8_t *output, narrow_view to, const uint8_t *input, narrow_view from,
+                       size_t channels, size_t pixels) {
   size_t done = 0;
   for (size_t channel = 0; channel < to.channels; channel++) {
     for (size_t pixel = done; pixel < pixels; pixel++) {

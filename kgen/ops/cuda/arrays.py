@@ -10,6 +10,7 @@ import numpy as np
 from kgen.ops.arrays import Array, as_array, numpy_dtype
 from kgen.runtime import gpu
 from kgen.runtime.gpu import DEFAULT_STREAM
+from kgen.targets import MAX_STRIDED_AXES
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +40,18 @@ class DeviceArray:
         return prod(self.shape) * self.dtype.itemsize
 
     @property
+    def moving_axes(self) -> list[tuple[int, int]]:
+        """The size and the stride of each axis that is longer than 1. A dense array counts as one axis."""
+        if self.strides is None:
+            return [(prod(self.shape), self.dtype.itemsize)]
+        return [(size, stride) for size, stride in zip(self.shape, self.strides, strict=True) if size > 1]
+
+    @property
     def extent(self) -> range:
         """The addresses from its lowest byte to its highest."""
         if self.strides is None or not self.nbytes:
             return range(self.address, self.address + self.nbytes)
-        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        reaches = [(size - 1) * stride for size, stride in self.moving_axes]
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
         return range(self.address + low, self.address + high + self.dtype.itemsize)
 
@@ -79,6 +87,8 @@ def _from_interface(name: str, value: Any, stream: int | None = None) -> DeviceA
     dense = [dtype.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape))]
     if strides is not None and all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True)):
         strides = None
+    if strides is not None and (axes := sum(size > 1 for size in shape)) > MAX_STRIDED_AXES:
+        raise ValueError(f"{name}: got a strided GPU array with {axes} axes; the limit is {MAX_STRIDED_AXES}")
     address, read_only = interface["data"]
     strides = None if strides is None else tuple(strides)
     return DeviceArray(

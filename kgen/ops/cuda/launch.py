@@ -16,7 +16,7 @@ from kgen.ops.launch import OVERLAP, READ_ONLY, check_result
 from kgen.runtime import gpu
 from kgen.runtime.gpu import DEFAULT_STREAM
 from kgen.runtime.loader import declare, ffi
-from kgen.targets import BLOCK_THREADS, MAX_STRIDED_AXES
+from kgen.targets import BLOCK_THREADS
 
 _source_of = cache(render_standalone)
 
@@ -64,16 +64,7 @@ def _is_plain(array: DeviceArray) -> bool:
 
 def _copy(device: gpu.Gpu, source: DeviceArray, to: DeviceArray) -> None:
     strided = to if _is_plain(source) else source
-    axes = (
-        zip(strided.shape, strided.strides, strict=True)
-        if strided.strides
-        else [(prod(to.shape), to.dtype.itemsize)]
-    )
-    moving = [(size, stride) for size, stride in axes if size > 1][::-1]
-    if len(moving) > MAX_STRIDED_AXES:
-        raise ValueError(
-            f"got a strided GPU array with {len(moving)} axes; give a dense one, or {MAX_STRIDED_AXES} axes"
-        )
+    moving = strided.moving_axes[::-1]
     fields = {
         "count": prod(to.shape),
         "element_size": to.dtype.itemsize,
