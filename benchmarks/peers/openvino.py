@@ -1,4 +1,9 @@
-"""OpenVINO, for float32: it runs a lone quantized layer at float speed."""
+"""OpenVINO, for float32: it runs a lone quantized layer at float speed.
+
+It is not in the bench extra, which would bring its telemetry along: `pip install --no-deps openvino`.
+"""
+
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -8,7 +13,7 @@ from benchmarks.race import Entry, Setting
 
 
 def openvino_conv(layer: Layer, setting: Setting) -> Entry | None:
-    if layer.dtype != "float32":
+    if layer.dtype != "float32" or not find_spec("openvino"):
         return None
     import openvino
     from onnx import helper

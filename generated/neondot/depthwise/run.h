@@ -75,11 +75,11 @@ KGEN_INLINE kgen_status depthwise_run(uint32_t id, const depthwise_packed *packe
   const size_t image_size =
       shape->output_height * shape->output_width * round_up(channels, layout_block(packed->layout, channels));
 
-  // A unit of work is one slice of one patch. Patches come first, since a plane's are adjacent.
+  // A unit of work is one slice of one patch. Units go in the order of the output's memory.
   const size_t patches = shape->batch * plan.sets * plan.down * plan.across, units = patches * plan.slices;
   for (size_t unit = share_start(units, part, parts), end = share_start(units, part + 1, parts); unit < end; unit++) {
-    const span slice = locate_slice(packed, &plan, unit / patches);
-    placed_patch placed = locate_patch(&plan, shape, unit % patches);
+    const span slice = locate_slice(packed, &plan, packed->writes_in_place ? unit % plan.slices : unit / patches);
+    placed_patch placed = locate_patch(&plan, shape, packed->writes_in_place ? unit / plan.slices : unit % patches);
     depthwise_patch *patch = &placed.patch;
     if (patch->rows == 0 || slice.first == slice.end) continue;
 
