@@ -1,4 +1,4 @@
-"""Runs a layer of ResNet-18's shape on this machine's best target, checks it, and times it."""
+"""Runs a layer of ResNet-18's shape on this machine's best target, times it, and checks it."""
 
 import timeit
 from typing import Any
@@ -23,11 +23,13 @@ settings: dict[str, Any] = {
 op = kgen.Conv2d(weight, bias, **settings)
 y = op(x)
 print(f"3×3 convolution, 56×56, 64 to 64 channels: {op.symbol}")
-if not np.array_equal(y, conv2d(x, weight, bias, **settings)):
-    raise SystemExit("The result differs from the NumPy reference.")
-print(f"All {y.size} outputs equal the NumPy reference.")
 
 for threads in sorted({1, kgen.get_num_threads()}):
     kgen.set_num_threads(threads)
     seconds = float(np.median(timeit.repeat(lambda: op(x, out=y), number=1, repeat=200)))
     print(f"{threads} thread(s): {seconds * 1e6:.0f} µs, {56 * 56 * weight.size / seconds / 1e9:.0f} GMAC/s")
+
+# This comes last, because NumPy's own threads stay busy for a while after it.
+if not np.array_equal(y, conv2d(x, weight, bias, **settings)):
+    raise SystemExit("The result differs from the NumPy reference.")
+print(f"All {y.size} outputs equal the NumPy reference.")

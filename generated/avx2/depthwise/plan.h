@@ -61,8 +61,9 @@ KGEN_INLINE depthwise_plan plan_patches(const depthwise_packed *packed, const kg
   plan.workspace_size += CACHE_LINE;
 
   // Cut finer until the parts get equal shares, or so many that one more does not matter.
-  // Slices of NHWC share cache lines, so threads get those only where there are too few rows.
-  const bool by_rows = packed->writes_in_place && height >= 8 * parts;
+  // Slices of NHWC share cache lines, so threads get those only where they are wide or the rows few.
+  const bool narrow = packed->output_channels * sizeof(output_t) < 4 * CACHE_LINE * parts;
+  const bool by_rows = packed->writes_in_place && narrow && height >= 8 * parts;
   const size_t per_cut = shape->batch * plan.sets * plan.across * (by_rows ? 1 : plan.slices);
   while (plan.down < height && per_cut * plan.down % parts != 0 && per_cut * plan.down < 32 * parts) plan.down++;
   return plan;
