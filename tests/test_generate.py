@@ -155,6 +155,7 @@ def test_other_spellings_mean_the_same(generate, matrix):
         ("conv = 3", "write a table that starts with [[conv]]"),
         ("", "asks for no kernels"),
         ("[[conv]]\nfilter = 3x3", "is not valid TOML"),
+        ("[[conv]]\nfilter =\xa03", "(at line 2, column 9): 'filter =\\xa03'"),
         (MATRIX.encode("utf-16"), "save it as UTF-8"),
     ],
     ids=lambda value: str(value)[-30:],

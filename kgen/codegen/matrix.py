@@ -1,5 +1,6 @@
 """Reads a matrix file and expands it into specs."""
 
+import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,7 +60,7 @@ def read_matrix(path: Path) -> Matrix:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise ValueError(f"is larger than the limit of {MAX_FILE_BYTES} bytes")
-        document = tomllib.loads(data.decode("utf-8-sig"))
+        document = _parse(data.decode("utf-8-sig"))
         targets = _values("targets", document.pop("targets", list(DEFAULT_TARGETS)))
         tables = [table for name, entry in document.items() for table in _tables(name, entry)]
         if not tables:
@@ -68,10 +69,18 @@ def read_matrix(path: Path) -> Matrix:
         return Matrix(path, tuple(names), tuple(tables))
     except UnicodeDecodeError:
         raise MatrixError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise MatrixError(f"{path}: is not valid TOML: {error}") from None
     except (OSError, ValueError) as error:
         raise MatrixError(f"{path}: {error}") from None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        # Quoting the line shows up characters that an editor hides.
+        place = re.search(r"at line (\d+)", str(error))
+        line = ": " + repr(text.split("\n")[int(place[1]) - 1][:100]) if place else ""
+        raise ValueError(f"is not valid TOML: {error}{line}") from None
 
 
 def _values(key: str, value: object) -> list[Any]:
