@@ -1,6 +1,6 @@
 """Casts, quantization and changes of layout."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 from numpy import ndarray
@@ -32,28 +32,26 @@ def prepare(conversion: Conversion, x: Array | DeviceArray) -> Runner:
     return Launch(entry, x.shape, x.dtype, conversion.shape, conversion.dtype, parts)
 
 
-def _run(plan: Callable[..., Conversion], name: str, x: Any, out: Any, *arguments: Any) -> Any:
+def _run(request: tuple[Any, ...], name: str, x: Any, out: Any) -> Any:
+    """`request` is a function that plans, and its arguments after the input's shape and dtype."""
     if type(x) is not ndarray:
         x = as_operand(name, x)
         if isinstance(x, DeviceArray):
-            arguments = (*arguments, CUDA)
-    key = (plan, x.shape, x.dtype, *arguments)
+            request = (*request, CUDA)
     try:
-        launch = _launches[key]
+        launch = _launches[request, x.shape, x.dtype]
     except (KeyError, TypeError):  # planning refuses whatever cannot be hashed
         if not x.dtype.isnative:
-            return _run(plan, name, x.astype(x.dtype.newbyteorder("=")), out, *arguments)
-        launch = remember(_launches, key, prepare(plan(x.shape, x.dtype, *arguments), x))
+            return _run(request, name, x.astype(x.dtype.newbyteorder("=")), out)
+        plan, *arguments = request
+        launch = prepare(plan(x.shape, x.dtype, *arguments), x)
+        remember(_launches, (request, x.shape, x.dtype), launch)
     return launch.run(x, out)
 
 
 def cast(x: Any, dtype: Any, *, out: Any = None) -> Any:
     """`x` as `dtype`. Floats become integers by truncation, saturating; any result is rounded once."""
-    try:  # the same as _run, less the 0.2 µs that its generality costs
-        launch = _launches[plan_cast, x.shape, x.dtype, dtype] if type(x) is ndarray else None
-    except (KeyError, TypeError):
-        launch = None
-    return launch.run(x, out) if launch else _run(plan_cast, "x", x, out, dtype)
+    return _run((plan_cast, dtype), "x", x, out)
 
 
 def quantize(
@@ -63,7 +61,7 @@ def quantize(
 
     Of the last axis only the first `channels` are taken, then padded with 0 to a multiple of `pad_channels`.
     """
-    return _run(plan_quantization, "x", x, out, quant, None, channels, pad_channels)
+    return _run((plan_quantization, quant, None, channels, pad_channels), "x", x, out)
 
 
 def dequantize(
@@ -77,10 +75,10 @@ def dequantize(
 ) -> Any:
     """(q - zero_point) * scale, with `channels` and `pad_channels` as in `quantize`."""
     return _run(
-        plan_quantization, "q", q, out, quant, "none" if dtype is None else dtype, channels, pad_channels
+        (plan_quantization, quant, "None" if dtype is None else dtype, channels, pad_channels), "q", q, out
     )
 
 
 def relayout(x: Any, source: str, to: str, *, channels: int | None = None, out: Any = None) -> Any:
     """`x` moved between "nchw", "nhwc" and "nchw44". `channels` counts an NCHW44 source's real ones."""
-    return _run(plan_relayout, "x", x, out, source, to, channels)
+    return _run((plan_relayout, source, to, channels), "x", x, out)
