@@ -54,8 +54,8 @@ KGEN_INLINE depthwise_plan plan_patches(const depthwise_packed *packed, const kg
   const size_t window = window_rows(plan.rows) * window_columns(plan.columns);
   const size_t gathered = packed->reads_in_place ? 0 : (window * (GATHERED_CHANNELS + LANES) + LANES) * sizeof(input_t);
   const size_t results = packed->writes_in_place ? 0 : plan.rows * plan.columns * GATHERED_CHANNELS * sizeof(output_t);
-  plan.ring_at = reserve(&plan.workspace_size, packed->stages ? BANDS * band_size(window_columns(plan.columns),
-                                                                                  pitch) * sizeof(staged_t) : 0);
+  const size_t ring = packed->stages ? BANDS * band_size(window_columns(plan.columns), pitch) * sizeof(staged_t) : 0;
+  plan.ring_at = reserve(&plan.workspace_size, ring);
   plan.gathered_at = reserve(&plan.workspace_size, gathered);
   plan.results_at = reserve(&plan.workspace_size, results);
   plan.workspace_size += CACHE_LINE;
