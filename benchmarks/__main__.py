@@ -4,14 +4,19 @@ import random
 
 import click
 
-from benchmarks import conv, conversions, depthwise, latency
+from benchmarks import conv, conversions, depthwise, latency, matmul
 from benchmarks.race import Setting
 from kgen.cli.options import TARGET
 from kgen.runtime.cpu import choose_target
 
 SUITES = {
     "conv": conv.main,
+    "float-conv": conv.floats,
     "depthwise": depthwise.main,
+    "matmul": matmul.unpacked,
+    "linear": matmul.packed,
+    "linear-16": matmul.halves,
+    "linear-int8": matmul.quantized,
     "casts": conversions.casts,
     "quantize": conversions.quantization,
     "relayout": conversions.layouts,

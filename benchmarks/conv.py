@@ -1,9 +1,11 @@
-"""8-bit dense convolution against XNNPACK and ONNX Runtime."""
+"""Dense convolution against the libraries that have it."""
 
 import random
+from dataclasses import replace
 
 from benchmarks.layers import Layer, kgen_conv
 from benchmarks.peers.ort import ort_conv, ort_u8u8_conv
+from benchmarks.peers.torch import onednn_conv
 from benchmarks.peers.xnnpack import xnnpack_conv
 from benchmarks.race import Setting
 from benchmarks.report import compare
@@ -50,4 +52,18 @@ def main(setting: Setting, seed: int) -> None:
         {"XNNPACK": xnnpack_conv, "ORT u8×u8": ort_u8u8_conv},
         setting,
         shown={"ORT u8×s8": ort_conv},
+    )
+
+
+def floats(setting: Setting, seed: int) -> None:
+    grouped = [Layer(3, 56, 128, 128, groups=32), Layer(3, 14, 256, 256, groups=8)]
+    suites = {"listed layers": LAYERS, f"shapes from seed {seed}": fresh_layers(seed), "groups": grouped}
+    compare(
+        {
+            f"Convolution float32, {title}": [replace(layer, dtype="float32") for layer in layers]
+            for title, layers in suites.items()
+        },
+        kgen_conv,
+        {"XNNPACK": xnnpack_conv, "oneDNN": onednn_conv},
+        setting,
     )

@@ -78,6 +78,13 @@ def _hold_to_avx2() -> None:
         )
 
 
+def _numpy_settings(setting: Setting, held: bool) -> dict[str, str]:
+    settings = {"OPENBLAS_NUM_THREADS": str(setting.threads)}
+    if held:
+        return settings | {"NPY_DISABLE_CPU_FEATURES": _NUMPY_AVX512, "OPENBLAS_CORETYPE": "Haswell"}
+    return settings | ({"OPENBLAS_CORETYPE": "SkylakeX"} if setting.target.startswith("avx512") else {})
+
+
 def _serve(name: str, contender: Contender, setting: Setting, held: bool, pipe: Connection) -> None:
     os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "TF_CPP_MIN_LOG_LEVEL": "3"}
     if hasattr(os, "sched_setaffinity"):
@@ -106,8 +113,8 @@ class _Runner:
         self._pipe, theirs = context.Pipe()
         held = setting.target == "avx2" != host().targets[-1]
         self.process = context.Process(target=_serve, args=(name, contender, setting, held, theirs))
-        # NumPy reads this as it is imported, which is before the process can hide anything.
-        with patch.dict(os.environ, {"NPY_DISABLE_CPU_FEATURES": _NUMPY_AVX512} if held else {}):
+        # NumPy reads these as it is imported, which is before the process can hide anything.
+        with patch.dict(os.environ, _numpy_settings(setting, held)):
             self.process.start()
         theirs.close()
 

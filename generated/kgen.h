@@ -111,6 +111,35 @@ typedef struct {
 typedef kgen_status kgen_quantize_run_fn(const kgen_quantize_rows *rows, const void *input, void *output,
                                          size_t part, size_t parts);
 
+enum { KGEN_MAX_BATCH_AXES = 6 };
+
+// How a matrix lies in memory. Pitches count elements.
+typedef struct {
+  bool transposed;  // whether its columns are contiguous, rather than its rows
+  size_t pitch;     // from one of those to the next
+  size_t batch_pitches[KGEN_MAX_BATCH_AXES];  // 0 repeats it along an axis
+} kgen_matrix;
+
+// y = activation(a b + bias), for `a` of rows x depth and `b` of depth x columns. The products of a
+// batch follow each other in `y`.
+typedef struct {
+  size_t rows, depth, columns;
+  size_t batch_axes, batch[KGEN_MAX_BATCH_AXES];  // no axes make one product
+  kgen_matrix a, b;
+  bool transposed_result;  // each is stored as columns x rows
+
+  kgen_activation activation;
+  float clamp_min, clamp_max;  // KGEN_CLAMP
+  const float *slopes;         // KGEN_PRELU: [columns]
+} kgen_matmul_shape;
+
+// The bytes of scratch memory that one call of run needs, at any alignment.
+typedef size_t kgen_matmul_workspace_size_fn(const kgen_matmul_shape *shape);
+
+// `bias` is [columns], or NULL. Parts and workspaces are as for a convolution.
+typedef kgen_status kgen_matmul_run_fn(const kgen_matmul_shape *shape, const void *a, const void *b, const float *bias,
+                                       void *y, void *workspace, size_t part, size_t parts);
+
 typedef struct {
   kgen_layout source, to;
   size_t batch, channels, pixels;  // pixels is height times width
@@ -850,6 +879,12 @@ kgen_cast_run_fn kgen_cast_u8_to_i8_portable_run;
 // portable/cast/u8_to_u8.c
 kgen_cast_run_fn kgen_cast_u8_to_u8_portable_run;
 
+// avx2/conv/f32_1x1_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s1_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s1_clamp_avx2_run;
+
 // avx2/conv/q8_1x1_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_hswish_avx2_pack;
@@ -867,6 +902,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_clamp_avx2_run;
+
+// avx2/conv/f32_1x1_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s2_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s2_clamp_avx2_run;
 
 // avx2/conv/q8_1x1_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_hswish_avx2_packed_size;
@@ -922,6 +963,12 @@ kgen_conv_pack_fn kgen_conv_q8_2x2_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_clamp_avx2_run;
 
+// avx2/conv/f32_3x3_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s1_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s1_clamp_avx2_run;
+
 // avx2/conv/q8_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_hswish_avx2_pack;
@@ -939,6 +986,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_avx2_run;
+
+// avx2/conv/f32_3x3_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s2_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s2_clamp_avx2_run;
 
 // avx2/conv/q8_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_hswish_avx2_packed_size;
@@ -958,6 +1011,12 @@ kgen_conv_pack_fn kgen_conv_q8_3x3_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_clamp_avx2_run;
 
+// avx2/conv/f32_5x5_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_5x5_s1_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_5x5_s1_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s1_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_5x5_s1_clamp_avx2_run;
+
 // avx2/conv/q8_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_hswish_avx2_pack;
@@ -975,6 +1034,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_clamp_avx2_run;
+
+// avx2/conv/f32_5x5_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_5x5_s2_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_5x5_s2_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s2_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_5x5_s2_clamp_avx2_run;
 
 // avx2/conv/q8_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_hswish_avx2_packed_size;
@@ -994,6 +1059,12 @@ kgen_conv_pack_fn kgen_conv_q8_5x5_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_clamp_avx2_run;
 
+// avx2/conv/f32_7x7_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_7x7_s1_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_7x7_s1_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s1_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_7x7_s1_clamp_avx2_run;
+
 // avx2/conv/q8_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_hswish_avx2_pack;
@@ -1011,6 +1082,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_clamp_avx2_run;
+
+// avx2/conv/f32_7x7_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_7x7_s2_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_7x7_s2_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s2_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_7x7_s2_clamp_avx2_run;
 
 // avx2/conv/q8_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_hswish_avx2_packed_size;
@@ -1030,6 +1107,12 @@ kgen_conv_pack_fn kgen_conv_q8_7x7_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s2_clamp_avx2_run;
 
+// neondot/conv/f32_1x1_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s1_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s1_clamp_neondot_run;
+
 // neondot/conv/q8_1x1_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_hswish_neondot_pack;
@@ -1047,6 +1130,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_clamp_neondot_run;
+
+// neondot/conv/f32_1x1_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s2_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s2_clamp_neondot_run;
 
 // neondot/conv/q8_1x1_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_hswish_neondot_packed_size;
@@ -1102,6 +1191,12 @@ kgen_conv_pack_fn kgen_conv_q8_2x2_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_clamp_neondot_run;
 
+// neondot/conv/f32_3x3_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s1_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s1_clamp_neondot_run;
+
 // neondot/conv/q8_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_hswish_neondot_pack;
@@ -1119,6 +1214,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_neondot_run;
+
+// neondot/conv/f32_3x3_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s2_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s2_clamp_neondot_run;
 
 // neondot/conv/q8_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_hswish_neondot_packed_size;
@@ -1138,6 +1239,12 @@ kgen_conv_pack_fn kgen_conv_q8_3x3_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_clamp_neondot_run;
 
+// neondot/conv/f32_5x5_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_5x5_s1_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_5x5_s1_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s1_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_5x5_s1_clamp_neondot_run;
+
 // neondot/conv/q8_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_hswish_neondot_pack;
@@ -1155,6 +1262,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_clamp_neondot_run;
+
+// neondot/conv/f32_5x5_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_5x5_s2_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_5x5_s2_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s2_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_5x5_s2_clamp_neondot_run;
 
 // neondot/conv/q8_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_hswish_neondot_packed_size;
@@ -1174,6 +1287,12 @@ kgen_conv_pack_fn kgen_conv_q8_5x5_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_clamp_neondot_run;
 
+// neondot/conv/f32_7x7_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_7x7_s1_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_7x7_s1_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s1_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_7x7_s1_clamp_neondot_run;
+
 // neondot/conv/q8_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_hswish_neondot_pack;
@@ -1191,6 +1310,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_clamp_neondot_run;
+
+// neondot/conv/f32_7x7_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_7x7_s2_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_7x7_s2_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s2_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_7x7_s2_clamp_neondot_run;
 
 // neondot/conv/q8_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_hswish_neondot_packed_size;
@@ -1210,6 +1335,12 @@ kgen_conv_pack_fn kgen_conv_q8_7x7_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s2_clamp_neondot_run;
 
+// portable/conv/f32_1x1_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s1_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s1_clamp_portable_run;
+
 // portable/conv/q8_1x1_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_hswish_portable_pack;
@@ -1227,6 +1358,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_clamp_portable_run;
+
+// portable/conv/f32_1x1_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s2_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s2_clamp_portable_run;
 
 // portable/conv/q8_1x1_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_hswish_portable_packed_size;
@@ -1282,6 +1419,12 @@ kgen_conv_pack_fn kgen_conv_q8_2x2_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_clamp_portable_run;
 
+// portable/conv/f32_3x3_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s1_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s1_clamp_portable_run;
+
 // portable/conv/q8_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_hswish_portable_pack;
@@ -1299,6 +1442,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_portable_run;
+
+// portable/conv/f32_3x3_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s2_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s2_clamp_portable_run;
 
 // portable/conv/q8_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_hswish_portable_packed_size;
@@ -1318,6 +1467,12 @@ kgen_conv_pack_fn kgen_conv_q8_3x3_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_clamp_portable_run;
 
+// portable/conv/f32_5x5_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_5x5_s1_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_5x5_s1_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s1_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_5x5_s1_clamp_portable_run;
+
 // portable/conv/q8_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_hswish_portable_pack;
@@ -1335,6 +1490,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_clamp_portable_run;
+
+// portable/conv/f32_5x5_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_5x5_s2_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_5x5_s2_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s2_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_5x5_s2_clamp_portable_run;
 
 // portable/conv/q8_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_hswish_portable_packed_size;
@@ -1354,6 +1515,12 @@ kgen_conv_pack_fn kgen_conv_q8_5x5_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_clamp_portable_run;
 
+// portable/conv/f32_7x7_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_7x7_s1_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_7x7_s1_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s1_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_7x7_s1_clamp_portable_run;
+
 // portable/conv/q8_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_hswish_portable_pack;
@@ -1371,6 +1538,12 @@ kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_clamp_portable_run;
+
+// portable/conv/f32_7x7_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_7x7_s2_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_7x7_s2_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s2_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_7x7_s2_clamp_portable_run;
 
 // portable/conv/q8_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_hswish_portable_packed_size;
@@ -2307,6 +2480,168 @@ kgen_quantize_run_fn kgen_dequantize_u8_to_f16_portable_run;
 
 // portable/dequantize/u8_to_f32.c
 kgen_quantize_run_fn kgen_dequantize_u8_to_f32_portable_run;
+
+// avx2/linear/bf16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_bf16_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_linear_bf16_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_linear_bf16_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_linear_bf16_clamp_avx2_run;
+
+// avx2/linear/f16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f16_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_linear_f16_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_linear_f16_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_linear_f16_clamp_avx2_run;
+
+// avx2/linear/f32_by_bf16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_by_bf16_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_by_bf16_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_by_bf16_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_by_bf16_clamp_avx2_run;
+
+// avx2/linear/f32_by_f16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_by_f16_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_by_f16_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_by_f16_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_by_f16_clamp_avx2_run;
+
+// avx2/linear/f32_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_clamp_avx2_run;
+
+// avx2/linear/q8_int32.c
+kgen_conv_packed_size_fn kgen_linear_q8_int32_avx2_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_int32_avx2_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_int32_avx2_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_int32_avx2_run;
+
+// avx2/linear/q8_clamp.c
+kgen_conv_packed_size_fn kgen_linear_q8_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_clamp_avx2_run;
+
+// neondot/linear/bf16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_bf16_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_linear_bf16_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_linear_bf16_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_linear_bf16_clamp_neondot_run;
+
+// neondot/linear/f16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f16_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_linear_f16_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_linear_f16_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_linear_f16_clamp_neondot_run;
+
+// neondot/linear/f32_by_bf16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_by_bf16_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_by_bf16_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_by_bf16_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_by_bf16_clamp_neondot_run;
+
+// neondot/linear/f32_by_f16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_by_f16_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_by_f16_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_by_f16_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_by_f16_clamp_neondot_run;
+
+// neondot/linear/f32_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_clamp_neondot_run;
+
+// neondot/linear/q8_int32.c
+kgen_conv_packed_size_fn kgen_linear_q8_int32_neondot_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_int32_neondot_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_int32_neondot_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_int32_neondot_run;
+
+// neondot/linear/q8_clamp.c
+kgen_conv_packed_size_fn kgen_linear_q8_clamp_neondot_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_clamp_neondot_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_clamp_neondot_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_clamp_neondot_run;
+
+// portable/linear/bf16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_bf16_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_linear_bf16_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_linear_bf16_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_linear_bf16_clamp_portable_run;
+
+// portable/linear/f16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f16_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_linear_f16_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_linear_f16_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_linear_f16_clamp_portable_run;
+
+// portable/linear/f32_by_bf16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_by_bf16_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_by_bf16_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_by_bf16_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_by_bf16_clamp_portable_run;
+
+// portable/linear/f32_by_f16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_by_f16_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_by_f16_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_by_f16_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_by_f16_clamp_portable_run;
+
+// portable/linear/f32_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_clamp_portable_run;
+
+// portable/linear/q8_int32.c
+kgen_conv_packed_size_fn kgen_linear_q8_int32_portable_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_int32_portable_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_int32_portable_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_int32_portable_run;
+
+// portable/linear/q8_clamp.c
+kgen_conv_packed_size_fn kgen_linear_q8_clamp_portable_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_clamp_portable_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_clamp_portable_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_clamp_portable_run;
+
+// avx2/matmul/bf16_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_bf16_clamp_avx2_workspace_size;
+kgen_matmul_run_fn kgen_matmul_bf16_clamp_avx2_run;
+
+// avx2/matmul/f16_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_f16_clamp_avx2_workspace_size;
+kgen_matmul_run_fn kgen_matmul_f16_clamp_avx2_run;
+
+// avx2/matmul/f32_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_avx2_workspace_size;
+kgen_matmul_run_fn kgen_matmul_f32_clamp_avx2_run;
+
+// neondot/matmul/bf16_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_bf16_clamp_neondot_workspace_size;
+kgen_matmul_run_fn kgen_matmul_bf16_clamp_neondot_run;
+
+// neondot/matmul/f16_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_f16_clamp_neondot_workspace_size;
+kgen_matmul_run_fn kgen_matmul_f16_clamp_neondot_run;
+
+// neondot/matmul/f32_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_neondot_workspace_size;
+kgen_matmul_run_fn kgen_matmul_f32_clamp_neondot_run;
+
+// portable/matmul/bf16_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_bf16_clamp_portable_workspace_size;
+kgen_matmul_run_fn kgen_matmul_bf16_clamp_portable_run;
+
+// portable/matmul/f16_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_f16_clamp_portable_workspace_size;
+kgen_matmul_run_fn kgen_matmul_f16_clamp_portable_run;
+
+// portable/matmul/f32_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_portable_workspace_size;
+kgen_matmul_run_fn kgen_matmul_f32_clamp_portable_run;
 
 // avx2/quantize/bf16_to_i8_half_away.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_avx2_run;

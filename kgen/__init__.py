@@ -3,6 +3,8 @@
 from kgen.ops.activations import Clamp, PRelu
 from kgen.ops.conv2d import Conv2d
 from kgen.ops.conversions import cast, dequantize, quantize, relayout
+from kgen.ops.linear import Linear
+from kgen.ops.matmul import matmul
 from kgen.ops.quant import Quant
 from kgen.runtime.compiler import BuildError
 from kgen.runtime.gpu import CudaError
@@ -15,6 +17,7 @@ __all__ = [
     "Clamp",
     "Conv2d",
     "CudaError",
+    "Linear",
     "PRelu",
     "Quant",
     "cast",
@@ -22,6 +25,7 @@ __all__ = [
     "get_num_threads",
     "kernel",
     "lookup",
+    "matmul",
     "quantize",
     "relayout",
     "set_num_threads",

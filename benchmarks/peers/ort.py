@@ -82,6 +82,27 @@ def _quantized_conv(layer: Layer, setting: Setting, weight: Array, weight_zero_p
     return ort_entry(onnx_model([node], x, np.uint8, constants), x, y, setting, lambda y: y.astype(int) - 128)
 
 
+def ort_matmul(layer: Layer, setting: Setting, unsigned_weights: bool = False) -> Entry:
+    """A linear layer as the QGemm that ONNX Runtime fuses one into."""
+    from onnx import helper
+
+    x, weight = _unsigned(layer.data.x)[:, 0, 0], layer.data.weight[:, :, 0, 0].T.copy()
+    constants = {
+        "x_scale": np.float32(INPUT_SCALE),
+        "x_zero_point": np.uint8(128),
+        "weight": _unsigned(weight) if unsigned_weights else weight,
+        "weight_scale": layer.data.weight_scales,
+        "weight_zero_point": np.full(layer.outputs, np.uint8(128) if unsigned_weights else np.int8(0)),
+        "bias": layer.data.bias,
+        "y_scale": np.float32(layer.data.output_scale),
+        "y_zero_point": np.uint8(0),
+    }
+    node = helper.make_node("QGemm", ["x", *constants], ["y"], domain="com.microsoft")
+    y = aligned_empty((layer.batch, layer.outputs), x.dtype)
+    model = onnx_model([node], x, np.uint8, constants)
+    return ort_entry(model, x, y, setting, lambda y: y[:, None, None].astype(int) - 128)
+
+
 def float_conv_nodes(layer: Layer, source: str, result: str) -> list[Any]:
     from onnx import helper
 

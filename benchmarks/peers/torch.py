@@ -35,26 +35,48 @@ def _window(layer: Layer) -> tuple[list[int], list[int], list[int]]:
     return [layer.stride] * 2, [layer.pads[0]] * 2, [layer.dilation] * 2
 
 
-def _quantized(layer: Layer, setting: Setting, engine: str) -> Entry | None:
-    torch, data = import_torch(setting), layer.data
-    if engine not in torch.backends.quantized.supported_engines:
-        return None
-    torch.backends.quantized.engine = engine
-    unsigned = torch.from_numpy(_evenly_padded_input(layer).view(np.uint8) ^ 0x80).permute(0, 3, 1, 2)
-    x = torch._make_per_tensor_quantized_tensor(unsigned, INPUT_SCALE, 128)
+def _quantized_operands(torch: Any, layer: Layer, x: Array, weight: Array) -> tuple[Any, Any, Any]:
+    data = layer.data
     scales, zeros = (
         torch.from_numpy(data.weight_scales).double(),
         torch.zeros(layer.outputs, dtype=torch.long),
     )
-    weight = torch._make_per_channel_quantized_tensor(torch.from_numpy(data.weight), scales, zeros, 0)
-    bias = torch.from_numpy(data.bias * data.weight_scales * INPUT_SCALE).float()
+    return (
+        torch._make_per_tensor_quantized_tensor(torch.from_numpy(x.view(np.uint8) ^ 0x80), INPUT_SCALE, 128),
+        torch._make_per_channel_quantized_tensor(torch.from_numpy(weight), scales, zeros, 0),
+        torch.from_numpy(data.bias * data.weight_scales * INPUT_SCALE).float(),
+    )
+
+
+def _quantized(layer: Layer, setting: Setting, engine: str) -> Entry | None:
+    torch = import_torch(setting)
+    if engine not in torch.backends.quantized.supported_engines:
+        return None
+    torch.backends.quantized.engine = engine
+    x, weight, bias = _quantized_operands(torch, layer, _evenly_padded_input(layer), layer.data.weight)
+    x = x.permute(0, 3, 1, 2)
     packed = torch.ops.quantized.conv2d_prepack(weight, bias, *_window(layer), layer.groups)
-    op, output_scale = torch.ops.quantized.conv2d_relu.new, data.output_scale
+    op, output_scale = torch.ops.quantized.conv2d_relu.new, layer.data.output_scale
 
     def run() -> Any:
         return op(x, packed, output_scale, 0)
 
     return Entry(run, lambda: run().int_repr().permute(0, 2, 3, 1).numpy().astype(int) - 128)
+
+
+def packed_linear(layer: Layer, setting: Setting, engine: str) -> Entry | None:
+    torch = import_torch(setting)
+    if engine not in torch.backends.quantized.supported_engines:
+        return None
+    torch.backends.quantized.engine = engine
+    x, weight, bias = _quantized_operands(torch, layer, layer.data.x[:, 0, 0], layer.data.weight[:, :, 0, 0])
+    packed = torch.ops.quantized.linear_prepack(weight, bias)
+    op, output_scale = torch.ops.quantized.linear_relu.default, layer.data.output_scale
+
+    def run() -> Any:
+        return op(x, packed, output_scale, 0)
+
+    return Entry(run, lambda: run().int_repr().numpy()[:, None, None].astype(int) - 128)
 
 
 def fbgemm_conv(layer: Layer, setting: Setting) -> Entry | None:

@@ -14,7 +14,7 @@ def _filled(table: Any, **fields: Any) -> Any:
     return table
 
 
-def _model(layer: Layer) -> bytes:
+def _model(layer: Layer, linear: bool) -> bytes:
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
 
@@ -22,6 +22,7 @@ def _model(layer: Layer) -> bytes:
     depthwise = 1 < layer.groups == layer.inputs
     weight = data.weight.transpose((1, 2, 3, 0) if depthwise else (0, 2, 3, 1))
     output_shape = (layer.batch, layer.output_size, layer.output_size, layer.outputs)
+    weight = weight[:, 0, 0] if linear else weight
 
     def tensor(
         shape: tuple[int, ...], dtype: str, buffer: int, scales: Any, zero: int = 0, axis: int = 0
@@ -50,9 +51,12 @@ def _model(layer: Layer) -> bytes:
         _filled(schema.BufferT(), data=np.frombuffer(a.tobytes(), np.uint8)) for a in (weight, data.bias)
     ]
 
-    options_name = "DepthwiseConv2DOptions" if depthwise else "Conv2DOptions"
+    options_name = (
+        "FullyConnectedOptions" if linear else "DepthwiseConv2DOptions" if depthwise else "Conv2DOptions"
+    )
     options = _filled(
         getattr(schema, f"{options_name}T")(),
+        keepNumDims=True,
         padding=schema.Padding.SAME,
         strideH=layer.stride,
         strideW=layer.stride,
@@ -66,6 +70,7 @@ def _model(layer: Layer) -> bytes:
         schema.OperatorT(), inputs=[0, 1, 2], outputs=[3], builtinOptions=options, builtinOptionsType=kind
     )
     code = schema.BuiltinOperator.DEPTHWISE_CONV_2D if depthwise else schema.BuiltinOperator.CONV_2D
+    code = schema.BuiltinOperator.FULLY_CONNECTED if linear else code
     model = _filled(
         schema.ModelT(),
         version=3,
@@ -82,12 +87,16 @@ def _model(layer: Layer) -> bytes:
     return bytes(builder.Output())
 
 
-def xnnpack_conv(layer: Layer, setting: Setting) -> Entry | None:
+def xnnpack_conv(layer: Layer, setting: Setting, linear: bool = False) -> Entry | None:
     if layer.dtype not in ("int8", "float32"):
         return None
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(model_content=_model(layer), num_threads=setting.threads)
+    interpreter = Interpreter(model_content=_model(layer, linear), num_threads=setting.threads)
     interpreter.allocate_tensors()
     interpreter.set_tensor(0, layer.data.x)
     return Entry(interpreter.invoke, lambda: interpreter.get_tensor(3))
+
+
+def xnnpack_linear(layer: Layer, setting: Setting) -> Entry | None:
+    return xnnpack_conv(layer, setting, linear=True)

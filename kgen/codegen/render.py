@@ -34,9 +34,8 @@ def _render_with_headers(path: str, template: str, target: str, **context: Any) 
         header_path = header
         if header != PUBLIC_HEADER:
             stem, suffix = posixpath.splitext(header)
-            header_path = (
-                f"{target}/{'_'.join([stem, *(variant.name for variant in variants.values())])}{suffix}"
-            )
+            names = [getattr(variant, "name", variant) for variant in variants.values()]
+            header_path = f"{target}/{'_'.join([stem, *names])}{suffix}"
             files.update(_render_with_headers(header_path, header, target, **variants))
         return f'#include "{posixpath.relpath("/" + header_path, "/" + posixpath.dirname(path))}"'
 
@@ -51,7 +50,7 @@ def _render_with_headers(path: str, template: str, target: str, **context: Any) 
 
 def _kernel_files(spec: Spec) -> Files:
     # The id stamps packed weights, so that no other kernel accepts them.
-    kernel_id = f"0x{crc32(spec.symbol.encode()):08x}u"
+    kernel_id = f"0x{crc32(spec.packed_by.encode()):08x}u"
     template = f"{spec.family}/kernel{posixpath.splitext(spec.file)[1]}"
     return _render_with_headers(spec.file, template, spec.target, spec=spec, kernel_id=kernel_id)
 

@@ -7,13 +7,23 @@ from kgen.families.axes import Choice
 from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
 from kgen.families.depthwise import DepthwiseSpec
+from kgen.families.matmul import LinearSpec, MatmulSpec
 from kgen.families.quantize import DequantizeSpec, QuantizeSpec
 from kgen.families.relayout import RelayoutSpec
 from kgen.families.spec import Spec
 
 FAMILIES: dict[str, type[Spec]] = {
     spec.family: spec
-    for spec in (ConvSpec, DepthwiseSpec, CastSpec, QuantizeSpec, DequantizeSpec, RelayoutSpec)
+    for spec in (
+        ConvSpec,
+        DepthwiseSpec,
+        LinearSpec,
+        MatmulSpec,
+        CastSpec,
+        QuantizeSpec,
+        DequantizeSpec,
+        RelayoutSpec,
+    )
 }
 
 

@@ -1,23 +1,15 @@
 """Dense and grouped convolution."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import gcd
 from typing import ClassVar
 
-from kgen.families.axes import Axis, Choice, Pair, Size
-from kgen.families.dtypes import BYTE_DTYPES, DTYPES, NAME_OF_SHORT
-from kgen.families.epilogue import BYTE_ACTIVATIONS, ROUNDINGS, Epilogue
-from kgen.families.spec import Spec
+from kgen.families.axes import Axis, Pair, Size
+from kgen.families.layer import LayerSpec
 
 MAX_FILTER = 4096
 MAX_STEP = 65536
-
-_VARIANT = re.compile(
-    r"(?P<dtype>q8|b?f\d+)_(?P<filter>\d+x\d+)_s(?P<stride>[\dx]+)(?:_d(?P<dilation>[\dx]+))?"
-    r"_(?P<activation>[a-z\d]+)(?:_(?P<rounding>half_away))?"
-)
 
 
 @dataclass(frozen=True)
@@ -54,61 +46,31 @@ def _short(pair: Pair) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvSpec(Spec):
+class ConvSpec(LayerSpec):
     family = "conv"
-    title: ClassVar[str] = "convolution"
-    interface = "conv"
-    functions = ("packed_size", "pack", "workspace_size", "run")
+    title = "convolution"
+    infix_pattern = r"_(?P<filter>\d+x\d+)_s(?P<stride>[\dx]+)(?:_d(?P<dilation>[\dx]+))?"
     axes: ClassVar[Mapping[str, Axis]] = {
         "filter": Size(MAX_FILTER),
         "stride": Size(MAX_STEP),
         "dilation": Size(MAX_STEP),
-        "dtype": Choice(BYTE_DTYPES),
-        "bias": Choice(("none", "per_channel")),
-        "activation": Choice(BYTE_ACTIVATIONS),
-        "output": Choice((*BYTE_DTYPES, "int32")),
-        "rounding": Choice(ROUNDINGS),
+        **LayerSpec.axes,
     }
 
     filter: Pair
     stride: Pair = (1, 1)
     dilation: Pair = (1, 1)
-    dtype: str = "int8"
-    bias: str = "per_channel"
-    activation: str = "none"
-    output: str = ""  # the same as dtype
-    rounding: str = "half_even"
-
-    def __post_init__(self) -> None:
-        if self.output == "":
-            object.__setattr__(self, "output", self.dtype)
-        super().__post_init__()
-        Choice((*BYTE_DTYPES, "int32") if self.quantized else (self.dtype,)).parse("output", self.output)
-        object.__setattr__(self, "rounding", self.epilogue.rounding)
-
-    @classmethod
-    def parse_variant(cls, variant: str) -> dict[str, str] | None:
-        if not (match := _VARIANT.fullmatch(variant)):
-            return None
-        parameters = {key: value for key, value in match.groupdict().items() if value}
-        parameters["dtype"] = NAME_OF_SHORT.get(parameters["dtype"], "int8")
-        if parameters["activation"] == "int32":
-            parameters |= {"activation": "none", "output": "int32"}
-        return parameters
 
     @property
-    def variant(self) -> str:
+    def infix(self) -> str:
         dilation = "" if self.dilation == (1, 1) else f"_d{_short(self.dilation)}"
-        window = f"{self.filter[0]}x{self.filter[1]}_s{_short(self.stride)}{dilation}"
-        return f"{'q8' if self.quantized else DTYPES[self.dtype].short}_{window}_{self.epilogue.name}"
+        return f"_{self.filter[0]}x{self.filter[1]}_s{_short(self.stride)}{dilation}"
 
     @property
-    def quantized(self) -> bool:
-        return self.dtype in BYTE_DTYPES
-
-    @property
-    def epilogue(self) -> Epilogue:
-        return Epilogue.choose(self.output, self.activation, self.rounding)
+    def details(self) -> str:
+        return ", ".join(
+            "{} {}x{}".format(key, *getattr(self, key)) for key in ("filter", "stride", "dilation")
+        )
 
     @property
     def rows(self) -> FilterAxis:

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from kgen.families.axes import Axis, Choice, Size
+from kgen.families.axes import Axis, Size
 from kgen.families.conv import ConvSpec, FilterAxis
-from kgen.families.dtypes import BYTE_DTYPES, DTYPES, FLOAT_DTYPES, DType
-from kgen.families.epilogue import ACTIVATIONS
 
 # The workspace holds every column that the filter reaches over, in each of its rows.
 MAX_WINDOW = 1 << 14
@@ -66,9 +64,6 @@ class DepthwiseSpec(ConvSpec):
         "filter": Size(128),
         "stride": Size(64),
         "dilation": Size(512),
-        "dtype": Choice((*BYTE_DTYPES, *FLOAT_DTYPES)),
-        "activation": Choice(ACTIVATIONS),
-        "output": Choice((*BYTE_DTYPES, "int32", *FLOAT_DTYPES)),
     }
 
     def __post_init__(self) -> None:
@@ -82,10 +77,6 @@ class DepthwiseSpec(ConvSpec):
     @property
     def taps(self) -> Taps:
         return Taps(self.columns, self.quantized)
-
-    @property
-    def element(self) -> DType:
-        return DTYPES[self.dtype]
 
     @property
     def cuda_chunk(self) -> int:

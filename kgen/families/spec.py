@@ -65,5 +65,15 @@ class Spec(ABC):
         return f"kgen_{self.family}_{self.variant}_{self.target}"
 
     @property
+    def interfaces(self) -> tuple[str, ...]:
+        """Its own interface, after any whose types that one uses."""
+        return (self.interface,)
+
+    @property
+    def packed_by(self) -> str:
+        """The symbol of the kernel whose packed weights this one reads."""
+        return self.symbol
+
+    @property
     def file(self) -> str:
         return f"{self.target}/{self.family}/{self.variant}.{'cu' if self.target == CUDA else 'c'}"

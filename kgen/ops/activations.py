@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from kgen.families.axes import listing
-from kgen.ops.arrays import as_float32
+from kgen.families.epilogue import ACTIVATIONS
+from kgen.ops.arrays import as_float32, per_channel
 
 
 @dataclass(frozen=True)
@@ -52,3 +53,13 @@ def activation_name(activation: object) -> str:
     raise ValueError(
         f"activation: got {activation!r}; give None, {listing(_NAMED)}, a kgen.Clamp or a kgen.PRelu"
     )
+
+
+def activation_fields(activation: Activation, channels: int) -> dict[str, Any]:
+    """Its fields in a kgen_conv_layer or a kgen_matmul_shape."""
+    fields: dict[str, Any] = {"activation": ACTIVATIONS.index(activation_name(activation))}
+    if isinstance(activation, Clamp):
+        fields |= {"clamp_min": activation.lo, "clamp_max": activation.hi}
+    if isinstance(activation, PRelu):
+        fields["slopes"] = per_channel("slope", activation.slope, channels)
+    return fields

@@ -5,24 +5,18 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from kgen.families.axes import Choice, is_integer
-from kgen.families.conv import ConvSpec
+from kgen.families.conv import ConvSpec, FilterAxis
+from kgen.families.layer import LayerSpec
 from kgen.ops.arrays import as_array
 from kgen.ops.geometry import LAYOUTS, Image, Padding, output_extent, parse_padding, to_ohwi
 from kgen.ops.layer import Layer
 from kgen.runtime.cpu import choose_target
 from kgen.runtime.table import Row, lookup
-from kgen.targets import CUDA
+from kgen.targets import CUDA, TARGETS
 
 
 def _dispatch(layer: Layer, **parameters: Any) -> Row:
     depthwise = layer.groups == layer.input_channels
-    if not layer.quantization:
-        if not depthwise:
-            raise ValueError(
-                f"groups: got {layer.groups} for {layer.input_channels} input channels; float weights must "
-                "be depthwise, with as many groups as input channels"
-            )
-        return lookup("depthwise", **parameters)
     if choose_target(parameters["target"]) == CUDA:
         if not depthwise:
             raise ValueError(
@@ -41,6 +35,8 @@ def _dispatch(layer: Layer, **parameters: Any) -> Row:
 class Convolution:
     layer: Layer
     padding: Padding
+    rows: FilterAxis
+    columns: FilterAxis
     row: Row
 
     @classmethod
@@ -65,17 +61,32 @@ class Convolution:
             weight, bias, int(groups), Choice(LAYOUTS).parse("layout", layout), **arithmetic
         )
         window = {"filter": weight.shape[1:3], "stride": stride, "dilation": dilation}
-        return cls(
-            layer, parse_padding(padding), _dispatch(layer, target=target, **window, **layer.parameters)
-        )
+        row = _dispatch(layer, target=target, **window, **layer.parameters)
+        spec = cast(ConvSpec, row.spec)
+        return cls(layer, parse_padding(padding), spec.rows, spec.columns, row)
+
+    @classmethod
+    def of_linear(
+        cls, weight: Any, bias: Any = None, *, target: str | None = None, **arithmetic: Any
+    ) -> "Convolution":
+        """A Linear, whose rows are single pixels."""
+        weight = as_array("weight", weight)
+        if weight.ndim != 2 or weight.size == 0:
+            raise ValueError(f"weight: got shape {weight.shape}; give (outputs, inputs), with no size 0")
+        layer = Layer.checked(weight[:, None, None], bias, 1, "nhwc", **arithmetic)
+        row = lookup("linear", target=target, **layer.parameters)
+        # Only a convolution has tiles that fold a few outputs into whole vectors.
+        if layer.quantization and 2 * len(weight) <= TARGETS[row.spec.target].lanes:
+            row = lookup("conv", filter=1, target=target, **layer.parameters)
+        return cls(layer, (0, 0, 0, 0), FilterAxis(1, 1, 1), FilterAxis(1, 1, 1), row)
 
     @property
-    def spec(self) -> ConvSpec:
-        return cast(ConvSpec, self.row.spec)
+    def spec(self) -> LayerSpec:
+        return cast(LayerSpec, self.row.spec)
 
     def shapes(self, x_shape: tuple[int, ...]) -> tuple[Image, tuple[int, ...]]:
         """The output, and the fields of the kgen_conv_shape that leads to it."""
-        rows, columns, padding = self.spec.rows, self.spec.columns, self.padding
+        rows, columns, padding = self.rows, self.columns, self.padding
         x = Image.of("x", x_shape, self.layer.layout, self.layer.input_channels)
         height, top = output_extent(x.height, rows, padding if isinstance(padding, str) else padding[::2])
         width, left = output_extent(x.width, columns, padding if isinstance(padding, str) else padding[1::2])

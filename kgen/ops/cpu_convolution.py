@@ -1,25 +1,26 @@
 """A convolution on this machine's CPU."""
 
+from math import prod
+from typing import Any
+
 import numpy as np
 
 from kgen.ops.convolution import Convolution
-from kgen.ops.launch import Launch
+from kgen.ops.launch import Launch, count_parts
 from kgen.runtime.loader import ffi, kernel
 
-# In dense 8-bit products. A part that costs less is done before a second thread can help.
-_PART_COST = 1 << 21
-_OUTPUT_COST = 32
-_DEPTHWISE_COST = 4
+_DEPTHWISE_COST = 4  # in dense products
 
 
 class CpuConvolution:
-    def __init__(self, convolution: Convolution) -> None:
+    def __init__(self, convolution: Convolution, packed: Any = None) -> None:
         self._convolution = convolution
         self._kernel = kernel(convolution.row.symbol)
-        self.packed = convolution.layer.pack(self._kernel)
+        self.packed = packed or convolution.layer.pack(self._kernel)
         self.source = self._kernel.source
 
-    def prepare(self, x_shape: tuple[int, ...]) -> Launch:
+    def prepare(self, x_shape: tuple[int, ...], y_shape: tuple[int, ...] | None = None) -> Launch:
+        """`y_shape` gives the result another shape of the same size."""
         layer, spec = self._convolution.layer, self._convolution.spec
         y, shape_fields = self._convolution.shapes(x_shape)
         c_shape = ffi.new("kgen_conv_shape *", shape_fields)
@@ -29,9 +30,15 @@ class CpuConvolution:
             "shape": c_shape,
             "workspace_size": self._kernel.workspace_size(self.packed, c_shape),
         }
-        product_cost = _DEPTHWISE_COST if spec.family == "depthwise" else 1
-        pixel_cost = layer.weight.size * product_cost + y.channels * _OUTPUT_COST
-        parts = y.batch * y.height * y.width * pixel_cost // _PART_COST
+        depthwise = spec.family == "depthwise"
+        products = y.batch * y.height * y.width * layer.weight.size * (_DEPTHWISE_COST if depthwise else 1)
+        floats = not spec.quantized and not depthwise
+        parts = count_parts(products, prod(y.shape("nhwc")), len(self.packed), floats)
         return Launch(
-            entry, x_shape, np.dtype(spec.dtype), y.shape(layer.layout), np.dtype(spec.output), parts
+            entry,
+            x_shape,
+            np.dtype(spec.dtype),
+            y_shape or y.shape(layer.layout),
+            np.dtype(spec.output),
+            parts,
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from math import prod
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy import empty, ndarray
@@ -12,12 +12,19 @@ from kgen.runtime.loader import c_struct, ffi
 from kgen.runtime.threads import pool
 
 # Going straight to the backend saves FFI.from_buffer's own Python, a third of a tiny call.
-_from_buffer = ffi._backend.from_buffer  # type: ignore[attr-defined]
-_BYTES = ffi.typeof("char[]")
+from_buffer = ffi._backend.from_buffer  # type: ignore[attr-defined]
+BYTES = ffi.typeof("char[]")
 
 # Stores that straddle cache lines are slow, but aligning an array takes a microsecond.
 _WORTH_ALIGNING = 1 << 17
 _REMEMBERED = 256
+
+# In dense 8-bit products. A part that costs less is done before a second thread can help.
+_PART_COST = 1 << 21
+_OUTPUT_COST = 32
+_BYTE_COST = 4
+
+_T = TypeVar("_T")
 
 OVERLAP = "out: overlaps the input; give an array with memory of its own"
 READ_ONLY = "out: got a read-only array; give a writable one"
@@ -32,6 +39,21 @@ def check_result(y: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         raise TypeError(f"out: got dtype {y.dtype}; the result is {dtype}")
     if y.shape != shape:
         raise ValueError(f"out: got shape {y.shape}; the result has shape {shape}")
+
+
+def check_plain_result(status: int, y: Array, *inputs: Array | None) -> None:
+    """Raises what is wrong with a launch that copies would not mend."""
+    if not y.flags.writeable:
+        raise ValueError(READ_ONLY)
+    if any(x is not None and np.shares_memory(x, y) for x in inputs):
+        raise ValueError(OVERLAP)
+    if status == pool().KGEN_NO_MEMORY:
+        raise MemoryError("no memory for the kernel's workspace")
+
+
+def count_parts(products: int, outputs: int, bytes_read: int, floats: bool) -> int:
+    """How many threads a layer can keep busy."""
+    return (products * (2 if floats else 1) + outputs * _OUTPUT_COST + bytes_read * _BYTE_COST) // _PART_COST
 
 
 class Launch:
@@ -65,7 +87,7 @@ class Launch:
                 check_result(y, self.shape, self.dtype)
         # The buffer protocol refuses strided and read-only arrays, and the pool misaligned ones.
         try:
-            status = self._launch(self._job, _from_buffer(_BYTES, x, False), _from_buffer(_BYTES, y, True))
+            status = self._launch(self._job, from_buffer(BYTES, x, False), from_buffer(BYTES, y, True))
         except (ValueError, BufferError):
             status = pool().KGEN_MISALIGNED
         if status:
@@ -73,12 +95,7 @@ class Launch:
         return out
 
     def _run_on_copies(self, status: int, x: Array, y: Array) -> None:
-        if not y.flags.writeable:
-            raise ValueError(READ_ONLY)
-        if np.shares_memory(x, y):
-            raise ValueError(OVERLAP)
-        if status != pool().KGEN_MISALIGNED:
-            raise MemoryError("no memory for the kernel's workspace")
+        check_plain_result(status, y, x)
         if not _is_plain(y):
             y[...] = self.run(x, None)
         else:
@@ -89,7 +106,7 @@ def _is_plain(array: Array) -> bool:
     return array.flags.c_contiguous and array.ctypes.data % array.itemsize == 0
 
 
-def remember(launches: dict[Any, Runner], key: Hashable, launch: Runner) -> Runner:
+def remember(launches: dict[Any, _T], key: Hashable, launch: _T) -> _T:
     if len(launches) >= _REMEMBERED:
         launches.clear()
     launches[key] = launch

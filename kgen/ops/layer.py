@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from kgen.families.dtypes import BYTE_DTYPES, FLOAT_DTYPES
-from kgen.families.epilogue import ACTIVATIONS
-from kgen.ops.activations import Activation, Clamp, PRelu, activation_name
+from kgen.ops.activations import Activation, PRelu, activation_fields, activation_name
 from kgen.ops.arrays import Array, aligned_empty, as_float32, as_numbers, per_channel
 from kgen.ops.geometry import LAYOUTS
 from kgen.ops.quant import Quant, c_quant, per_tensor, require_in_range, require_quant
@@ -120,13 +119,10 @@ class Layer:
             "output_channels": len(self.weight),
             "groups": self.groups,
             "layout": LAYOUTS.index(self.layout),
-            "weights": self.weight if self.quantization else self.weight.astype(np.float32),
+            "weights": self.weight if self.quantization else self.weight.astype(np.float32, copy=False),
             "bias": self.bias,
-            "activation": ACTIVATIONS.index(activation_name(self.activation)),
-            "slopes": self.slopes,
+            **activation_fields(self.activation, len(self.weight)),
         }
-        if isinstance(self.activation, Clamp):
-            fields |= {"clamp_min": self.activation.lo, "clamp_max": self.activation.hi}
         if quants := self.quantization:
             fields |= {
                 "input": c_quant(quants.input),

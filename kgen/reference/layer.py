@@ -60,19 +60,21 @@ def activate(v: Array, activation: Any) -> Array:
     return result
 
 
-def float_error_bound(x: Array, weight: Array, bias: Array | None, activation: Any, **window: Any) -> Array:
-    """How far a float layer may be from `conv2d`; docs/arithmetic.md states the same."""
-    exact = conv2d(x, weight, bias, activation=activation, **window)
-    magnitude = conv2d(np.abs(x), np.abs(weight), None if bias is None else np.abs(bias), **window)
+def summing_error(exact: Array, magnitude: Array, terms: int, activation: Any, dtype: Any) -> Array:
+    """How far a float result may be from `exact`; docs/arithmetic.md states the same."""
     steepest = np.maximum(1.5, np.abs(activation.slope).reshape(-1)) if hasattr(activation, "slope") else 1.5
-    in_float32 = steepest * (weight[0].size + 4) * 2.0**-24 * magnitude + 1e-6 * (
-        activation in ("sigmoid", "tanh")
-    )
-    limits = float_limits(x.dtype)
+    in_float32 = steepest * (terms + 4) * 2.0**-24 * magnitude + 1e-6 * (activation in ("sigmoid", "tanh"))
+    limits = float_limits(dtype)
     bound: Array = (
         in_float32 + float(limits.eps) / 2 * (np.abs(exact) + in_float32) + float(limits.smallest_subnormal)
     )
     return bound
+
+
+def float_error_bound(x: Array, weight: Array, bias: Array | None, activation: Any, **window: Any) -> Array:
+    exact = conv2d(x, weight, bias, activation=activation, **window)
+    magnitude = conv2d(np.abs(x), np.abs(weight), None if bias is None else np.abs(bias), **window)
+    return summing_error(exact, magnitude, weight[0].size, activation, x.dtype)
 
 
 def conv2d(

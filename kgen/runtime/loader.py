@@ -27,8 +27,8 @@ def declare(template: str) -> None:
 
 
 def declare_interface(spec: Spec) -> None:
-    declare("interfaces/common.h")
-    declare(f"interfaces/{spec.interface}.h")
+    for interface in ("common", *spec.interfaces):
+        declare(f"interfaces/{interface}.h")
 
 
 def _declare_once(declarations: str) -> None:

@@ -10,12 +10,15 @@ import numpy as np
 from kgen.families.spec import Spec
 from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.conversions import ConversionCase, draw_cast, draw_quantization, draw_relayout
+from kgen.verify.matmul import MatmulCase, draw_linear, draw_matmul
 
-Case = ConvCase | ConversionCase
+Case = ConvCase | ConversionCase | MatmulCase
 
 _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "conv": draw_conv,
     "depthwise": draw_conv,
+    "linear": draw_linear,
+    "matmul": draw_matmul,
     "cast": draw_cast,
     "quantize": draw_quantization,
     "dequantize": draw_quantization,

@@ -7,6 +7,7 @@ import numpy as np
 
 from kgen.families.conv import ConvSpec
 from kgen.families.dtypes import BYTE_DTYPES
+from kgen.families.layer import LayerSpec
 from kgen.ops.activations import Activation, Clamp, PRelu
 from kgen.ops.arrays import Array
 from kgen.ops.conv2d import Conv2d
@@ -44,11 +45,11 @@ class ConvCase:
         return int(np.count_nonzero(~(np.abs(result.astype(np.float64) - expected) <= bound)))
 
     def __str__(self) -> str:
-        sizes = {key: self.arguments[key] for key in ("stride", "dilation", "padding", "groups")}
+        sizes = {key: self.arguments.get(key) for key in ("stride", "dilation", "padding", "groups")}
         return f"{self.layout} input {self.x.shape}, weights {self.arguments['weight'].shape}, {sizes}"
 
 
-def _draw_activation(rng: np.random.Generator, name: str, outputs: int) -> Activation:
+def draw_activation(rng: np.random.Generator, name: str, outputs: int) -> Activation:
     if name == "clamp":
         return Clamp(*sorted(rng.normal(0, 4, 2)))
     if name == "prelu":
@@ -73,7 +74,7 @@ def _draw_sizes(spec: ConvSpec, rng: np.random.Generator) -> tuple[int, int, int
 
 
 def _draw_quantized(
-    spec: ConvSpec, rng: np.random.Generator, weight_shape: tuple[int, ...]
+    spec: LayerSpec, rng: np.random.Generator, weight_shape: tuple[int, ...]
 ) -> dict[str, Any]:
     outputs, weight_dtype = weight_shape[0], pick(rng, "int8", *BYTE_DTYPES)
     typical_sum = 8000 * np.sqrt(np.prod(weight_shape[1:]))
@@ -102,6 +103,22 @@ def _draw_quantized(
     return arguments
 
 
+def draw_layer(
+    spec: LayerSpec, rng: np.random.Generator, x_shape: tuple[int, ...], weight_shape: tuple[int, ...]
+) -> tuple[Array, dict[str, Any]]:
+    """An input, and the arguments that do not concern the window."""
+    if spec.quantized:
+        x, arguments = draw_bytes(rng, spec.dtype, x_shape), _draw_quantized(spec, rng, weight_shape)
+    else:
+        x = rng.normal(0, 3, x_shape).astype(spec.dtype)
+        weight = rng.normal(0, np.prod(weight_shape[1:]) ** -0.5, weight_shape).astype(spec.dtype)
+        arguments = {"weight": weight, "bias": rng.normal(0, 1, len(weight)).astype(spec.dtype)}
+    arguments["activation"] = draw_activation(rng, spec.activation, weight_shape[0])
+    if spec.bias == "none":
+        arguments["bias"] = None
+    return x, arguments
+
+
 def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
     groups, group_inputs, group_outputs = _draw_sizes(spec, rng)
     padding = pick(rng, "valid", "same", "full", tuple(rng.integers(0, 4, 4).tolist()))
@@ -112,14 +129,6 @@ def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
     )
     x_shape = (pick(rng, 1, 1, 2, 3), height, width, groups * group_inputs)
     weight_shape = (groups * group_outputs, group_inputs, *spec.filter)
-    if spec.quantized:
-        x, arguments = draw_bytes(rng, spec.dtype, x_shape), _draw_quantized(spec, rng, weight_shape)
-    else:
-        x = rng.normal(0, 3, x_shape).astype(spec.dtype)
-        weight = rng.normal(0, np.prod(weight_shape[1:]) ** -0.5, weight_shape).astype(spec.dtype)
-        arguments = {"weight": weight, "bias": rng.normal(0, 1, len(weight)).astype(spec.dtype)}
+    x, arguments = draw_layer(spec, rng, x_shape, weight_shape)
     arguments |= {"stride": spec.stride, "dilation": spec.dilation, "padding": padding, "groups": groups}
-    arguments["activation"] = _draw_activation(rng, spec.activation, weight_shape[0])
-    if spec.bias == "none":
-        arguments["bias"] = None
     return ConvCase(spec.target, "nhwc" if spec.target == CUDA else pick(rng, *LAYOUTS), x, arguments)

@@ -1,14 +1,17 @@
 """Calls a target's kernels in server.c. Every buffer touches a protected page at one of its ends."""
 
+import ctypes
 import os
 import struct
 import subprocess
+from dataclasses import replace
 from functools import cache
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
+from numpy.lib.array_utils import byte_bounds
 
 from harness.tools import compiler_for, emulator_for
 from kgen.codegen.render import render_standalone
@@ -16,10 +19,12 @@ from kgen.ops.convolution import Convolution
 from kgen.runtime.cache import build_library
 from kgen.runtime.compiler import FLAGS, find_compiler
 from kgen.runtime.loader import declare_interface, ffi
+from kgen.runtime.table import lookup
 from kgen.targets import TARGETS
 from kgen.verify.conversions import ConversionCase
+from kgen.verify.matmul import LinearCase, MatmulCase
 
-PUT, GET, CALL, FREE_ALL = range(4)
+PUT, GET, CALL, FREE_ALL, FILL = range(5)
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
 SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
@@ -64,7 +69,7 @@ class Remote:
         return build_library(render_standalone(spec), self.flags, self.compiler)
 
     def _ask(self, *words, send=b"", receive=0):
-        self.process.stdin.write(struct.pack("10Q", *words, *[0] * (10 - len(words))) + send)
+        self.process.stdin.write(struct.pack("11Q", *words, *[0] * (11 - len(words))) + send)
         self.process.stdin.flush()
         answer = self.process.stdout.read(receive + 8)
         assert len(answer) == receive + 8, f"the kernel crashed with status {self.process.wait()}"
@@ -79,7 +84,7 @@ class Remote:
         return self._ask(PUT, len(data), self._at_end if at_end is None else at_end, writable, send=data)
 
     def scratch(self, size):
-        return self.put(b"\xff" * size, writable=True)  # as floats these are NaNs
+        return self._ask(FILL, size, self._at_end, True)
 
     def put_struct(self, name, fields):
         if isinstance(fields, dict):
@@ -108,8 +113,10 @@ class Remote:
 
     def conv2d(self, x, weight, bias=None, **arguments):
         """What kgen.Conv2d(weight, bias, ...)(x) does, through the C functions alone."""
+        return self.convolve(x, Convolution.checked(weight, bias, target=self.target, **arguments))
+
+    def convolve(self, x, convolution):
         self.begin()
-        convolution = Convolution.checked(weight, bias, target=self.target, **arguments)
         spec, (y, shape_fields) = convolution.spec, convolution.shapes(x.shape)
         declare_interface(spec)
         layer = self.put_struct("kgen_conv_layer", convolution.layer.c_fields())
@@ -132,7 +139,37 @@ class Remote:
         self.run_in_parts(spec, first, self.put(x), output)
         return self.get(output, conversion.shape, conversion.dtype)
 
+    def linear(self, case):
+        convolution = Convolution.of_linear(**case.linear_arguments)
+        if (spec := convolution.spec).dtype != case.x.dtype.name:
+            row = lookup(
+                "linear", **spec.parameters | {"dtype": "float32", "output": "", "weights": spec.dtype}
+            )
+            convolution = replace(convolution, row=row)
+        return self.convolve(case.x, convolution)
+
+    def put_view(self, array):
+        """Its memory from its first element to its last."""
+        start, end = byte_bounds(array)
+        return self.put(ctypes.string_at(start, end - start if array.size else 0))
+
+    def matmul(self, case):
+        self.begin()
+        product = case.product
+        spec = product.row.spec
+        declare_interface(spec)
+        shape = self.put_struct("kgen_matmul_shape", product.fields)
+        workspace = self.scratch(self.call(spec, "workspace_size", shape))
+        output = self.scratch(int(np.prod(product.shape)) * case.a.itemsize)
+        bias = 0 if case.bias is None else self.put(case.bias)
+        self.run_in_parts(spec, shape, self.put_view(case.a), self.put_view(case.b), bias, output, workspace)
+        return self.get(output, product.shape, case.a.dtype)
+
     def result(self, case):
+        if isinstance(case, MatmulCase):
+            return self.matmul(case)
+        if isinstance(case, LinearCase):
+            return self.linear(case)
         if isinstance(case, ConversionCase):
             return self.convert(case.x, case.conversion)
         return self.conv2d(case.x, **case.arguments, layout=case.layout)

@@ -13,18 +13,31 @@ KGEN_INLINE bool computes_activation(kgen_activation activation) {
 
 // The constants of one vector of output channels.
 typedef struct {
-  float bias[LANES];
-  float min[LANES], max[LANES];
+  float start[LANES];  // the bias
 } channel_constants;
 
-KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, size_t channel, channel_constants *constants,
-                                     size_t lane) {
-  constants->bias[lane] = layer->bias ? ((const float *)layer->bias)[channel] : 0.0f;
+typedef struct {
+  float min, max;
+} output_constants;
+
+typedef struct {
+  output_constants output;
+} layer_constants;
+
+KGEN_INLINE kgen_status fold_layer(const kgen_conv_layer *layer, layer_constants *constants) {
   const kgen_activation activation = layer->activation;
-  constants->min[lane] = activation == KGEN_CLAMP ? layer->clamp_min : activation == KGEN_NONE ? -INFINITY : 0.0f;
-  constants->max[lane] = activation == KGEN_CLAMP ? layer->clamp_max : activation == KGEN_RELU6 ? 6.0f : INFINITY;
-  if (!(constants->min[lane] <= constants->max[lane])) return KGEN_BAD_ACTIVATION;
+  output_constants *range = &constants->output;
+  range->min = activation == KGEN_CLAMP ? layer->clamp_min : activation == KGEN_NONE ? -INFINITY : 0.0f;
+  range->max = activation == KGEN_CLAMP ? layer->clamp_max : activation == KGEN_RELU6 ? 6.0f : INFINITY;
+  if (!computes_activation(activation) || !(range->min <= range->max)) return KGEN_BAD_ACTIVATION;
   return KGEN_OK;
+}
+
+// Fills `count` lanes, from `lane` on, with as many channels.
+KGEN_INLINE void fold_channels(const kgen_conv_layer *layer, size_t channel, size_t count, channel_constants *constants,
+                               size_t lane) {
+  static const float NO_BIAS[LANES];
+  memcpy(constants->start + lane, layer->bias ? (const float *)layer->bias + channel : NO_BIAS, count * sizeof(float));
 }
 
 // The value comes second, which is the operand that min and max return if it is NaN.
@@ -32,8 +45,9 @@ KGEN_INLINE __m256 clamp(__m256 v, __m256 min, __m256 max) {
   return _mm256_min_ps(max, _mm256_max_ps(min, v));
 }
 
-KGEN_INLINE __m256 activate(__m256 v, const channel_constants *constants) {
-  return clamp(v, _mm256_loadu_ps(constants->min), _mm256_loadu_ps(constants->max));
+KGEN_INLINE __m256 activate(__m256 v, const channel_constants *constants, output_constants range) {
+  (void)constants;
+  return clamp(v, _mm256_set1_ps(range.min), _mm256_set1_ps(range.max));
 }
 
 #endif  // KGEN_AVX2_COMMON_ACTIVATION_CLAMP_H

@@ -80,6 +80,24 @@ KGEN_INLINE __m256i fold(__m256i a, __m256i b, __m256i c, __m256i d) {
   return deinterleave(_mm256_add_epi32(_mm256_unpacklo_epi64(ab, cd), _mm256_unpackhi_epi64(ab, cd)));
 }
 
+// Leaves in each 128 bits the sums of those of four vectors.
+KGEN_INLINE __m256 sum_within_lanes(__m256 a, __m256 b, __m256 c, __m256 d) {
+  const __m256 ab = _mm256_add_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+  const __m256 cd = _mm256_add_ps(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+  return _mm256_add_ps(_mm256_shuffle_ps(ab, cd, 0x44), _mm256_shuffle_ps(ab, cd, 0xee));
+}
+
+KGEN_INLINE __m256 fold_f32(__m256 a, __m256 b, __m256 c, __m256 d) {
+  return _mm256_castsi256_ps(deinterleave(_mm256_castps_si256(sum_within_lanes(a, b, c, d))));
+}
+
+// Adds the sum of each vector's lanes to one of four floats.
+KGEN_INLINE void add_four_sums(float *to, __m256 a, __m256 b, __m256 c, __m256 d) {
+  const __m256 halves = sum_within_lanes(a, b, c, d);
+  const __m128 sums = _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps(halves, 1));
+  _mm_storeu_ps(to, _mm_add_ps(_mm_loadu_ps(to), sums));
+}
+
 // Adds the zero point to four vectors and saturates them to one of int8.
 KGEN_INLINE __m256i narrow(__m256i a, __m256i b, __m256i c, __m256i d, __m256i zero_point) {
   const __m256i ab = _mm256_adds_epi16(_mm256_packs_epi32(a, b), zero_point);

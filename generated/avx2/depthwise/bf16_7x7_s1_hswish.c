@@ -6,7 +6,7 @@
 enum { FILTER_ROWS = 7, ROW_STRIDE = 1, ROW_DILATION = 1, ROW_SETS = 1 };
 enum { FILTER_COLUMNS = 7, COLUMN_STRIDE = 1, COLUMN_REACH = 7 };
 
-#include "elements_bfloat16.h"
+#include "../common/elements_bfloat16.h"
 #include "../common/activation_hswish.h"
 #include "taps_float_7_s1.h"
 #include "floating.h"

@@ -6,7 +6,7 @@
 enum { FILTER_ROWS = 3, ROW_STRIDE = 2, ROW_DILATION = 1, ROW_SETS = 1 };
 enum { FILTER_COLUMNS = 3, COLUMN_STRIDE = 2, COLUMN_REACH = 3 };
 
-#include "elements_float16.h"
+#include "../common/elements_float16.h"
 #include "../common/activation_hswish.h"
 #include "taps_float_3_s2.h"
 #include "floating.h"

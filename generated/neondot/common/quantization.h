@@ -10,7 +10,7 @@
 // What the dot instruction takes. It adds DOT_DEPTH products to each lane.
 typedef int8_t dot_input_t;
 typedef int8_t dot_weight_t;
-enum { DOT_DEPTH = 4, DOT_WEIGHT_MIN = INT8_MIN, DOT_WEIGHT_MAX = INT8_MAX };
+enum { DOT_DEPTH = 4, DOT_WEIGHT_MAX = INT8_MAX };
 #define STAGED_TYPE KGEN_INT8
 
 KGEN_INLINE dot_input_t stage_value(uint8_t byte, uint8_t flip) { return (dot_input_t)(uint8_t)(byte ^ flip); }

@@ -37,6 +37,14 @@ KGEN_INLINE int32x4_t fold(int32x4_t a, int32x4_t b, int32x4_t c, int32x4_t d) {
   return vpaddq_s32(vpaddq_s32(a, b), vpaddq_s32(c, d));
 }
 
+KGEN_INLINE float32x4_t fold_f32(float32x4_t a, float32x4_t b, float32x4_t c, float32x4_t d) {
+  return vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d));
+}
+
+KGEN_INLINE void add_four_sums(float *to, float32x4_t a, float32x4_t b, float32x4_t c, float32x4_t d) {
+  vst1q_f32(to, vaddq_f32(vld1q_f32(to), fold_f32(a, b, c, d)));
+}
+
 // Adds the zero point to four vectors and saturates them to one of int8.
 KGEN_INLINE int8x16_t narrow(int32x4_t a, int32x4_t b, int32x4_t c, int32x4_t d, int16x8_t zero_point) {
   const int16x8_t ab = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(a), b), zero_point);

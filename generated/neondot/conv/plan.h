@@ -5,8 +5,6 @@
 #ifndef KGEN_NEONDOT_CONV_PLAN_H
 #define KGEN_NEONDOT_CONV_PLAN_H
 
-#include "packed.h"
-
 enum {
   STRIP_BYTES = 96 << 10,
   POINTWISE_STRIP_BYTES = 16 << 10,  // no rows are staged twice, so strips may as well fit L1

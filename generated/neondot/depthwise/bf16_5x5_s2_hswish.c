@@ -6,7 +6,7 @@
 enum { FILTER_ROWS = 5, ROW_STRIDE = 2, ROW_DILATION = 1, ROW_SETS = 1 };
 enum { FILTER_COLUMNS = 5, COLUMN_STRIDE = 2, COLUMN_REACH = 5 };
 
-#include "elements_bfloat16.h"
+#include "../common/elements_bfloat16.h"
 #include "../common/activation_hswish.h"
 #include "taps_float_5_s2.h"
 #include "floating.h"

@@ -6,7 +6,7 @@
 enum { FILTER_ROWS = 5, ROW_STRIDE = 1, ROW_DILATION = 1, ROW_SETS = 1 };
 enum { FILTER_COLUMNS = 5, COLUMN_STRIDE = 1, COLUMN_REACH = 5 };
 
-#include "elements_float32.h"
+#include "../common/elements_float32.h"
 #include "../common/activation_clamp.h"
 #include "taps_float_5_s1.h"
 #include "floating.h"

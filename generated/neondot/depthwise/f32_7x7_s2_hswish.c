@@ -6,7 +6,7 @@
 enum { FILTER_ROWS = 7, ROW_STRIDE = 2, ROW_DILATION = 1, ROW_SETS = 1 };
 enum { FILTER_COLUMNS = 7, COLUMN_STRIDE = 2, COLUMN_REACH = 7 };
 
-#include "elements_float32.h"
+#include "../common/elements_float32.h"
 #include "../common/activation_hswish.h"
 #include "taps_float_7_s2.h"
 #include "floating.h"

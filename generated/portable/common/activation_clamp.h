@@ -13,18 +13,31 @@ KGEN_INLINE bool computes_activation(kgen_activation activation) {
 
 // The constants of one vector of output channels.
 typedef struct {
-  float bias[LANES];
-  float min[LANES], max[LANES];
+  float start[LANES];  // the bias
 } channel_constants;
 
-KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, size_t channel, channel_constants *constants,
-                                     size_t lane) {
-  constants->bias[lane] = layer->bias ? ((const float *)layer->bias)[channel] : 0.0f;
+typedef struct {
+  float min, max;
+} output_constants;
+
+typedef struct {
+  output_constants output;
+} layer_constants;
+
+KGEN_INLINE kgen_status fold_layer(const kgen_conv_layer *layer, layer_constants *constants) {
   const kgen_activation activation = layer->activation;
-  constants->min[lane] = activation == KGEN_CLAMP ? layer->clamp_min : activation == KGEN_NONE ? -INFINITY : 0.0f;
-  constants->max[lane] = activation == KGEN_CLAMP ? layer->clamp_max : activation == KGEN_RELU6 ? 6.0f : INFINITY;
-  if (!(constants->min[lane] <= constants->max[lane])) return KGEN_BAD_ACTIVATION;
+  output_constants *range = &constants->output;
+  range->min = activation == KGEN_CLAMP ? layer->clamp_min : activation == KGEN_NONE ? -INFINITY : 0.0f;
+  range->max = activation == KGEN_CLAMP ? layer->clamp_max : activation == KGEN_RELU6 ? 6.0f : INFINITY;
+  if (!computes_activation(activation) || !(range->min <= range->max)) return KGEN_BAD_ACTIVATION;
   return KGEN_OK;
+}
+
+// Fills `count` lanes, from `lane` on, with as many channels.
+KGEN_INLINE void fold_channels(const kgen_conv_layer *layer, size_t channel, size_t count, channel_constants *constants,
+                               size_t lane) {
+  static const float NO_BIAS[LANES];
+  memcpy(constants->start + lane, layer->bias ? (const float *)layer->bias + channel : NO_BIAS, count * sizeof(float));
 }
 
 // The value comes second, which is the operand that min and max return if it is NaN.
@@ -32,8 +45,9 @@ KGEN_INLINE vector_f32 clamp(vector_f32 v, vector_f32 min, vector_f32 max) {
   return min_f32(max, max_f32(min, v));
 }
 
-KGEN_INLINE vector_f32 activate(vector_f32 v, const channel_constants *constants) {
-  return clamp(v, load_f32(constants->min), load_f32(constants->max));
+KGEN_INLINE vector_f32 activate(vector_f32 v, const channel_constants *constants, output_constants range) {
+  (void)constants;
+  return clamp(v, splat_f32(range.min), splat_f32(range.max));
 }
 
 #endif  // KGEN_PORTABLE_COMMON_ACTIVATION_CLAMP_H

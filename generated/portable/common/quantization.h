@@ -10,7 +10,7 @@
 // What the dot instruction takes. It adds DOT_DEPTH products to each lane.
 typedef int16_t dot_input_t;
 typedef int16_t dot_weight_t;
-enum { DOT_DEPTH = 2, DOT_WEIGHT_MIN = INT16_MIN, DOT_WEIGHT_MAX = INT16_MAX };
+enum { DOT_DEPTH = 2, DOT_WEIGHT_MAX = INT16_MAX };
 #define STAGED_TYPE KGEN_UINT8
 
 KGEN_INLINE dot_input_t stage_value(uint8_t byte, uint8_t flip) { return (dot_input_t)(uint8_t)(byte ^ flip); }

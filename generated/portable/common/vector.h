@@ -99,6 +99,18 @@ KGEN_INLINE vector_f32 fma_f32(vector_f32 a, vector_f32 b, vector_f32 c) {
   return result;
 }
 
+KGEN_INLINE vector_i32 bits_of(vector_f32 v) {
+  vector_i32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)bits_of_float(v.lane[i]);
+  return result;
+}
+
+KGEN_INLINE vector_f32 mask_f32(vector_f32 v, vector_i32 mask) {
+  vector_f32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = mask.lane[i] ? v.lane[i] : 0.0f;
+  return result;
+}
+
 KGEN_INLINE vector_f32 to_exponent(vector_f32 v) {
   vector_f32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = float_of_bits(bits_of_float(v.lane[i]) << 23);
@@ -192,6 +204,12 @@ KGEN_INLINE vector_pairs load_pairs(const int16_t *from) {
   return split_pairs(words);
 }
 
+KGEN_INLINE vector_pairs load_byte_pairs(const int8_t *from) {
+  vector_pairs result;
+  for (int i = 0; i < 4; i++) result.first[i] = from[2 * i], result.second[i] = from[2 * i + 1];
+  return result;
+}
+
 // acc += x0 * w0 + x1 * w1 in each lane, modulo 2^32.
 KGEN_INLINE vector_i32 dot(vector_i32 acc, vector_pairs x, vector_pairs w) {
   for (int i = 0; i < 4; i++) {
@@ -207,6 +225,16 @@ KGEN_INLINE int32_t sum_lanes(vector_i32 v) {
 
 KGEN_INLINE vector_i32 fold(vector_i32 a, vector_i32 b, vector_i32 c, vector_i32 d) {
   return (vector_i32){.lane = {sum_lanes(a), sum_lanes(b), sum_lanes(c), sum_lanes(d)}};
+}
+
+KGEN_INLINE float sum_floats(vector_f32 v) { return (v.lane[0] + v.lane[1]) + (v.lane[2] + v.lane[3]); }
+
+KGEN_INLINE vector_f32 fold_f32(vector_f32 a, vector_f32 b, vector_f32 c, vector_f32 d) {
+  return (vector_f32){.lane = {sum_floats(a), sum_floats(b), sum_floats(c), sum_floats(d)}};
+}
+
+KGEN_INLINE void add_four_sums(float *to, vector_f32 a, vector_f32 b, vector_f32 c, vector_f32 d) {
+  to[0] += sum_floats(a), to[1] += sum_floats(b), to[2] += sum_floats(c), to[3] += sum_floats(d);
 }
 
 // Adds the zero point to four vectors and saturates them to one of int8.

@@ -11,15 +11,6 @@ typedef input_t staged_t;
 typedef float weight_t;
 typedef vector_f32 accumulator;
 
-typedef struct {
-  char nothing;
-} layer_constants;
-
-KGEN_INLINE kgen_status fold_layer(const kgen_conv_layer *layer, layer_constants *constants) {
-  (void)constants;
-  return computes_activation(layer->activation) ? KGEN_OK : KGEN_BAD_ACTIVATION;
-}
-
 KGEN_INLINE size_t count_passes(const kgen_conv_layer *layer) {
   (void)layer;
   return 1;
@@ -37,7 +28,8 @@ KGEN_INLINE kgen_status pack_lane(const kgen_conv_layer *layer, const layer_cons
   for (size_t tap = 0; tap < taps; tap++) {
     to[tap * LANES + lane] = ((const float *)layer->weights)[channel * taps + tap];
   }
-  return fold_channel(layer, channel, (channel_constants *)constants_of(vector), lane);
+  fold_channels(layer, channel, 1, (channel_constants *)constants_of(vector), lane);
+  return KGEN_OK;
 }
 
 KGEN_INLINE void stage_padding(const layer_constants *constants, staged_t *to, size_t count) {
@@ -67,7 +59,7 @@ KGEN_INLINE void stage_band(const layer_constants *constants, const depthwise_pa
 }
 
 KGEN_INLINE accumulator start_sum(const depthwise_vector *vector) {
-  return load_f32(constants_of(vector)->bias);
+  return load_f32(constants_of(vector)->start);
 }
 
 KGEN_INLINE void add_line(size_t width, accumulator *acc, const staged_t *x, size_t pitch, const weight_t *w,
@@ -78,8 +70,7 @@ KGEN_INLINE void add_line(size_t width, accumulator *acc, const staged_t *x, siz
 
 KGEN_INLINE void finish_tile(size_t width, accumulator *acc, const layer_constants *constants,
                              const depthwise_vector *vector, output_t *y, size_t pitch) {
-  (void)constants;
-  KGEN_UNROLL for (size_t x = 0; x < width; x++) acc[x] = activate(acc[x], constants_of(vector));
+  KGEN_UNROLL for (size_t x = 0; x < width; x++) acc[x] = activate(acc[x], constants_of(vector), constants->output);
   KGEN_UNROLL for (size_t x = 0; x < width; x++) store(y + x * pitch, acc[x]);
 }
 

@@ -1,0 +1,102 @@
+"""Random products of a given spec, with sizes around the edges of each path."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kgen.families.matmul import LinearSpec, MatmulSpec
+from kgen.ops.activations import Activation
+from kgen.ops.arrays import Array
+from kgen.ops.linear import Linear
+from kgen.ops.matmul import ProductLaunch
+from kgen.ops.product import Product
+from kgen.reference.matmul import matmul, matmul_error_bound
+from kgen.targets import TARGETS
+from kgen.verify.conv import ConvCase, draw_activation, draw_layer
+from kgen.verify.draw import pick
+
+
+@dataclass(frozen=True, eq=False)
+class LinearCase(ConvCase):
+    """Its rows are the pixels of a 1x1 convolution."""
+
+    @property
+    def linear_arguments(self) -> dict[str, Any]:
+        return self.arguments | {"weight": self.arguments["weight"][:, :, 0, 0], "target": self.target}
+
+    def computed(self) -> Array:
+        result: Array = Linear(**self.linear_arguments)(self.x)
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class MatmulCase:
+    target: str
+    a: Array
+    b: Array
+    bias: Array | None = None
+    transpose_out: bool = False
+    activation: Activation = None
+
+    @property
+    def product(self) -> Product:
+        return Product.checked(self.a, self.b, False, False, self.transpose_out, self.activation, self.target)
+
+    def computed(self) -> Array:
+        launch = ProductLaunch(self.product, self.a, self.b, self.bias is not None)
+        result: Array = launch.multiply(self.a, self.b, self.bias, None)
+        return result
+
+    def count_wrong(self, result: Array) -> int:
+        operands = (self.a, self.b, self.bias, self.activation)
+        expected, bound = matmul(*operands), matmul_error_bound(*operands)
+        result = result.mT if self.transpose_out else result
+        if (result.shape, result.dtype) != (expected.shape, self.a.dtype):
+            return expected.size
+        return int(np.count_nonzero(~(np.abs(result.astype(np.float64) - expected) <= bound)))
+
+    def __str__(self) -> str:
+        sides = " by ".join(f"{side.shape} with strides {side.strides}" for side in (self.a, self.b))
+        return sides + ", transposed" * self.transpose_out
+
+
+def _draw_sizes(target: str, rng: np.random.Generator) -> tuple[int, int, int]:
+    tile, lanes = TARGETS[target].tile, TARGETS[target].lanes
+    rows = pick(rng, 1, rng.integers(1, tile.pixels + 1), rng.integers(1, 30), rng.integers(25, 80))
+    depth = pick(rng, rng.integers(1, 20), rng.integers(1, 100), 64, rng.integers(500, 1200))
+    vectors = rng.integers(1, 6 * tile.vectors)
+    columns = pick(rng, rng.integers(1, lanes), vectors * lanes, vectors * lanes - rng.integers(lanes))
+    return int(rows), int(depth), int(columns)
+
+
+def draw_linear(spec: LinearSpec, rng: np.random.Generator) -> LinearCase:
+    rows, depth, columns = _draw_sizes(spec.target, rng)
+    x, arguments = draw_layer(spec, rng, (rows, 1, 1, depth), (columns, depth, 1, 1))
+    if spec.weights != "same":
+        arguments["weight"] = arguments["weight"].astype(spec.weights)
+    return LinearCase(spec.target, "nhwc", x, arguments)
+
+
+def _draw_matrices(rng: np.random.Generator, shape: tuple[int, ...], size: float, dtype: str) -> Array:
+    """By rows or by columns, and at times with gaps between those."""
+    transposed = pick(rng, False, True)
+    lines, length = shape[-2:][::-1] if transposed else shape[-2:]
+    stored = rng.normal(0, size, (*shape[:-2], lines, length + pick(rng, 0, 0, 3))).astype(dtype)[
+        ..., :length
+    ]
+    return stored.mT if transposed else stored
+
+
+def draw_matmul(spec: MatmulSpec, rng: np.random.Generator) -> MatmulCase:
+    rows, depth, columns = _draw_sizes(spec.target, rng)
+    depth *= rng.random() > 0.05
+    a_batch, b_batch = pick(rng, ((), ()), ((), ()), ((3,), ()), ((2,), (2,)), ((2, 1), (3,)))
+    return MatmulCase(
+        spec.target,
+        _draw_matrices(rng, (*a_batch, rows, depth), 3, spec.dtype),
+        _draw_matrices(rng, (*b_batch, depth, columns), (depth + 1) ** -0.5, spec.dtype),
+        pick(rng, None, rng.normal(0, 1, columns).astype(np.float32)),
+        pick(rng, False, False, True),
+        draw_activation(rng, spec.activation, columns),
+    )
