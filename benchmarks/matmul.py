@@ -1,8 +1,10 @@
 """matmul and Linear against NumPy, PyTorch, ONNX Runtime and XNNPACK."""
 
+import ctypes
 import random
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from benchmarks.race import Contender, Entry, Setting
 from benchmarks.report import compare
 from kgen.ops.arrays import Array, aligned_empty, numpy_dtype
 from kgen.reference.matmul import matmul, matmul_error_bound
+from kgen.runtime.cache import build_library
+from kgen.targets import TARGETS
 
 SIZES = [(1, 768, 3072), (1, 4096, 4096), (4, 768, 3072), (16, 768, 768), (64, 64, 64)]
 SIZES += [(197, 384, 384), (3136, 24, 144), (1024, 1024, 1024), (4096, 512, 1)]
@@ -100,6 +104,15 @@ def ort_linear(product: Product, setting: Setting) -> Entry | None:
     return ort_entry(model, a, y, setting)
 
 
+def fma_limit(product: Product, setting: Setting) -> Entry:
+    target = TARGETS[setting.target]
+    flags = [*target.flags, "-ffp-contract=fast", f"-DLANES={target.lanes}"]
+    library = build_library(Path(__file__).with_name("fma_limit.c").read_text(), flags)
+    loop = ctypes.CDLL(str(library)).multiply_add
+    count = ctypes.c_size_t(product.rows * product.depth * product.columns // setting.threads)
+    return Entry(partial(loop, count, ctypes.c_float(0.5)), None)
+
+
 def fresh_products(seed: int, count: int = 12) -> list[Product]:
     draw = random.Random(seed)
     products: list[Product] = []
@@ -136,11 +149,14 @@ _LINEAR_PEERS: dict[str, Contender] = {
 
 
 def unpacked(setting: Setting, seed: int) -> None:
-    compare(_suites("matmul", seed), kgen_matmul, {"NumPy": numpy_matmul, "PyTorch": torch_matmul}, setting)
+    peers: dict[str, Contender] = {"NumPy": numpy_matmul, "PyTorch": torch_matmul}
+    compare(_suites("matmul", seed), kgen_matmul, peers, setting, {"FMA limit": fma_limit})
 
 
 def packed(setting: Setting, seed: int) -> None:
-    compare(_suites("Linear", seed, transposed=""), kgen_linear, _LINEAR_PEERS, setting)
+    compare(
+        _suites("Linear", seed, transposed=""), kgen_linear, _LINEAR_PEERS, setting, {"FMA limit": fma_limit}
+    )
 
 
 def halves(setting: Setting, seed: int) -> None:

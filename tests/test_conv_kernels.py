@@ -8,6 +8,7 @@ import pytest
 from kgen import Quant, lookup
 from kgen.families.conv import ConvSpec
 from kgen.ops.geometry import LAYOUTS
+from kgen.reference.conv import to_layout
 from kgen.targets import TARGETS
 from kgen.verify import cases
 from kgen.verify.conv import ConvCase
@@ -18,6 +19,7 @@ OUTSIDE_THE_MATRIX = [
     {"filter": 3, "dilation": 2, "activation": "prelu", "dtype": "uint8", "output": "int8"},
     {"filter": (4, 5), "stride": (4, 2), "dilation": (6, 3), "activation": "hswish", "rounding": "half_away"},
     {"filter": (2, 3), "stride": (5, 4), "dilation": (1, 22), "output": "int32", "activation": "relu"},
+    {"filter": (2, 3), "stride": (1, 2), "dilation": 2, "dtype": "float16", "activation": "prelu"},
 ]
 
 
@@ -74,3 +76,15 @@ def test_no_count_of_parts_needs_more_workspace(remote, layout):
     arguments = {"weight": weight, "stride": 1, "dilation": (1, 13), "padding": "same", "groups": 1}
     for width, _ in product(range(9, 19), range(12)):  # the harness takes turns with parts and guards
         remote.check(ConvCase(remote.target, layout, np.ones((1, 1, width, 64), np.int8), arguments))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 1), (5, 9), (8, 1), (6, 2)])
+def test_an_infinity_reaches_only_its_own_group_and_window(remote, layout, inputs, outputs):
+    x = np.ones((1, 5, 7, 2 * inputs), np.float32)
+    x[0, 2, 3, inputs] = np.inf
+    weight = np.ones((2 * outputs, inputs, 3, 3), np.float32)
+    expected = np.full((1, 3, 5, 2 * outputs), 9 * inputs, np.float32)
+    expected[0, :, 1:4, outputs:] = np.inf
+    result = remote.conv2d(to_layout(x, layout), weight, groups=2, layout=layout)
+    assert np.array_equal(result, to_layout(expected, layout))

@@ -12,6 +12,7 @@ from kgen.codegen.render import render_standalone
 from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
 from kgen.families.depthwise import DepthwiseSpec
+from kgen.families.matmul import LinearSpec, MatmulSpec
 from kgen.families.quantize import QuantizeSpec
 from kgen.families.relayout import RelayoutSpec
 from kgen.paths import GENERATED, ROOT
@@ -35,6 +36,9 @@ SANITIZED = [
     (CastSpec, {"source": "float64", "to": "int64"}),
     (QuantizeSpec, {"source": "bfloat16", "to": "uint8"}),
     (RelayoutSpec, {"bits": 16}),
+    (ConvSpec, {"filter": 3, "stride": 2, "dtype": "bfloat16"}),
+    (LinearSpec, {}),
+    (MatmulSpec, {"dtype": "float16", "activation": "prelu"}),
 ]
 
 

@@ -61,3 +61,35 @@ def test_quantization(node_tests, operator):
             kgen.quantize(x, quant) if quantizes else kgen.dequantize(x, quant, expected.dtype),
             expected,
         )
+
+
+def test_matmul(node_tests):
+    tests = list(node_tests("MatMul"))
+    assert len(tests) >= 3
+    for name, _, (a, b), expected in tests:
+        np.testing.assert_allclose(kgen.matmul(a, b), expected, 1e-5, 1e-6, err_msg=name, strict=True)
+
+
+def linear_of_each(a, b, **quants):
+    """Linear has one matrix of weights, so a batch of them is as many ops."""
+    if b.ndim > 2:
+        return np.stack([linear_of_each(*pair, **quants) for pair in zip(a, b, strict=True)])
+    return kgen.Linear(b.T, **quants)(a)
+
+
+def test_matmul_integer(node_tests):
+    ((name, _, (a, b, a_zero, b_zero), expected),) = node_tests("MatMulInteger")
+    quants = {"input_quant": kgen.Quant(1, a_zero, a.dtype), "weight_quant": kgen.Quant(1, b_zero)}
+    assert_same(name, linear_of_each(a, b, **quants), expected)
+
+
+def test_qlinear_matmul(node_tests):
+    tests = list(node_tests("QLinearMatMul"))
+    assert len(tests) >= 4
+    for name, _, (a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero), expected in tests:
+        quants = {
+            "input_quant": kgen.Quant(a_scale, a_zero, a.dtype),
+            "weight_quant": kgen.Quant(b_scale, b_zero),
+            "output_quant": kgen.Quant(y_scale, y_zero, y_zero.dtype),
+        }
+        assert_same(name, linear_of_each(a, b, **quants), expected)

@@ -23,6 +23,13 @@ from kgen.targets import TARGETS
 Run = Callable[[Array, Any], Any]
 
 
+def _is_narrow(outputs: int, inputs: int, target: str) -> bool:
+    """Whether packed panels would be so empty that vectors along the sum, as matmul has, do better."""
+    lanes, tile = TARGETS[target].lanes, TARGETS[target].tile
+    empty = -outputs % lanes
+    return outputs <= 4 * tile.pixels and inputs >= 8 * outputs and 6 * empty >= outputs + empty
+
+
 class Linear:
     """activation(x @ weight.T + bias), with its requantization, compiled and packed once.
 
@@ -45,9 +52,8 @@ class Linear:
             weight, bias, activation=activation, target=target, **quants
         )
         layer, spec = self._convolution.layer, self._convolution.spec
-        # Floats with under half a vector of outputs are quickest along the sum, as the weights lie.
-        self._is_narrow = not layer.quantization and 2 * len(layer.weight) <= TARGETS[spec.target].lanes
-        self._backend = None if self._is_narrow else CpuConvolution(self._convolution)
+        narrow = not layer.quantization and _is_narrow(len(layer.weight), layer.input_channels, spec.target)
+        self._backend = None if narrow else CpuConvolution(self._convolution)
         self._runs: dict[Hashable, tuple[str, Run]] = {}
         self._symbol, _ = self._prepare(np.empty((0, layer.input_channels), spec.dtype))
 

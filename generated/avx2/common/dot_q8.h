@@ -10,6 +10,7 @@
 #include "stager_q8.h"
 
 enum { TILE_PIXELS = 6, TILE_VECTORS = 2, TILE_CHANNELS = TILE_VECTORS * LANES };
+enum { WEIGHTS_AHEAD = 8 << 10 };  // bytes: the first tile to meet a panel may find it in memory
 
 // Up to TILE_VECTORS vectors of output channels, and the input that they meet.
 typedef struct {
@@ -34,6 +35,7 @@ static void dot_1x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -51,6 +53,7 @@ static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -74,6 +77,7 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -103,6 +107,7 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -138,6 +143,7 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -179,6 +185,7 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -225,6 +232,7 @@ static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, const
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
     DOT(part_x0_o0, x0, w_o0);
@@ -275,6 +283,7 @@ static void dot_1x16(const dot_panel *panel, const uint32_t *pixels, const sum_t
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -297,6 +306,7 @@ static void dot_2x16(const dot_panel *panel, const uint32_t *pixels, const sum_t
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -328,6 +338,7 @@ static void dot_3x16(const dot_panel *panel, const uint32_t *pixels, const sum_t
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -368,6 +379,7 @@ static void dot_4x16(const dot_panel *panel, const uint32_t *pixels, const sum_t
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -417,6 +429,7 @@ static void dot_5x16(const dot_panel *panel, const uint32_t *pixels, const sum_t
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -475,6 +488,7 @@ static void dot_6x16(const dot_panel *panel, const uint32_t *pixels, const sum_t
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
@@ -540,6 +554,7 @@ static void dot_folded_6x4(const dot_panel *panel, const uint32_t *pixels, const
   do {
     const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
     DOT(part_x0_o0, x0, w_o0);
@@ -597,7 +612,7 @@ KGEN_INLINE dot_tile *select_tile(const dot_panel *panel, size_t pixels) {
 
 // The pixels of the next tile. Two middling tiles beat a full one and a narrow one, which waits for its own sums.
 KGEN_INLINE size_t next_width(size_t left) {
-  return left > TILE_PIXELS && left < TILE_PIXELS + TILE_PIXELS / 2 ? left / 2 : min_size(left, TILE_PIXELS);
+  return left > TILE_PIXELS && left <= TILE_PIXELS + 2 * TILE_PIXELS / 3 ? left / 2 : min_size(left, TILE_PIXELS);
 }
 
 // The same as a tile, for any count of pixels.
@@ -612,7 +627,7 @@ KGEN_INLINE void add_products(const dot_panel *panel, const uint32_t *pixels, si
 // The first values of one pixel's sums.
 KGEN_INLINE void start_sums(const dot_panel *panel, sum_t *sums) {
   for (size_t vector = 0; vector * LANES < panel->channels; vector++) {
-    _mm256_storeu_si256((void *)(sums + vector * LANES), _mm256_loadu_si256((const void *)(panel->constants[vector].start)));
+    memcpy(sums + vector * LANES, panel->constants[vector].start, VECTOR_BYTES);
   }
 }
 

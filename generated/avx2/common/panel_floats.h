@@ -29,6 +29,7 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const __m256 w_o0 = _mm256_loadu_ps(w);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
       MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
@@ -81,6 +82,7 @@ static void tiles_folded_6x2(const dot_panel *panel, const output_constants *out
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const __m256 w_o0 = _mm256_loadu_ps(w);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const __m256 x0 = _mm256_broadcast_ps((const void *)(pixel0 + *step));
       MULTIPLY_ADD(part_x0_o0, x0, w_o0);
@@ -152,6 +154,7 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
     do {
       const __m256 w_o0 = _mm256_loadu_ps(w);
       const __m256 w_o1 = _mm256_loadu_ps(w + 8);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
       MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
@@ -223,6 +226,7 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
     do {
       const __m256 w_o0 = _mm256_loadu_ps(w);
       const __m256 w_o1 = _mm256_loadu_ps(w + 8);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const __m256 x0 = _mm256_broadcast_ps((const void *)(pixel0 + *step));
       MULTIPLY_ADD(part_x0_o0, x0, w_o0);

@@ -29,6 +29,7 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -80,6 +81,7 @@ static void tiles_folded_6x2(const dot_panel *panel, const output_constants *out
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
       DOT(part_x0_o0, x0, w_o0);
@@ -150,6 +152,7 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
     do {
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -220,6 +223,7 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
     do {
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
       DOT(part_x0_o0, x0, w_o0);

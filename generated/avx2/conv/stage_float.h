@@ -8,6 +8,22 @@
 #include "packed_float.h"
 #include "plan.h"
 
+// Gathers four NCHW planes, of which `channels` exist, into pixels.
+KGEN_INLINE void stage_four_planes(stager input, dot_input_t *restrict to, const input_t *restrict from,
+                                   size_t plane_pitch, size_t channels, size_t count, size_t step) {
+  // A missing plane meets weights of zero, so any other may stand in.
+  const input_t *restrict plane1 = from + (channels > 1 ? 1 : 0) * plane_pitch;
+  const input_t *restrict plane2 = from + (channels > 2 ? 2 : 0) * plane_pitch;
+  const input_t *restrict plane3 = from + (channels > 3 ? 3 : 0) * plane_pitch;
+  size_t x = 0;
+  for (; x < count; x++) {
+    to[4 * x] = stage_one(input, from + x * step);
+    to[4 * x + 1] = stage_one(input, plane1 + x * step);
+    to[4 * x + 2] = stage_one(input, plane2 + x * step);
+    to[4 * x + 3] = stage_one(input, plane3 + x * step);
+  }
+}
+
 KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *packed, const conv_plan *plan,
                                const conv_strip *strip, const input_t *images, dot_input_t *staged) {
   const kgen_conv_shape *shape = &plan->shape;
@@ -37,10 +53,18 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
             continue;
           }
           const input_t *from = image + (channel - lane) * height * width + (y * width + x) * stored_block + lane;
+          // Short rows of many planes are too many streams for the CPU to foresee.
+          for (size_t i = 0; packed->planes > 16 && stored_block == block && i < (end - begin) * block;) {
+            prefetch_ahead(from + i, 2 * block * height * width * sizeof *from);
+            i += CACHE_LINE / sizeof *from;
+          }
           stage_zeros(input, to, begin * block);
           if (block == 1 && columns.step * stored_block > 1) {
             const size_t pitch = columns.step * stored_block;
             for (size_t i = begin; i < end; i++) to[i] = stage_one(input, from + (i - begin) * pitch);
+          } else if (stored_block < block) {
+            stage_four_planes(input, to + begin * block, from, height * width, packed->input_channels - channel,
+                              end - begin, columns.step);
           } else if (columns.step == 1) {
             stage_values(input, to + begin * block, from, (end - begin) * block);
           } else {

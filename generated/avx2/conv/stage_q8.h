@@ -22,12 +22,12 @@ KGEN_INLINE __m128i load_16(const uint8_t *from, size_t step) {
 }
 
 // Gathers four NCHW planes, of which `channels` exist, into pixels.
-KGEN_INLINE void stage_four_planes(stager input, dot_input_t *restrict to, const uint8_t *restrict from,
+KGEN_INLINE void stage_four_planes(stager input, dot_input_t *restrict to, const input_t *restrict from,
                                    size_t plane_pitch, size_t channels, size_t count, size_t step) {
   // A missing plane meets weights of zero, so any other may stand in.
-  const uint8_t *restrict plane1 = from + (channels > 1 ? 1 : 0) * plane_pitch;
-  const uint8_t *restrict plane2 = from + (channels > 2 ? 2 : 0) * plane_pitch;
-  const uint8_t *restrict plane3 = from + (channels > 3 ? 3 : 0) * plane_pitch;
+  const input_t *restrict plane1 = from + (channels > 1 ? 1 : 0) * plane_pitch;
+  const input_t *restrict plane2 = from + (channels > 2 ? 2 : 0) * plane_pitch;
+  const input_t *restrict plane3 = from + (channels > 3 ? 3 : 0) * plane_pitch;
   size_t x = 0;
   const __m256i flips = _mm256_set1_epi8((char)input.flip);
   // Short rows take a whole vector too, unless that would read past the input.
@@ -89,6 +89,11 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
             continue;
           }
           const input_t *from = image + (channel - lane) * height * width + (y * width + x) * stored_block + lane;
+          // Short rows of many planes are too many streams for the CPU to foresee.
+          for (size_t i = 0; packed->planes > 16 && stored_block == block && i < (end - begin) * block;) {
+            prefetch_ahead(from + i, 2 * block * height * width * sizeof *from);
+            i += CACHE_LINE / sizeof *from;
+          }
           stage_zeros(input, to, begin * block);
           if (block == 1 && columns.step * stored_block > 1) {
             const size_t pitch = columns.step * stored_block;

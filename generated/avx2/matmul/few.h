@@ -9,7 +9,8 @@
 // Takes a few rows of `b` at a time from end to end.
 KGEN_FUNCTION void add_by_rows(const product *p, span columns, span steps, product_scratch *scratch) {
   const size_t pitch = p->b.pitch, panels = divide_up(columns.count, TILE_CHANNELS);
-  const size_t together = steps.count * pitch <= SMALL_MATRIX ? steps.count : p->rows <= TILE_PIXELS ? 8 : 32;
+  const bool small = p->depth * pitch <= 16 * SMALL_MATRIX;
+  const size_t together = small ? 4 * STREAMS : p->rows <= TILE_PIXELS ? STREAMS : 2 * STREAMS;
   input_strip input = open_input(p, (span){0, p->rows}, steps, scratch);
   const input_t *from = element(&p->b, steps.first, columns.first);
 
@@ -18,7 +19,7 @@ KGEN_FUNCTION void add_by_rows(const product *p, span columns, span steps, produ
   const size_t safe = room < width ? 0 : pitch == 0 ? steps.count : min_size(steps.count, (room - width) / pitch + 1);
   for (size_t k = 0, count; k < steps.count; k += count, input.values += count * input.step_pitch) {
     count = k < safe ? min_size(together, safe - k) : 1;
-    weight_block weights = {from + k * pitch, pitch, TILE_CHANNELS};
+    weight_block weights = {from + k * pitch, pitch, TILE_CHANNELS, small ? 0 : 8 * CACHE_LINE};
     if (k >= safe) {
       memset(scratch->weights, 0, width * sizeof *from);
       weights.values = memcpy(scratch->weights, weights.values, columns.count * sizeof *from);
@@ -30,7 +31,8 @@ KGEN_FUNCTION void add_by_rows(const product *p, span columns, span steps, produ
 KGEN_FUNCTION void add_by_columns(const product *p, span columns, span steps, product_scratch *scratch) {
   input_strip input = {scratch->inputs, round_up(steps.count, LANES) + LANES, 1};
   if (p->a.transposed) {
-    stage_transposed(scratch->inputs, input.row_pitch, element(&p->a, 0, steps.first), p->a.pitch, steps.count, p->rows);
+    stage_transposed(scratch->inputs, input.row_pitch, element(&p->a, 0, steps.first), p->a.pitch, steps.count,
+                     p->rows);
   } else {
     const stager a = make_stager(p->constants, p->a.end);
     input = stage_rows(a, element(&p->a, 0, steps.first), p->a.pitch, p->rows, steps.count, scratch->inputs);

@@ -4,8 +4,25 @@
 #ifndef KGEN_AVX2_MATMUL_SWEEP_FLOAT_H
 #define KGEN_AVX2_MATMUL_SWEEP_FLOAT_H
 
-KGEN_INLINE void sweep_tile(size_t rows, size_t panels, input_strip input, const stored_t *w, weight_block weights,
-                            size_t steps, sum_t *sums, size_t sums_pitch) {
+// Rows of a plain matrix that a single row meets together. Unrolled, each is a stream that the CPU can foresee.
+enum { STREAMS = 8 };
+
+KGEN_INLINE void sweep_step(size_t rows, size_t panels, __m256 (*acc)[TILE_VECTORS], const dot_input_t *x,
+                            size_t row_pitch, const stored_t *w, weight_block weights) {
+  KGEN_UNROLL for (size_t panel = 0; panel < panels; panel++, w += weights.panel_pitch) {
+    KGEN_UNROLL for (size_t i = 0; i < STEP_WEIGHTS * sizeof *w; i += CACHE_LINE) prefetch_ahead(w, weights.ahead + i);
+    const __m256 w_o0 = load_stored(w + 0);
+    const __m256 w_o1 = load_stored(w + 8);
+    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
+      const __m256 value = _mm256_set1_ps(*(x + row * row_pitch));
+      MULTIPLY_ADD(acc[panel * rows + row][0], value, w_o0);
+      MULTIPLY_ADD(acc[panel * rows + row][1], value, w_o1);
+    }
+  }
+}
+
+KGEN_INLINE void sweep_tile(size_t rows, size_t panels, bool unrolled, input_strip input, const stored_t *w,
+                            weight_block weights, size_t steps, sum_t *sums, size_t sums_pitch) {
   __m256 acc[TILE_PIXELS][TILE_VECTORS];  // [panel * rows + row]
   KGEN_UNROLL for (size_t i = 0; i < panels * rows; i++) {
     const sum_t *from = sums + i / rows * sums_pitch + i % rows * TILE_CHANNELS;
@@ -13,18 +30,16 @@ KGEN_INLINE void sweep_tile(size_t rows, size_t panels, input_strip input, const
     acc[i][1] = _mm256_loadu_ps(from + 8);
   }
   const dot_input_t *x = input.values;
-  do {
-    KGEN_UNROLL for (size_t panel = 0; panel < panels; panel++) {
-      const __m256 w_o0 = load_stored(w + panel * weights.panel_pitch + 0);
-      const __m256 w_o1 = load_stored(w + panel * weights.panel_pitch + 8);
-      KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
-        const __m256 value = _mm256_set1_ps(*(x + row * input.row_pitch));
-        MULTIPLY_ADD(acc[panel * rows + row][0], value, w_o0);
-        MULTIPLY_ADD(acc[panel * rows + row][1], value, w_o1);
-      }
+  if (unrolled) {
+    KGEN_UNROLL for (size_t k = 0; k < STREAMS; k++, x += input.step_pitch, w += weights.step_pitch) {
+      sweep_step(rows, panels, acc, x, input.row_pitch, w, weights);
     }
-    x += input.step_pitch, w += weights.step_pitch;
-  } while (--steps > 0);
+  } else {
+    do {
+      sweep_step(rows, panels, acc, x, input.row_pitch, w, weights);
+      x += input.step_pitch, w += weights.step_pitch;
+    } while (--steps > 0);
+  }
   KGEN_UNROLL for (size_t i = 0; i < panels * rows; i++) {
     sum_t *to = sums + i / rows * sums_pitch + i % rows * TILE_CHANNELS;
     _mm256_storeu_ps(to + 0, acc[i][0]);
@@ -36,62 +51,66 @@ KGEN_INLINE void sweep_tile(size_t rows, size_t panels, input_strip input, const
 typedef void sweeper(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *sums,
                      size_t sums_pitch);
 
-static void sweep_1(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *sums,
+static void sweep_1(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
                     size_t sums_pitch) {
   const stored_t *w = weights.values;
+  for (; steps == STREAMS && panels >= 2; panels -= 2, w += 2 * weights.panel_pitch, sums += 2 * sums_pitch) {
+    sweep_tile(1, 2, true, input, w, weights, steps, sums, sums_pitch);
+  }
   for (; panels >= 4; panels -= 4, w += 4 * weights.panel_pitch, sums += 4 * sums_pitch) {
-    sweep_tile(1, 4, input, w, weights, steps, sums, sums_pitch);
+    sweep_tile(1, 4, false, input, w, weights, steps, sums, sums_pitch);
   }
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
-    sweep_tile(1, 1, input, w, weights, steps, sums, sums_pitch);
+    sweep_tile(1, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
-static void sweep_2(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *sums,
+static void sweep_2(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
                     size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 2; panels -= 2, w += 2 * weights.panel_pitch, sums += 2 * sums_pitch) {
-    sweep_tile(2, 2, input, w, weights, steps, sums, sums_pitch);
+    sweep_tile(2, 2, false, input, w, weights, steps, sums, sums_pitch);
   }
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
-    sweep_tile(2, 1, input, w, weights, steps, sums, sums_pitch);
-  }
-}
-
-static void sweep_3(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *sums,
-                    size_t sums_pitch) {
-  const stored_t *w = weights.values;
-  for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
-    sweep_tile(3, 1, input, w, weights, steps, sums, sums_pitch);
+    sweep_tile(2, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
-static void sweep_4(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *sums,
+static void sweep_3(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
                     size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
-    sweep_tile(4, 1, input, w, weights, steps, sums, sums_pitch);
+    sweep_tile(3, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
-static void sweep_5(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *sums,
+static void sweep_4(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
                     size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
-    sweep_tile(5, 1, input, w, weights, steps, sums, sums_pitch);
+    sweep_tile(4, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
-static void sweep_6(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *sums,
+static void sweep_5(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
                     size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
-    sweep_tile(6, 1, input, w, weights, steps, sums, sums_pitch);
+    sweep_tile(5, 1, false, input, w, weights, steps, sums, sums_pitch);
+  }
+}
+
+static void sweep_6(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
+                    size_t sums_pitch) {
+  const stored_t *w = weights.values;
+  for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
+    sweep_tile(6, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
 KGEN_INLINE void sweep(input_strip input, size_t rows, weight_block weights, size_t panels, size_t steps, sum_t *sums) {
-  static sweeper *const SWEEPERS[TILE_PIXELS] = {sweep_1, sweep_2, sweep_3, sweep_4, sweep_5, sweep_6};
+  static sweeper *const SWEEPERS[TILE_PIXELS] =
+      {sweep_1, sweep_2, sweep_3, sweep_4, sweep_5, sweep_6};
   for (size_t row = 0, height; row < rows; row += height, input.values += height * input.row_pitch) {
     height = next_width(rows - row);
     SWEEPERS[height - 1](input, weights, panels, steps, sums + row * TILE_CHANNELS, rows * TILE_CHANNELS);
@@ -106,7 +125,7 @@ KGEN_INLINE void start_rows(const channel_constants *constants, size_t rows, sum
 
 // The columns of a block whose sums fit the workspace.
 KGEN_INLINE size_t few_rows_width(size_t rows) {
-  return min_size(MAX_BLOCK_PANELS, BLOCK_SUMS / 2 / TILE_CHANNELS / rows) * TILE_CHANNELS;
+  return min_size(MAX_BLOCK_PANELS, BLOCK_SUMS / 8 / TILE_CHANNELS / rows) * TILE_CHANNELS;
 }
 
 #endif  // KGEN_AVX2_MATMUL_SWEEP_FLOAT_H

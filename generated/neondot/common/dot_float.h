@@ -10,6 +10,7 @@
 #include "stager_float.h"
 
 enum { TILE_PIXELS = 8, TILE_VECTORS = 3, TILE_CHANNELS = TILE_VECTORS * LANES };
+enum { WEIGHTS_AHEAD = 8 << 10 };  // bytes: the first tile to meet a panel may find it in memory
 
 // Up to TILE_VECTORS vectors of output channels, and the input that they meet.
 typedef struct {
@@ -34,6 +35,7 @@ static void dot_1x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -50,6 +52,7 @@ static void dot_2x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -71,6 +74,7 @@ static void dot_3x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -97,6 +101,7 @@ static void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -128,6 +133,7 @@ static void dot_5x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -164,6 +170,7 @@ static void dot_6x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -205,6 +212,7 @@ static void dot_7x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -251,6 +259,7 @@ static void dot_8x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -301,6 +310,7 @@ static void dot_folded_8x1(const dot_panel *panel, const uint32_t *pixels, const
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float32x4_t x0 = vld1q_f32(pixel0 + *step);
     part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);
@@ -355,6 +365,7 @@ static void dot_1x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -376,6 +387,7 @@ static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -405,6 +417,7 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -442,6 +455,7 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -487,6 +501,7 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -540,6 +555,7 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -601,6 +617,7 @@ static void dot_7x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -670,6 +687,7 @@ static void dot_8x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -745,6 +763,7 @@ static void dot_folded_8x2(const dot_panel *panel, const uint32_t *pixels, const
   do {
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float32x4_t x0 = vld1q_f32(pixel0 + *step);
     part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);
@@ -809,6 +828,7 @@ static void dot_1x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
     const float32x4_t w_o2 = vld1q_f32(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -835,6 +855,7 @@ static void dot_2x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
     const float32x4_t w_o2 = vld1q_f32(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -872,6 +893,7 @@ static void dot_3x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
     const float32x4_t w_o2 = vld1q_f32(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -920,6 +942,7 @@ static void dot_4x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
     const float32x4_t w_o2 = vld1q_f32(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -979,6 +1002,7 @@ static void dot_5x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
     const float32x4_t w_o2 = vld1q_f32(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -1049,6 +1073,7 @@ static void dot_6x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
     const float32x4_t w_o2 = vld1q_f32(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -1130,6 +1155,7 @@ static void dot_7x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
     const float32x4_t w_o2 = vld1q_f32(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -1222,6 +1248,7 @@ static void dot_8x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
     const float32x4_t w_o2 = vld1q_f32(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float x0 = *(pixel0 + *step);
     acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -1322,6 +1349,7 @@ static void dot_folded_8x3(const dot_panel *panel, const uint32_t *pixels, const
     const float32x4_t w_o0 = vld1q_f32(w);
     const float32x4_t w_o1 = vld1q_f32(w + 4);
     const float32x4_t w_o2 = vld1q_f32(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const float32x4_t x0 = vld1q_f32(pixel0 + *step);
     part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);
@@ -1394,7 +1422,7 @@ KGEN_INLINE dot_tile *select_tile(const dot_panel *panel, size_t pixels) {
 
 // The pixels of the next tile. Two middling tiles beat a full one and a narrow one, which waits for its own sums.
 KGEN_INLINE size_t next_width(size_t left) {
-  return left > TILE_PIXELS && left < TILE_PIXELS + TILE_PIXELS / 2 ? left / 2 : min_size(left, TILE_PIXELS);
+  return left > TILE_PIXELS && left <= TILE_PIXELS + 2 * TILE_PIXELS / 3 ? left / 2 : min_size(left, TILE_PIXELS);
 }
 
 // The same as a tile, for any count of pixels.
@@ -1409,7 +1437,7 @@ KGEN_INLINE void add_products(const dot_panel *panel, const uint32_t *pixels, si
 // The first values of one pixel's sums.
 KGEN_INLINE void start_sums(const dot_panel *panel, sum_t *sums) {
   for (size_t vector = 0; vector * LANES < panel->channels; vector++) {
-    vst1q_f32(sums + vector * LANES, vld1q_f32(panel->constants[vector].start));
+    memcpy(sums + vector * LANES, panel->constants[vector].start, VECTOR_BYTES);
   }
 }
 

@@ -33,6 +33,7 @@ static void tiles_8x4(const dot_panel *panel, const output_constants *output, co
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const float32x4_t w_o0 = vld1q_f32(w);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const float x0 = *(pixel0 + *step);
       acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -89,6 +90,7 @@ static void tiles_folded_8x1(const dot_panel *panel, const output_constants *out
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const float32x4_t w_o0 = vld1q_f32(w);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const float32x4_t x0 = vld1q_f32(pixel0 + *step);
       part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);
@@ -170,6 +172,7 @@ static void tiles_8x8(const dot_panel *panel, const output_constants *output, co
     do {
       const float32x4_t w_o0 = vld1q_f32(w);
       const float32x4_t w_o1 = vld1q_f32(w + 4);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const float x0 = *(pixel0 + *step);
       acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -251,6 +254,7 @@ static void tiles_folded_8x2(const dot_panel *panel, const output_constants *out
     do {
       const float32x4_t w_o0 = vld1q_f32(w);
       const float32x4_t w_o1 = vld1q_f32(w + 4);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const float32x4_t x0 = vld1q_f32(pixel0 + *step);
       part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);
@@ -349,6 +353,7 @@ static void tiles_8x12(const dot_panel *panel, const output_constants *output, c
       const float32x4_t w_o0 = vld1q_f32(w);
       const float32x4_t w_o1 = vld1q_f32(w + 4);
       const float32x4_t w_o2 = vld1q_f32(w + 8);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const float x0 = *(pixel0 + *step);
       acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
@@ -455,6 +460,7 @@ static void tiles_folded_8x3(const dot_panel *panel, const output_constants *out
       const float32x4_t w_o0 = vld1q_f32(w);
       const float32x4_t w_o1 = vld1q_f32(w + 4);
       const float32x4_t w_o2 = vld1q_f32(w + 8);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const float32x4_t x0 = vld1q_f32(pixel0 + *step);
       part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);

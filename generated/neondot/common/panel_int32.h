@@ -33,6 +33,7 @@ static void tiles_8x4(const dot_panel *panel, const output_constants *output, co
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const int8x16_t w_o0 = vld1q_s8(w);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const int8x8_t x0 = vld1_s8(pixel0 + *step);
       acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
@@ -88,6 +89,7 @@ static void tiles_folded_8x1(const dot_panel *panel, const output_constants *out
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const int8x16_t w_o0 = vld1q_s8(w);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const int8x16_t x0 = vld1q_s8(pixel0 + *step);
       part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
@@ -168,6 +170,7 @@ static void tiles_8x8(const dot_panel *panel, const output_constants *output, co
     do {
       const int8x16_t w_o0 = vld1q_s8(w);
       const int8x16_t w_o1 = vld1q_s8(w + 16);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const int8x8_t x0 = vld1_s8(pixel0 + *step);
       acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
@@ -248,6 +251,7 @@ static void tiles_folded_8x2(const dot_panel *panel, const output_constants *out
     do {
       const int8x16_t w_o0 = vld1q_s8(w);
       const int8x16_t w_o1 = vld1q_s8(w + 16);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const int8x16_t x0 = vld1q_s8(pixel0 + *step);
       part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
@@ -345,6 +349,7 @@ static void tiles_8x12(const dot_panel *panel, const output_constants *output, c
       const int8x16_t w_o0 = vld1q_s8(w);
       const int8x16_t w_o1 = vld1q_s8(w + 16);
       const int8x16_t w_o2 = vld1q_s8(w + 32);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const int8x8_t x0 = vld1_s8(pixel0 + *step);
       acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
@@ -450,6 +455,7 @@ static void tiles_folded_8x3(const dot_panel *panel, const output_constants *out
       const int8x16_t w_o0 = vld1q_s8(w);
       const int8x16_t w_o1 = vld1q_s8(w + 16);
       const int8x16_t w_o2 = vld1q_s8(w + 32);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const int8x16_t x0 = vld1q_s8(pixel0 + *step);
       part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);

@@ -10,7 +10,8 @@ KGEN_INLINE float32x4_t masked(float32x4_t v, const int32_t *mask) {
 }
 
 // Adds to sums[row * TILE_CHANNELS + column]. The sum has at least LANES terms.
-KGEN_INLINE void inner_tile(size_t rows, input_strip input, const stored_t *const *columns, size_t depth, float *sums) {
+KGEN_INLINE void inner_tile(size_t rows, input_strip input, const stored_t *const *columns, size_t pitch, size_t depth,
+                            float *sums) {
   float32x4_t acc[INNER_ROWS][INNER_COLUMNS], x[INNER_ROWS];
   KGEN_UNROLL for (size_t i = 0; i < rows * INNER_COLUMNS; i++) {
     acc[i / INNER_COLUMNS][i % INNER_COLUMNS] = vdupq_n_f32(0.0f);
@@ -19,6 +20,7 @@ KGEN_INLINE void inner_tile(size_t rows, input_strip input, const stored_t *cons
     KGEN_UNROLL for (size_t row = 0; row < rows; row++) x[row] = load_float32(input.values + row * input.row_pitch + k);
     KGEN_UNROLL for (size_t column = 0; column < INNER_COLUMNS; column++) {
       const float32x4_t w = load_stored(columns[column] + k);
+      if (rows == 1) prefetch_ahead(columns[column] + k, INNER_COLUMNS * pitch * sizeof **columns);
       KGEN_UNROLL for (size_t row = 0; row < rows; row++) acc[row][column] = vfmaq_f32(acc[row][column], x[row], w);
     }
   }
@@ -49,12 +51,12 @@ KGEN_FUNCTION void add_inner_products(input_strip input, size_t rows, const stor
     input_strip x = input;
     for (size_t left = rows, height; left > 0; left -= height) {
       height = left == INNER_ROWS + 1 ? left / 2 : min_size(left, INNER_ROWS);
-      if (height == 1) inner_tile(1, x, columns, depth, to);
-      if (height == 2) inner_tile(2, x, columns, depth, to);
-      if (height == 3) inner_tile(3, x, columns, depth, to);
-      if (height == 4) inner_tile(4, x, columns, depth, to);
-      if (height == 5) inner_tile(5, x, columns, depth, to);
-      if (height == 6) inner_tile(6, x, columns, depth, to);
+      if (height == 1) inner_tile(1, x, columns, pitch, depth, to);
+      if (height == 2) inner_tile(2, x, columns, pitch, depth, to);
+      if (height == 3) inner_tile(3, x, columns, pitch, depth, to);
+      if (height == 4) inner_tile(4, x, columns, pitch, depth, to);
+      if (height == 5) inner_tile(5, x, columns, pitch, depth, to);
+      if (height == 6) inner_tile(6, x, columns, pitch, depth, to);
       x.values += height * x.row_pitch, to += height * TILE_CHANNELS;
     }
   }

@@ -47,7 +47,10 @@ KGEN_FUNCTION void multiply_nothing(const product *p, product_block share, produ
 // With few columns, the transposed product has few rows.
 KGEN_INLINE product_path *choose_path(product *p) {
   if (p->depth == 0) return multiply_nothing;
-  if (p->columns < p->rows && p->columns < LANES && suits_few_rows(p->columns, p->depth, p->rows, !p->a.transposed)) {
+  // Along a long sum that also beats tiles whose last vector is partly empty.
+  const bool ragged = p->columns % TILE_CHANNELS != 0 && !p->a.transposed && p->depth >= 8 * p->columns;
+  if (p->columns < p->rows && (p->columns < LANES || ragged) &&
+      suits_few_rows(p->columns, p->depth, p->rows, !p->a.transposed)) {
     const product asked = *p;
     p->rows = asked.columns, p->columns = asked.rows;
     p->a = asked.b, p->b = asked.a;

@@ -54,6 +54,15 @@ KGEN_INLINE size_t layout_block(kgen_layout layout, size_t channels) {
 
 KGEN_INLINE uint8_t *align_to_line(void *buffer) { return (uint8_t *)buffer + -(uintptr_t)buffer % CACHE_LINE; }
 
+// The place may lie past the buffer, which a prefetch never minds.
+KGEN_INLINE void prefetch_ahead(const void *from, size_t bytes) {
+#ifdef __GNUC__
+  __builtin_prefetch((const void *)((uintptr_t)from + bytes));
+#else
+  (void)from, (void)bytes;
+#endif
+}
+
 // Keeps a pointer in a register of its own, where gcc would work it out again at every use.
 KGEN_INLINE const void *pinned(const void *pointer) {
 #ifdef __GNUC__

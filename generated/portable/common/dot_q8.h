@@ -10,6 +10,7 @@
 #include "stager_q8.h"
 
 enum { TILE_PIXELS = 4, TILE_VECTORS = 2, TILE_CHANNELS = TILE_VECTORS * LANES };
+enum { WEIGHTS_AHEAD = 8 << 10 };  // bytes: the first tile to meet a panel may find it in memory
 
 // Up to TILE_VECTORS vectors of output channels, and the input that they meet.
 typedef struct {
@@ -34,6 +35,7 @@ static void dot_1x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const vector_pairs w_o0 = load_pairs(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const vector_pairs x0 = load_pair(pixel0 + *step);
     acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
@@ -50,6 +52,7 @@ static void dot_2x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const vector_pairs w_o0 = load_pairs(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const vector_pairs x0 = load_pair(pixel0 + *step);
     acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
@@ -71,6 +74,7 @@ static void dot_3x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const vector_pairs w_o0 = load_pairs(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const vector_pairs x0 = load_pair(pixel0 + *step);
     acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
@@ -97,6 +101,7 @@ static void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const vector_pairs w_o0 = load_pairs(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const vector_pairs x0 = load_pair(pixel0 + *step);
     acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
@@ -127,6 +132,7 @@ static void dot_folded_4x1(const dot_panel *panel, const uint32_t *pixels, const
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
     const vector_pairs w_o0 = load_pairs(w);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const vector_pairs x0 = load_pairs(pixel0 + *step);
     part_x0_o0 = dot(part_x0_o0, x0, w_o0);
@@ -161,6 +167,7 @@ static void dot_1x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const vector_pairs w_o0 = load_pairs(w);
     const vector_pairs w_o1 = load_pairs(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const vector_pairs x0 = load_pair(pixel0 + *step);
     acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
@@ -182,6 +189,7 @@ static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const vector_pairs w_o0 = load_pairs(w);
     const vector_pairs w_o1 = load_pairs(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const vector_pairs x0 = load_pair(pixel0 + *step);
     acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
@@ -211,6 +219,7 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const vector_pairs w_o0 = load_pairs(w);
     const vector_pairs w_o1 = load_pairs(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const vector_pairs x0 = load_pair(pixel0 + *step);
     acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
@@ -248,6 +257,7 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   do {
     const vector_pairs w_o0 = load_pairs(w);
     const vector_pairs w_o1 = load_pairs(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const vector_pairs x0 = load_pair(pixel0 + *step);
     acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
@@ -291,6 +301,7 @@ static void dot_folded_4x2(const dot_panel *panel, const uint32_t *pixels, const
   do {
     const vector_pairs w_o0 = load_pairs(w);
     const vector_pairs w_o1 = load_pairs(w + 8);
+    prefetch_ahead(w, WEIGHTS_AHEAD);
     w += panel->weight_pitch;
     const vector_pairs x0 = load_pairs(pixel0 + *step);
     part_x0_o0 = dot(part_x0_o0, x0, w_o0);
@@ -330,7 +341,7 @@ KGEN_INLINE dot_tile *select_tile(const dot_panel *panel, size_t pixels) {
 
 // The pixels of the next tile. Two middling tiles beat a full one and a narrow one, which waits for its own sums.
 KGEN_INLINE size_t next_width(size_t left) {
-  return left > TILE_PIXELS && left < TILE_PIXELS + TILE_PIXELS / 2 ? left / 2 : min_size(left, TILE_PIXELS);
+  return left > TILE_PIXELS && left <= TILE_PIXELS + 2 * TILE_PIXELS / 3 ? left / 2 : min_size(left, TILE_PIXELS);
 }
 
 // The same as a tile, for any count of pixels.
@@ -345,7 +356,7 @@ KGEN_INLINE void add_products(const dot_panel *panel, const uint32_t *pixels, si
 // The first values of one pixel's sums.
 KGEN_INLINE void start_sums(const dot_panel *panel, sum_t *sums) {
   for (size_t vector = 0; vector * LANES < panel->channels; vector++) {
-    store_first_i32(sums + vector * LANES, load_i32(panel->constants[vector].start), 4);
+    memcpy(sums + vector * LANES, panel->constants[vector].start, VECTOR_BYTES);
   }
 }
 

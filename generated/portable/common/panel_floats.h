@@ -25,6 +25,7 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const vector_f32 w_o0 = load_f32(w);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const vector_f32 x0 = splat_f32(*(pixel0 + *step));
       acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
@@ -61,6 +62,7 @@ static void tiles_folded_4x1(const dot_panel *panel, const output_constants *out
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const vector_f32 w_o0 = load_f32(w);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const vector_f32 x0 = load_f32(pixel0 + *step);
       part_x0_o0 = fma_f32(x0, w_o0, part_x0_o0);
@@ -110,6 +112,7 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
     do {
       const vector_f32 w_o0 = load_f32(w);
       const vector_f32 w_o1 = load_f32(w + 4);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const vector_f32 x0 = splat_f32(*(pixel0 + *step));
       acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
@@ -159,6 +162,7 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
     do {
       const vector_f32 w_o0 = load_f32(w);
       const vector_f32 w_o1 = load_f32(w + 4);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const vector_f32 x0 = load_f32(pixel0 + *step);
       part_x0_o0 = fma_f32(x0, w_o0, part_x0_o0);

@@ -25,6 +25,7 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const vector_pairs w_o0 = load_pairs(w);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const vector_pairs x0 = load_pair(pixel0 + *step);
       acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
@@ -60,6 +61,7 @@ static void tiles_folded_4x1(const dot_panel *panel, const output_constants *out
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
       const vector_pairs w_o0 = load_pairs(w);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const vector_pairs x0 = load_pairs(pixel0 + *step);
       part_x0_o0 = dot(part_x0_o0, x0, w_o0);
@@ -108,6 +110,7 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
     do {
       const vector_pairs w_o0 = load_pairs(w);
       const vector_pairs w_o1 = load_pairs(w + 8);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const vector_pairs x0 = load_pair(pixel0 + *step);
       acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
@@ -156,6 +159,7 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
     do {
       const vector_pairs w_o0 = load_pairs(w);
       const vector_pairs w_o1 = load_pairs(w + 8);
+      prefetch_ahead(w, WEIGHTS_AHEAD);
       w += panel->weight_pitch;
       const vector_pairs x0 = load_pairs(pixel0 + *step);
       part_x0_o0 = dot(part_x0_o0, x0, w_o0);

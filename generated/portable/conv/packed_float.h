@@ -81,7 +81,8 @@ KGEN_FUNCTION conv_packed conv_arrange(const conv_kernel *kernel, const kgen_con
 
   const bool nhwc = layer->layout == KGEN_NHWC;
   // A weight of zero would not cancel an infinity, so no step may read what is not its own.
-  const bool few = layer->layout == KGEN_NCHW || packed.group_inputs % 4 != 0;
+  // Planes are worth gathering into fours only for folded tiles.
+  const bool few = packed.group_inputs % 4 != 0 || (layer->layout == KGEN_NCHW && 2 * packed.group_outputs > LANES);
   packed.block = nhwc ? layer->input_channels : few ? 1 : 4;
   // A group that starts inside a block may reach one plane further than its size suggests.
   const size_t skew = nhwc || layer->groups == 1 || packed.group_inputs % packed.block == 0 ? 0 : packed.block - 1;

@@ -36,7 +36,8 @@ KGEN_INLINE const int32_t *sum_inputs(const product *p, span rows, product_works
 KGEN_INLINE weight_block stored_weights(const product *p, span columns, span steps) {
   const stored_t *all = (const void *)((const uint8_t *)p->packed + p->packed->weights_at);
   const size_t pitch = p->packed->steps * STEP_WEIGHTS;
-  return (weight_block){all + columns.first / TILE_CHANNELS * pitch + steps.first * STEP_WEIGHTS, STEP_WEIGHTS, pitch};
+  const stored_t *first = all + columns.first / TILE_CHANNELS * pitch + steps.first * STEP_WEIGHTS;
+  return (weight_block){first, STEP_WEIGHTS, pitch, WEIGHTS_AHEAD / 2};
 }
 
 KGEN_FUNCTION weight_block open_weights(const product *p, span columns, span steps, product_scratch *scratch) {
@@ -47,7 +48,7 @@ KGEN_FUNCTION weight_block open_weights(const product *p, span columns, span ste
     const stored_t *from = (const stored_t *)stored.values + panel * stored.panel_pitch;
     for (size_t i = 0; i < pitch; i += LANES * DOT_DEPTH) widen_weights(scratch->weights + panel * pitch + i, from + i);
   }
-  return (weight_block){scratch->weights, STEP_WEIGHTS, pitch};
+  return (weight_block){scratch->weights, STEP_WEIGHTS, pitch, 0};
 }
 
 KGEN_INLINE const channel_constants *open_constants(const product *p, span columns, product_workspace *work) {

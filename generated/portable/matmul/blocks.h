@@ -57,7 +57,9 @@ KGEN_FUNCTION void multiply_blocks(const product *p, product_block share, produc
   const span steps = {0, count_steps(p)};
   const size_t deep = divide_up(steps.count, BLOCK_STEPS);
   const size_t panel_bytes = divide_up(steps.count, deep) * STEP_WEIGHTS * sizeof(dot_weight_t);
-  const size_t panels = min_size(BLOCK_WEIGHT_BYTES / panel_bytes, MAX_BLOCK_PANELS);
+  // With few strips to share it, a block is used while it is still in L2.
+  const size_t bytes = share.rows.count <= 2 * STRIP_ROWS ? BLOCK_WEIGHT_BYTES / 8 : BLOCK_WEIGHT_BYTES;
+  const size_t panels = min_size(max_size(1, bytes / panel_bytes), MAX_BLOCK_PANELS);
   const size_t across = divide_up(share.columns.count, panels * TILE_CHANNELS);
   const size_t most_rows = BLOCK_SUMS / (panels * TILE_CHANNELS) / TILE_PIXELS * TILE_PIXELS;
   const size_t down = deep == 1 ? 1 : divide_up(share.rows.count, most_rows);

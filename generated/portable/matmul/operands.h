@@ -45,6 +45,9 @@ KGEN_FUNCTION input_strip open_input(const product *p, span rows, span steps, pr
   if (IS_FLOAT32 && steps.count * pitch <= SMALL_MATRIX) return (input_strip){(const void *)from, 1, pitch};
   const size_t step_pitch = min_size(p->rows, STRIP_ROWS);
   for (size_t k = 0; k < steps.count; k++) {
+    for (size_t i = 0; i < rows.count; i += CACHE_LINE / sizeof *from) {
+      prefetch_ahead(from + k * pitch + i, 8 * pitch * sizeof *from);
+    }
     stage_values(input, scratch->inputs + k * step_pitch, from + k * pitch, rows.count);
   }
   return (input_strip){scratch->inputs, 1, step_pitch};
@@ -81,7 +84,7 @@ KGEN_FUNCTION weight_block open_weights(const product *p, span columns, span ste
   const input_t *from = element(&p->b, steps.first, columns.first);
   const size_t pitch = p->b.pitch, panel_pitch = steps.count * TILE_CHANNELS;
   if (IS_FLOAT32 && !p->b.transposed && columns.count % LANES == 0 && steps.count * pitch <= SMALL_MATRIX) {
-    return (weight_block){from, pitch, TILE_CHANNELS};
+    return (weight_block){from, pitch, TILE_CHANNELS, 0};
   }
   const size_t whole = columns.count / TILE_CHANNELS, rest = columns.count % TILE_CHANNELS;
   float *to = scratch->weights;
@@ -102,16 +105,18 @@ KGEN_FUNCTION weight_block open_weights(const product *p, span columns, span ste
       for (size_t panel = 0; panel < whole; panel++) {
         for (size_t k = first; k < end; k++) {
           KGEN_UNROLL for (size_t o = 0; o < TILE_CHANNELS; o += LANES) {
-            widen_weights(to + panel * panel_pitch + k * TILE_CHANNELS + o, from + k * pitch + panel * TILE_CHANNELS + o);
+            widen_weights(to + panel * panel_pitch + k * TILE_CHANNELS + o,
+                          from + k * pitch + panel * TILE_CHANNELS + o);
           }
         }
       }
       for (size_t k = first; rest > 0 && k < end; k++) {
-        stage_values(input, to + whole * panel_pitch + k * TILE_CHANNELS, from + k * pitch + whole * TILE_CHANNELS, rest);
+        stage_values(input, to + whole * panel_pitch + k * TILE_CHANNELS, from + k * pitch + whole * TILE_CHANNELS,
+                     rest);
       }
     }
   }
-  return (weight_block){scratch->weights, TILE_CHANNELS, panel_pitch};
+  return (weight_block){scratch->weights, TILE_CHANNELS, panel_pitch, 0};
 }
 
 // The constants of whole panels.

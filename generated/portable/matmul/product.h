@@ -8,12 +8,12 @@ enum {
   STEP_WEIGHTS = TILE_CHANNELS * DOT_DEPTH,  // in one step of a panel
   FEW_ROWS = 4 * TILE_PIXELS,                // up to which `b` is read where it is
 
-  // A block of weights stays in L2 while strips of rows pass over it.
-  BLOCK_STEPS = 512,
-  BLOCK_WEIGHT_BYTES = 256 << 10,
-  BLOCK_SUMS = 64 << 10,
+  // A strip of rows stays in L2, and a block of weights in L3, while each panel passes over the strip.
+  BLOCK_STEPS = 1024,
+  BLOCK_WEIGHT_BYTES = 2 << 20,
+  BLOCK_SUMS = 256 << 10,
   MAX_BLOCK_PANELS = 4096 / TILE_CHANNELS,
-  STRIP_ROWS = 4 * TILE_PIXELS,
+  STRIP_ROWS = 12 * TILE_PIXELS,
   STRIP_INPUTS = STRIP_ROWS * (BLOCK_STEPS + CACHE_LINE) * DOT_DEPTH
 };
 
@@ -64,6 +64,7 @@ typedef struct {
 typedef struct {
   const void *values;
   size_t step_pitch, panel_pitch;
+  size_t ahead;  // the bytes by which a sweep prefetches
 } weight_block;
 
 typedef struct {
