@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 from benchmarks.layers import Layer, kgen_conv
+from benchmarks.peers.ncnn import ncnn_conv
 from benchmarks.peers.ort import ort_conv, ort_u8u8_conv
 from benchmarks.peers.torch import onednn_conv
 from benchmarks.peers.xnnpack import xnnpack_conv
@@ -49,7 +50,7 @@ def main(setting: Setting, seed: int) -> None:
     compare(
         {"Convolution, listed layers": LAYERS, f"Convolution, shapes from seed {seed}": fresh_layers(seed)},
         kgen_conv,
-        {"XNNPACK": xnnpack_conv, "ORT u8×u8": ort_u8u8_conv},
+        {"XNNPACK": xnnpack_conv, "ORT u8×u8": ort_u8u8_conv, "ncnn": ncnn_conv},
         setting,
         shown={"ORT u8×s8": ort_conv},
     )

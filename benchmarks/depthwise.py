@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 from benchmarks.layers import Layer, kgen_conv
-from benchmarks.peers.ncnn import ncnn_depthwise
+from benchmarks.peers.ncnn import ncnn_conv
 from benchmarks.peers.openvino import openvino_conv
 from benchmarks.peers.ort import ort_conv
 from benchmarks.peers.torch import fbgemm_conv, onednn_conv
@@ -63,6 +63,6 @@ def main(setting: Setting, seed: int) -> None:
         "oneDNN": onednn_conv,
         "FBGEMM": fbgemm_conv,
         "OpenVINO": openvino_conv,
-        "ncnn": ncnn_depthwise,
+        "ncnn": ncnn_conv,
     }
     compare({**suites, "Depthwise, other forms": other_forms()}, kgen_conv, peers, setting)

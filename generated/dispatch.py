@@ -13,6 +13,7 @@ PARAMETERS = {
     "matmul": ("target", "dtype", "activation"),
     "quantize": ("target", "source", "to", "rounding"),
     "relayout": ("target", "bits"),
+    "winograd": ("target", "filter", "stride", "dtype", "bias", "activation", "output", "rounding"),
 }
 
 KERNELS = {
@@ -1357,5 +1358,28 @@ KERNELS = {
         ("portable", 8): ("kgen_relayout_x8_portable", "portable/relayout/x8.c"),
         ("portable", 16): ("kgen_relayout_x16_portable", "portable/relayout/x16.c"),
         ("portable", 32): ("kgen_relayout_x32_portable", "portable/relayout/x32.c"),
+    },
+    "winograd": {
+        ("avx2", (2, 2), (1, 1), "int8", "per_channel", "hswish", "int8", "half_even"): ("kgen_winograd_q8_2x2_s1_hswish_avx2", "avx2/winograd/q8_2x2_s1_hswish.c"),
+        ("avx2", (2, 2), (1, 1), "int8", "per_channel", "none", "int8", "half_even"): ("kgen_winograd_q8_2x2_s1_clamp_avx2", "avx2/winograd/q8_2x2_s1_clamp.c"),
+        ("avx2", (2, 2), (1, 1), "int8", "per_channel", "relu", "int8", "half_even"): ("kgen_winograd_q8_2x2_s1_clamp_avx2", "avx2/winograd/q8_2x2_s1_clamp.c"),
+        ("avx2", (3, 3), (1, 1), "int8", "per_channel", "hswish", "int8", "half_even"): ("kgen_winograd_q8_3x3_s1_hswish_avx2", "avx2/winograd/q8_3x3_s1_hswish.c"),
+        ("avx2", (3, 3), (1, 1), "int8", "per_channel", "none", "int8", "half_even"): ("kgen_winograd_q8_3x3_s1_clamp_avx2", "avx2/winograd/q8_3x3_s1_clamp.c"),
+        ("avx2", (3, 3), (1, 1), "int8", "per_channel", "relu", "int8", "half_even"): ("kgen_winograd_q8_3x3_s1_clamp_avx2", "avx2/winograd/q8_3x3_s1_clamp.c"),
+        ("avx2", (3, 3), (2, 2), "int8", "per_channel", "hswish", "int8", "half_even"): ("kgen_winograd_q8_3x3_s2_hswish_avx2", "avx2/winograd/q8_3x3_s2_hswish.c"),
+        ("avx2", (3, 3), (2, 2), "int8", "per_channel", "none", "int8", "half_even"): ("kgen_winograd_q8_3x3_s2_clamp_avx2", "avx2/winograd/q8_3x3_s2_clamp.c"),
+        ("avx2", (3, 3), (2, 2), "int8", "per_channel", "relu", "int8", "half_even"): ("kgen_winograd_q8_3x3_s2_clamp_avx2", "avx2/winograd/q8_3x3_s2_clamp.c"),
+        ("avx2", (5, 5), (1, 1), "int8", "per_channel", "hswish", "int8", "half_even"): ("kgen_winograd_q8_5x5_s1_hswish_avx2", "avx2/winograd/q8_5x5_s1_hswish.c"),
+        ("avx2", (5, 5), (1, 1), "int8", "per_channel", "none", "int8", "half_even"): ("kgen_winograd_q8_5x5_s1_clamp_avx2", "avx2/winograd/q8_5x5_s1_clamp.c"),
+        ("avx2", (5, 5), (1, 1), "int8", "per_channel", "relu", "int8", "half_even"): ("kgen_winograd_q8_5x5_s1_clamp_avx2", "avx2/winograd/q8_5x5_s1_clamp.c"),
+        ("avx2", (5, 5), (2, 2), "int8", "per_channel", "hswish", "int8", "half_even"): ("kgen_winograd_q8_5x5_s2_hswish_avx2", "avx2/winograd/q8_5x5_s2_hswish.c"),
+        ("avx2", (5, 5), (2, 2), "int8", "per_channel", "none", "int8", "half_even"): ("kgen_winograd_q8_5x5_s2_clamp_avx2", "avx2/winograd/q8_5x5_s2_clamp.c"),
+        ("avx2", (5, 5), (2, 2), "int8", "per_channel", "relu", "int8", "half_even"): ("kgen_winograd_q8_5x5_s2_clamp_avx2", "avx2/winograd/q8_5x5_s2_clamp.c"),
+        ("avx2", (7, 7), (1, 1), "int8", "per_channel", "hswish", "int8", "half_even"): ("kgen_winograd_q8_7x7_s1_hswish_avx2", "avx2/winograd/q8_7x7_s1_hswish.c"),
+        ("avx2", (7, 7), (1, 1), "int8", "per_channel", "none", "int8", "half_even"): ("kgen_winograd_q8_7x7_s1_clamp_avx2", "avx2/winograd/q8_7x7_s1_clamp.c"),
+        ("avx2", (7, 7), (1, 1), "int8", "per_channel", "relu", "int8", "half_even"): ("kgen_winograd_q8_7x7_s1_clamp_avx2", "avx2/winograd/q8_7x7_s1_clamp.c"),
+        ("avx2", (7, 7), (2, 2), "int8", "per_channel", "hswish", "int8", "half_even"): ("kgen_winograd_q8_7x7_s2_hswish_avx2", "avx2/winograd/q8_7x7_s2_hswish.c"),
+        ("avx2", (7, 7), (2, 2), "int8", "per_channel", "none", "int8", "half_even"): ("kgen_winograd_q8_7x7_s2_clamp_avx2", "avx2/winograd/q8_7x7_s2_clamp.c"),
+        ("avx2", (7, 7), (2, 2), "int8", "per_channel", "relu", "int8", "half_even"): ("kgen_winograd_q8_7x7_s2_clamp_avx2", "avx2/winograd/q8_7x7_s2_clamp.c"),
     },
 }

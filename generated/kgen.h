@@ -20,7 +20,8 @@ typedef enum {
   KGEN_BAD_RANGE,       // a zero point or a bound lies outside its type
   KGEN_SUM_TOO_WIDE,    // a channel's weights could overflow an int32 sum
   KGEN_WRONG_KERNEL,    // the weights were not packed by this kernel
-  KGEN_BAD_PART         // part is not below parts
+  KGEN_BAD_PART,        // part is not below parts
+  KGEN_NEEDS_DIRECT     // Winograd cannot prove these weights exact; the conv kernel can take them
 } kgen_status;
 
 typedef enum {
@@ -2777,6 +2778,90 @@ kgen_relayout_run_fn kgen_relayout_x16_portable_run;
 
 // portable/relayout/x32.c
 kgen_relayout_run_fn kgen_relayout_x32_portable_run;
+
+// avx2/winograd/q8_2x2_s1_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_2x2_s1_hswish_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_2x2_s1_hswish_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_2x2_s1_hswish_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_2x2_s1_hswish_avx2_run;
+
+// avx2/winograd/q8_2x2_s1_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_2x2_s1_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_2x2_s1_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_2x2_s1_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_2x2_s1_clamp_avx2_run;
+
+// avx2/winograd/q8_3x3_s1_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_hswish_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_hswish_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_hswish_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s1_hswish_avx2_run;
+
+// avx2/winograd/q8_3x3_s1_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s1_clamp_avx2_run;
+
+// avx2/winograd/q8_3x3_s2_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_hswish_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_hswish_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_hswish_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s2_hswish_avx2_run;
+
+// avx2/winograd/q8_3x3_s2_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s2_clamp_avx2_run;
+
+// avx2/winograd/q8_5x5_s1_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s1_hswish_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_5x5_s1_hswish_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s1_hswish_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_5x5_s1_hswish_avx2_run;
+
+// avx2/winograd/q8_5x5_s1_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s1_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_5x5_s1_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s1_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_5x5_s1_clamp_avx2_run;
+
+// avx2/winograd/q8_5x5_s2_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s2_hswish_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_5x5_s2_hswish_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s2_hswish_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_5x5_s2_hswish_avx2_run;
+
+// avx2/winograd/q8_5x5_s2_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s2_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_5x5_s2_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s2_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_5x5_s2_clamp_avx2_run;
+
+// avx2/winograd/q8_7x7_s1_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_hswish_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_hswish_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_hswish_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s1_hswish_avx2_run;
+
+// avx2/winograd/q8_7x7_s1_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s1_clamp_avx2_run;
+
+// avx2/winograd/q8_7x7_s2_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_hswish_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_hswish_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_hswish_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s2_hswish_avx2_run;
+
+// avx2/winograd/q8_7x7_s2_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s2_clamp_avx2_run;
 
 #ifdef __cplusplus
 }

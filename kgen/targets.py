@@ -22,6 +22,7 @@ class Target:
     dot_bits: int  # width of the dot instruction's operands
     dot_unsigned_input: bool
     tile: Tile
+    has_pair_dot: bool = False  # whether int16 products are quick enough for Winograd to pay
     # In pixels. Most maps are a multiple of 7 or 8 wide; the others end with a narrower tile.
     depthwise_widths: tuple[int, ...] = (8, 7, 4, 3, 2, 1)
 
@@ -62,6 +63,7 @@ _ROWS = (
         dot_bits=16,
         dot_unsigned_input=True,
         tile=Tile(pixels=6, vectors=2),
+        has_pair_dot=True,
     ),
     Target(
         name="avx512vnni",
@@ -73,6 +75,7 @@ _ROWS = (
         dot_bits=8,
         dot_unsigned_input=True,
         tile=Tile(pixels=6, vectors=4),
+        has_pair_dot=True,
     ),
     Target(
         name="neondot",

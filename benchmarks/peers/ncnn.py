@@ -18,7 +18,8 @@ def _description(layer: Layer) -> str:
     settings |= {5: 1, 6: layer.data.weight.size, 9: 1}  # a bias, the weight count, ReLU
     settings |= {8: 101} if layer.dtype == "int8" else {}  # per-channel scales, and an int8 output
     pairs = " ".join(f"{key}={value}" for key, value in settings.items())
-    return f"7767517\n2 2\nInput x 0 1 x\nConvolutionDepthWise layer 1 1 x y {pairs}\n"
+    kind = "ConvolutionDepthWise" if layer.groups > 1 else "Convolution"
+    return f"7767517\n2 2\nInput x 0 1 x\n{kind} layer 1 1 x y {pairs}\n"
 
 
 def _weights(layer: Layer) -> bytes:
@@ -26,11 +27,11 @@ def _weights(layer: Layer) -> bytes:
     weights = np.uint32(_INT8_WEIGHTS_TAG * quantized).tobytes() + data.weight.tobytes()
     floats = [data.bias]
     if quantized:
-        floats += [1 / data.weight_scales[: layer.groups], 1 / np.array([INPUT_SCALE, data.output_scale])]
+        floats += [1 / data.weight_scales[: layer.groups if layer.groups > 1 else None], 1 / np.array([INPUT_SCALE, data.output_scale])]
     return weights + bytes(-len(weights) % 4) + np.concatenate(floats).astype(np.float32).tobytes()
 
 
-def ncnn_depthwise(layer: Layer, setting: Setting) -> Entry | None:
+def ncnn_conv(layer: Layer, setting: Setting) -> Entry | None:
     if layer.dtype not in ("int8", "float32"):
         return None
     import ncnn

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from kgen.cli.options import TARGET, family_option
+from kgen.families import family_named
 from kgen.runtime.cpu import choose_target
 from kgen.runtime.loader import kernel
 from kgen.runtime.table import rows_for
@@ -25,7 +26,7 @@ def verify(family: str | None, target: str | None, count: int, seed: int) -> Non
     target = choose_target(target)
     rows = [row for row in rows_for(target) if family in (None, row.spec.family)]
     if not rows:
-        raise click.ClickException(f"{family} has no CUDA kernel")
+        raise click.ClickException(family_named(family).absence(target))
     failures = []
     with ThreadPoolExecutor(get_num_threads()) as builders:
         symbols = dict.fromkeys(row.symbol for row in rows if target != CUDA)

@@ -50,7 +50,7 @@ class Matrix:
                 except ValueError as error:
                     raise MatrixError(f"{self.path}: {table.label}: {error}") from None
         if not specs:
-            raise MatrixError(f"{self.path}: none of its families has a CUDA kernel")
+            raise MatrixError(f"{self.path}: {self.tables[0].family.absence(targets[0])}")
         return sorted(specs, key=lambda spec: (spec.family, *spec.parameters.values()))
 
 

@@ -11,11 +11,12 @@ from kgen.families.matmul import LinearSpec, MatmulSpec
 from kgen.families.quantize import DequantizeSpec, QuantizeSpec
 from kgen.families.relayout import RelayoutSpec
 from kgen.families.spec import Spec
+from kgen.families.winograd import WinogradSpec
 
 FAMILIES: dict[str, type[Spec]] = {
     spec.family: spec
     for spec in (
-        ConvSpec,
+        ConvSpec, WinogradSpec,
         DepthwiseSpec,
         LinearSpec,
         MatmulSpec,

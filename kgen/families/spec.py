@@ -30,11 +30,16 @@ class Spec(ABC):
         for key, axis in {"target": TARGET_AXIS, **self.axes}.items():
             object.__setattr__(self, key, axis.parse(key, getattr(self, key)))
         if not self.runs_on(self.target):
-            raise ValueError(f"{self.family} has no CUDA kernel; run it on the CPU")
+            raise ValueError(self.absence(self.target))
 
     @classmethod
     def runs_on(cls, target: str) -> bool:
         return target != CUDA or cls.has_cuda
+
+    @classmethod
+    def absence(cls, target: str) -> str:
+        """What to say of a target that it does not run on."""
+        return f"{cls.family} has no CUDA kernel; run it on the CPU"
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:

@@ -8,12 +8,14 @@ from numpy import ndarray
 from kgen.families.axes import Choice
 from kgen.ops.activations import Activation
 from kgen.ops.convolution import Convolution
-from kgen.ops.cpu_convolution import CpuConvolution
+from kgen.ops.cpu_convolution import CpuChoice, CpuConvolution
 from kgen.ops.cuda.arrays import DeviceArray, as_operand
 from kgen.ops.cuda.depthwise import CudaDepthwise
 from kgen.ops.launch import Runner, remember
 from kgen.ops.quant import Quant
 from kgen.targets import CUDA
+
+Backend = CpuConvolution | CudaDepthwise
 
 
 class Conv2d:
@@ -57,18 +59,19 @@ class Conv2d:
             weight_layout=weight_layout,
             target=target,
         )
-        self._backend = (CudaDepthwise if convolution.spec.target == CUDA else CpuConvolution)(convolution)
         self._dtype = np.dtype(convolution.spec.dtype)
-        self._launches: dict[tuple[int, ...], Runner] = {}
+        self._choice = None if convolution.spec.target == CUDA else CpuChoice(convolution)
+        self._backend: Backend = self._choice.likely if self._choice else CudaDepthwise(convolution)
+        self._launches: dict[tuple[int, ...], tuple[Backend, Runner]] = {}
 
     @property
     def symbol(self) -> str:
-        """The generated kernel that runs."""
-        return self._convolution.row.symbol
+        """The generated kernel that ran last. Before any call, the one for an image of middling size."""
+        return self._backend.symbol if isinstance(self._backend, CpuConvolution) else self._convolution.row.symbol
 
     @property
     def source(self) -> str:
-        """The kernel's source, with its headers pasted in: the very text that was compiled."""
+        """That kernel's source, with its headers pasted in: the very text that was compiled."""
         return self._backend.source
 
     def __call__(self, x: Any, out: Any = None) -> Any:
@@ -81,10 +84,12 @@ class Conv2d:
         if x.dtype != self._dtype:
             source = "input_quant" if self._convolution.layer.quantization else "weight"
             raise TypeError(f"x: got dtype {x.dtype}; this op takes {self._dtype}, the dtype of its {source}")
-        launch = self._launches.get(x.shape) or remember(
-            self._launches, x.shape, self._backend.prepare(x.shape)
-        )
+        self._backend, launch = self._launches.get(x.shape) or self._prepare(x.shape)
         return launch.run(x, out)
+
+    def _prepare(self, x_shape: tuple[int, ...]) -> tuple[Backend, Runner]:
+        backend = self._choice.choose(x_shape) if self._choice else self._backend
+        return remember(self._launches, x_shape, (backend, backend.prepare(x_shape)))
 
     def __repr__(self) -> str:
         layer = self._convolution.layer

@@ -1,12 +1,15 @@
 """What a Conv2d computes, whatever machine it runs on."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, cast
 
 from kgen.families.axes import Choice, is_integer
 from kgen.families.conv import ConvSpec, FilterAxis
+from kgen.families.costs import Workload, direct_cycles, winograd_cycles
 from kgen.families.layer import LayerSpec
+from kgen.families.winograd import WinogradSpec
 from kgen.ops.arrays import as_array
 from kgen.ops.geometry import LAYOUTS, Image, Padding, output_extent, parse_padding, to_ohwi
 from kgen.ops.layer import Layer
@@ -83,6 +86,23 @@ class Convolution:
     @property
     def spec(self) -> LayerSpec:
         return cast(LayerSpec, self.row.spec)
+
+    @cached_property
+    def winograd(self) -> "Convolution | None":
+        """The same layer on a Winograd kernel, if there is one for it."""
+        if self.spec.family == "conv" and self.layer.groups == 1 and self.rows.dilation == self.columns.dilation == 1:
+            parameters = {key: value for key, value in self.spec.parameters.items() if key != "dilation"}
+            with suppress(ValueError):
+                return replace(self, row=lookup("winograd", **parameters))
+        return None
+
+    def fastest(self, batch: int, height: int, width: int, other_bytes: int = 0) -> "Convolution":
+        """Itself or its Winograd form, for an output of this size."""
+        if self.winograd is None:
+            return self
+        spec = cast(WinogradSpec, self.winograd.spec)
+        work = Workload(batch, height, width, self.layer.input_channels, len(self.layer.weight), other_bytes)
+        return self.winograd if winograd_cycles(spec, work) < direct_cycles(spec, work) else self
 
     def shapes(self, x_shape: tuple[int, ...]) -> tuple[Image, tuple[int, ...]]:
         """The output, and the fields of the kgen_conv_shape that leads to it."""

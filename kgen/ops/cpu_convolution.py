@@ -10,6 +10,7 @@ from kgen.ops.launch import Launch, count_parts
 from kgen.runtime.loader import ffi, kernel
 
 _DEPTHWISE_COST = 4  # in dense products
+_TYPICAL_SIDE = 28  # of an output
 
 
 class CpuConvolution:
@@ -17,7 +18,7 @@ class CpuConvolution:
         self._convolution = convolution
         self._kernel = kernel(convolution.row.symbol)
         self.packed = packed or convolution.layer.pack(self._kernel)
-        self.source = self._kernel.source
+        self.symbol, self.source = self._kernel.symbol, self._kernel.source
 
     def prepare(self, x_shape: tuple[int, ...], y_shape: tuple[int, ...] | None = None) -> Launch:
         """`y_shape` gives the result another shape of the same size."""
@@ -42,3 +43,30 @@ class CpuConvolution:
             np.dtype(spec.output),
             parts,
         )
+
+
+class CpuChoice:
+    """Gives each shape the faster of a convolution's kernels. A kernel packs when it is first chosen."""
+
+    def __init__(self, convolution: Convolution) -> None:
+        self._direct = convolution
+        self._backends: dict[str, CpuConvolution] = {}
+        self._needs_direct = False
+        self.likely = self._choose(1, _TYPICAL_SIDE, _TYPICAL_SIDE)
+
+    def choose(self, x_shape: tuple[int, ...]) -> CpuConvolution:
+        y, _ = self._direct.shapes(x_shape)
+        return self._choose(y.batch, y.height, y.width) if y.batch else self.likely
+
+    def _choose(self, batch: int, height: int, width: int) -> CpuConvolution:
+        convolution = self._direct.fastest(batch, height, width)
+        if convolution is not self._direct and not self._needs_direct:
+            try:
+                return self._backend(convolution)
+            except ValueError:  # the direct kernel takes more, and refuses the rest in the same words
+                self._needs_direct = True
+        return self._backend(self._direct)
+
+    def _backend(self, convolution: Convolution) -> CpuConvolution:
+        symbol = convolution.row.symbol
+        return self._backends.get(symbol) or self._backends.setdefault(symbol, CpuConvolution(convolution))

@@ -11,6 +11,8 @@ from kgen.families.layer import LayerSpec
 from kgen.ops.activations import Activation, Clamp, PRelu
 from kgen.ops.arrays import Array
 from kgen.ops.conv2d import Conv2d
+from kgen.ops.convolution import Convolution
+from kgen.ops.cpu_convolution import CpuConvolution
 from kgen.ops.geometry import LAYOUTS
 from kgen.ops.quant import Quant
 from kgen.reference.conv import to_layout
@@ -49,6 +51,21 @@ class ConvCase:
         return f"{self.layout} input {self.x.shape}, weights {self.arguments['weight'].shape}, {sizes}"
 
 
+@dataclass(frozen=True, eq=False)
+class WinogradCase(ConvCase):
+    """Runs on the Winograd kernel whether or not that is the faster."""
+
+    @property
+    def convolution(self) -> Convolution:
+        winograd = Convolution.checked(**self.arguments, layout=self.layout, target=self.target).winograd
+        assert winograd
+        return winograd
+
+    def computed(self) -> Array:
+        result: Array = CpuConvolution(self.convolution).prepare(self.x.shape).run(self.x, None)
+        return result
+
+
 def draw_activation(rng: np.random.Generator, name: str, outputs: int) -> Activation:
     if name == "clamp":
         return Clamp(*sorted(rng.normal(0, 4, 2)))
@@ -66,7 +83,7 @@ def _draw_sizes(spec: ConvSpec, rng: np.random.Generator) -> tuple[int, int, int
             pick(rng, 1, 1, 1, 2, 3, 5),
         )
     target = TARGETS[spec.target]
-    groups = pick(rng, 1, 1, 1, 2, 3)
+    groups = 1 if spec.family == "winograd" else pick(rng, 1, 1, 1, 2, 3)
     inputs = pick(rng, rng.integers(1, 5), rng.integers(1, 34), 16, 32)
     vectors = rng.integers(1, 2 * target.tile.vectors + 1)
     outputs = vectors * target.lanes - pick(rng, 0, rng.integers(target.lanes))
@@ -119,6 +136,12 @@ def draw_layer(
     return x, arguments
 
 
+def _centre_weights(arguments: dict[str, Any]) -> None:
+    """Keeps each within 128 of its zero point, where Winograd always takes them."""
+    weight, zero_points = arguments["weight"], np.reshape(arguments["weight_quant"].zero_point, (-1, 1, 1, 1))
+    arguments["weight"] = np.clip(weight, zero_points - 128, zero_points + 128).astype(weight.dtype)
+
+
 def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
     groups, group_inputs, group_outputs = _draw_sizes(spec, rng)
     padding = pick(rng, "valid", "same", "full", tuple(rng.integers(0, 4, 4).tolist()))
@@ -131,4 +154,7 @@ def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
     weight_shape = (groups * group_outputs, group_inputs, *spec.filter)
     x, arguments = draw_layer(spec, rng, x_shape, weight_shape)
     arguments |= {"stride": spec.stride, "dilation": spec.dilation, "padding": padding, "groups": groups}
+    if spec.family == "winograd":
+        _centre_weights(arguments)
+        return WinogradCase(spec.target, pick(rng, *LAYOUTS), x, arguments)
     return ConvCase(spec.target, "nhwc" if spec.target == CUDA else pick(rng, *LAYOUTS), x, arguments)

@@ -21,6 +21,7 @@ from kgen.runtime.compiler import FLAGS, find_compiler
 from kgen.runtime.loader import declare_interface, ffi
 from kgen.runtime.table import lookup
 from kgen.targets import TARGETS
+from kgen.verify.conv import WinogradCase
 from kgen.verify.conversions import ConversionCase
 from kgen.verify.matmul import LinearCase, MatmulCase
 
@@ -168,6 +169,8 @@ class Remote:
     def result(self, case):
         if isinstance(case, MatmulCase):
             return self.matmul(case)
+        if isinstance(case, WinogradCase):
+            return self.convolve(case.x, case.convolution)
         if isinstance(case, LinearCase):
             return self.linear(case)
         if isinstance(case, ConversionCase):

@@ -10,7 +10,7 @@
 // What the dot instruction takes. It adds DOT_DEPTH products to each lane.
 typedef int16_t dot_input_t;
 typedef int16_t dot_weight_t;
-enum { DOT_DEPTH = 2, DOT_WEIGHT_MAX = INT16_MAX };
+enum { DOT_DEPTH = 2, DOT_WEIGHT_MIN = INT16_MIN, DOT_WEIGHT_MAX = INT16_MAX };
 #define STAGED_TYPE KGEN_UINT8
 
 KGEN_INLINE dot_input_t stage_value(uint8_t byte, uint8_t flip) { return (dot_input_t)(uint8_t)(byte ^ flip); }
@@ -81,17 +81,31 @@ typedef struct {
   int32_t min, max;
 } weight_summary;
 
-KGEN_FUNCTION weight_summary summarize_weights(const kgen_conv_layer *layer, size_t channel, size_t count) {
-  weight_summary summary = {0};
-  const int32_t zero_point = clamp_i32(weight_zero_point(layer, channel), -128, 255);  // checked later
+KGEN_INLINE void summarize_chunk(weight_summary *summary, const uint8_t *bytes, size_t count, uint8_t flip,
+                                 int32_t offset) {
+  int32_t sum = 0, magnitude = 0, min = summary->min, max = summary->max;
   for (size_t i = 0; i < count; i++) {
-    const int32_t weight = weight_at(layer, channel * count + i) - zero_point;
-    summary.sum += weight;
-    summary.magnitude += weight < 0 ? -weight : weight;
-    summary.min = weight < summary.min ? weight : summary.min;
-    summary.max = weight > summary.max ? weight : summary.max;
+    const int32_t weight = (bytes[i] ^ flip) - offset;
+    sum += weight;
+    magnitude += weight < 0 ? -weight : weight;
+    min = weight < min ? weight : min;
+    max = weight > max ? weight : max;
   }
+  *summary = (weight_summary){summary->sum + sum, summary->magnitude + magnitude, min, max};
+}
+
+KGEN_FUNCTION weight_summary summarize_run(const kgen_conv_layer *layer, size_t first, size_t count, int32_t zero_point) {
+  enum { CHUNK = 64 };  // a fixed count, which compilers vectorize
+  const uint8_t *bytes = (const uint8_t *)layer->weights + first, flip = (uint8_t)-type_min(layer->weight_type);
+  weight_summary summary = {0};
+  for (; count >= CHUNK; count -= CHUNK, bytes += CHUNK) summarize_chunk(&summary, bytes, CHUNK, flip, flip + zero_point);
+  summarize_chunk(&summary, bytes, count, flip, flip + zero_point);
   return summary;
+}
+
+KGEN_INLINE weight_summary summarize_weights(const kgen_conv_layer *layer, size_t channel, size_t count) {
+  const int32_t zero_point = clamp_i32(weight_zero_point(layer, channel), -128, 255);  // checked later
+  return summarize_run(layer, channel * count, count, zero_point);
 }
 
 // The epilogue takes sums from -limit - 1 to `limit`, bias included.

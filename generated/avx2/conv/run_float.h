@@ -3,7 +3,7 @@
 #ifndef KGEN_AVX2_CONV_RUN_FLOAT_H
 #define KGEN_AVX2_CONV_RUN_FLOAT_H
 
-#include "../common/transpose.h"
+#include "../common/planes.h"
 #include "pack_float.h"
 #include "stage_float.h"
 
@@ -27,24 +27,13 @@ KGEN_INLINE dot_panel open_panel(const conv_packed *packed, conv_panel panel, co
 KGEN_FUNCTION void compute_planes(const dot_panel *panel, const conv_packed *packed, const uint32_t *pixels,
                                   const int32_t *input_sums, size_t count, size_t channel, size_t block,
                                   size_t plane_pitch, output_t *y) {
-  enum { CHUNK = (sizeof *y == 1 ? 32 : 8) * TILE_PIXELS, PITCH = TILE_CHANNELS + 4 };
-  output_t tiles[CHUNK * PITCH];
-  // The channels that round the last block of NCHW44 up to four are zero.
-  const bool last = channel + panel->channels == packed->output_channels;
-  const size_t channels = last ? round_up(packed->output_channels, block) - channel : panel->channels;
-  if (channels > panel->channels) memset(tiles, 0, sizeof tiles);
-  const size_t blocks = channel % block == 0 ? channels / block : 0;
-
+  enum { CHUNK = (sizeof *y == 1 ? 32 : 8) * TILE_PIXELS };
+  output_t results[CHUNK * RESULT_PITCH];
   for (size_t first = 0; first < count; first += CHUNK, y += CHUNK * block) {
     const size_t chunk = min_size(CHUNK, count - first);
     compute_panel(panel, &packed->constants.output, pixels + first, input_sums ? input_sums + first : NULL, chunk,
-                  tiles, PITCH);
-    transpose(sizeof *y, block, y + channel / block * plane_pitch, plane_pitch, tiles, PITCH, chunk, blocks);
-    // Groups may begin and end inside a block.
-    for (size_t o = blocks * block; o < channels; o++) {
-      output_t *lane = y + (channel + o) / block * plane_pitch + (channel + o) % block;
-      for (size_t x = 0; x < chunk; x++) lane[x * block] = tiles[x * PITCH + o];
-    }
+                  results, RESULT_PITCH);
+    store_planes((plane_output){packed->output_channels, block, plane_pitch}, channel, panel->channels, chunk, results, y);
   }
 }
 

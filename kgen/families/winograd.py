@@ -1,0 +1,112 @@
+"""Exact 8-bit convolution with fewer multiplications."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from kgen.families.axes import Axis, Choice, Size, listing
+from kgen.families.conv import ConvSpec, FilterAxis
+from kgen.families.dtypes import BYTE_DTYPES
+from kgen.families.transforms import MAX_PIECE_TAPS, TILE_OUTPUTS, Transform, derive_transform, gain
+from kgen.targets import TARGETS
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some taps of a filter that lie a stride apart, as the filter of one transform."""
+
+    origin: int  # the input that its first slot meets, from the first of the whole filter
+    taps: tuple[int, ...]  # in each slot, or -1
+
+
+@dataclass(frozen=True)
+class SplitAxis:
+    """A filter along one axis, as pieces whose products add up before one output transform."""
+
+    filter: FilterAxis
+
+    @property
+    def transform(self) -> Transform:
+        return derive_transform(min(MAX_PIECE_TAPS, -(-self.filter.taps // self.filter.stride)))
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        slots, stride, pieces = self.transform.taps, self.filter.stride, []
+        for phase in range(self.filter.phases):
+            in_phase = range(phase, self.filter.taps, stride)
+            for first in range(0, len(in_phase), slots):
+                taps = tuple(in_phase[first : first + slots])
+                # An empty first slot spares the point 0, and an empty last one the point at infinity.
+                before = (slots - len(taps)) // 2
+                pieces.append(Piece(taps[0] - before * stride, ((-1,) * before + taps + (-1,) * slots)[:slots]))
+        return sorted(pieces, key=lambda piece: piece.origin)
+
+    def points_of(self, piece: Piece) -> list[bool]:
+        """At which points its transformed weights can differ from zero."""
+        return [
+            any(factor and tap >= 0 for factor, tap in zip(row, piece.taps, strict=True))
+            for row in self.transform.weights
+        ]
+
+    @property
+    def multiplications(self) -> int:
+        """For the outputs of one tile."""
+        return sum(sum(self.points_of(piece)) for piece in self.pieces)
+
+    @property
+    def reach(self) -> int:
+        """The inputs that one tile reads."""
+        return self.pieces[-1].origin + (self.transform.points - 1) * self.filter.stride + 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class WinogradSpec(ConvSpec):
+    family = "winograd"
+    title = "Winograd convolution"
+    axes: ClassVar[Mapping[str, Axis]] = {
+        **{key: axis for key, axis in ConvSpec.axes.items() if key != "dilation"},
+        "filter": Size(15),
+        "stride": Size(4),
+        "dtype": Choice(BYTE_DTYPES),
+    }
+
+    @classmethod
+    def runs_on(cls, target: str) -> bool:
+        return target in TARGETS and TARGETS[target].has_pair_dot
+
+    @classmethod
+    def absence(cls, target: str) -> str:
+        return f"winograd has no kernel for {target}; it has for {listing(filter(cls.runs_on, TARGETS))}"
+
+    @cached_property
+    def split_rows(self) -> SplitAxis:
+        return SplitAxis(self.rows)
+
+    @cached_property
+    def split_columns(self) -> SplitAxis:
+        return SplitAxis(self.columns)
+
+    @property
+    def scale(self) -> int:
+        """What the transforms multiply each sum by."""
+        return self.split_rows.transform.scale * self.split_columns.transform.scale
+
+    @property
+    def scale_shift(self) -> int:
+        return (self.scale & -self.scale).bit_length() - 1
+
+    @property
+    def odd_inverse(self) -> int:
+        """Undoes the odd part of the scale, modulo 2^32."""
+        return pow(self.scale >> self.scale_shift, -1, 1 << 32)
+
+    @property
+    def widest_input(self) -> int:
+        return 128 * gain(self.split_rows.transform.input) * gain(self.split_columns.transform.input)
+
+    @property
+    def products(self) -> tuple[int, int]:
+        """For one tile and one pair of channels: its own, and those of the direct kernel."""
+        own = self.split_rows.multiplications * self.split_columns.multiplications
+        return own, TILE_OUTPUTS**2 * self.filter[0] * self.filter[1]
