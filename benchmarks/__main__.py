@@ -1,6 +1,9 @@
 """python -m benchmarks [SUITE]... [--target T] [--threads N] [--seed S]"""
 
 import random
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import click
 
@@ -9,8 +12,9 @@ from benchmarks.race import Setting
 from kgen.cli.options import TARGET
 from kgen.runtime.cpu import choose_target
 
-SUITES = {
+SUITES: dict[str, Callable[[Setting, int], None]] = {
     "conv": conv.main,
+    "choice": conv.choice,
     "float-conv": conv.floats,
     "depthwise": depthwise.main,
     "matmul": matmul.unpacked,
@@ -31,10 +35,13 @@ SUITES = {
 )
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
 @click.option("--seed", type=int, help="Draws the fresh shapes. Default: a new one each run.")
-def main(suites: tuple[str, ...], target: str | None, threads: int, seed: int | None) -> None:
+@click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="Draws the conv suite there.")
+def main(
+    suites: tuple[str, ...], target: str | None, threads: int, seed: int | None, chart: Path | None
+) -> None:
     """Time kgen beside its peers."""
     for suite in suites or SUITES:
-        SUITES[suite](
+        (SUITES | {"conv": partial(conv.main, chart=chart)})[suite](
             Setting(choose_target(target), threads), random.randrange(10_000) if seed is None else seed
         )
 

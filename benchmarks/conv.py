@@ -2,14 +2,20 @@
 
 import random
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
+from benchmarks.chart import draw
 from benchmarks.layers import Layer, kgen_conv
 from benchmarks.peers.ncnn import ncnn_conv
 from benchmarks.peers.ort import ort_conv, ort_u8u8_conv
 from benchmarks.peers.torch import onednn_conv
 from benchmarks.peers.xnnpack import xnnpack_conv
-from benchmarks.race import Setting
+from benchmarks.race import Contender, Entry, Setting
 from benchmarks.report import compare
+from kgen.ops.convolution import Convolution
+from kgen.ops.cpu_convolution import CpuConvolution
+from kgen.reference.conv import to_layout
 
 LAYERS = [
     Layer(3, 56, 64, 64),
@@ -27,18 +33,18 @@ LAYERS = [
 
 
 def fresh_layers(seed: int, count: int = 16) -> list[Layer]:
-    draw = random.Random(seed)
+    rng = random.Random(seed)
     layers: list[Layer] = []
     while len(layers) < count:
         layer = Layer(
-            filter=draw.choice([1, 1, 2, 3, 3, 3, 5, 7]),
-            size=draw.choice([draw.randint(5, 20), draw.randint(21, 64), draw.randint(65, 200)]),
-            inputs=draw.choice([1, 3, 20, 100, draw.randint(4, 300), 16 * draw.randint(1, 24)]),
-            outputs=draw.choice([3, 20, 100, draw.randint(4, 300), 16 * draw.randint(1, 24)]),
-            stride=draw.choice([1, 1, 2]),
-            batch=draw.choice([1, 1, 2, 5]),
-            layout=draw.choice(["nhwc", "nhwc", "nchw", "nchw44"]),
-            preallocated=draw.random() < 0.5,
+            filter=rng.choice([1, 1, 2, 3, 3, 3, 5, 7]),
+            size=rng.choice([rng.randint(5, 20), rng.randint(21, 64), rng.randint(65, 200)]),
+            inputs=rng.choice([1, 3, 20, 100, rng.randint(4, 300), 16 * rng.randint(1, 24)]),
+            outputs=rng.choice([3, 20, 100, rng.randint(4, 300), 16 * rng.randint(1, 24)]),
+            stride=rng.choice([1, 1, 2]),
+            batch=rng.choice([1, 1, 2, 5]),
+            layout=rng.choice(["nhwc", "nhwc", "nchw", "nchw44"]),
+            preallocated=rng.random() < 0.5,
         )
         products = layer.batch * (layer.output_size * layer.filter) ** 2 * layer.inputs * layer.outputs
         if 1e5 < products < 1e9:
@@ -46,14 +52,37 @@ def fresh_layers(seed: int, count: int = 16) -> list[Layer]:
     return layers
 
 
-def main(setting: Setting, seed: int) -> None:
-    compare(
+def main(setting: Setting, seed: int, chart: Path | None = None) -> None:
+    speed_ups = compare(
         {"Convolution, listed layers": LAYERS, f"Convolution, shapes from seed {seed}": fresh_layers(seed)},
         kgen_conv,
         {"XNNPACK": xnnpack_conv, "ORT u8×u8": ort_u8u8_conv, "ncnn": ncnn_conv},
         setting,
         shown={"ORT u8×s8": ort_conv},
     )
+    if chart:
+        title = f"int8 convolution on {setting.target}: speed-up over the fastest right library"
+        draw({str(layer): speed_ups[layer] for layer in LAYERS}, title, chart)
+
+
+def _forced(layer: Layer, setting: Setting, winograd: bool) -> Entry | None:
+    direct = Convolution.checked(**layer.arguments, layout=layer.layout, target=setting.target)
+    if not (convolution := direct.winograd if winograd else direct):
+        return None
+    x = to_layout(layer.data.x, layer.layout)
+    launch = CpuConvolution(convolution).prepare(x.shape)
+    out = launch.run(x, None) if layer.preallocated else None
+    return Entry(lambda: launch.run(x, out), lambda: launch.run(x, out))
+
+
+def choice(setting: Setting, seed: int) -> None:
+    """A speed-up of 1 is the better of the two algorithms."""
+    layers = [layer for layer in fresh_layers(seed, 40) if layer.filter > layer.stride]
+    kernels: dict[str, Contender] = {
+        "kgen, direct": partial(_forced, winograd=False),
+        "kgen, Winograd": partial(_forced, winograd=True),
+    }
+    compare({f"The choice of algorithm, shapes from seed {seed}": layers}, kgen_conv, kernels, setting)
 
 
 def floats(setting: Setting, seed: int) -> None:

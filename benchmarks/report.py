@@ -26,8 +26,9 @@ def compare(
     peers: Mapping[str, Contender],
     setting: Setting,
     shown: Mapping[str, Contender] | None = None,
-) -> None:
-    """The bar is the fastest of `peers` that is right. Those in `shown` are timed beside them."""
+) -> dict[Problem, float]:
+    """Returns each speed-up over the fastest right one of `peers`. Those in `shown` are only timed."""
+    speed_ups: dict[Problem, float] = {}
     contenders = {name: (run, setting) for name, run in {"kgen": ours, **peers, **(shown or {})}.items()}
     if setting.threads > 1:
         contenders[_ONE_THREAD] = (ours, Setting(setting.target, 1))
@@ -47,6 +48,7 @@ def compare(
                     o.microseconds for name, o in outcomes.items() if name in peers and not o.share_wrong
                 ]
                 ratios += [min(right) / kgen.microseconds] if right else []
+                speed_ups |= {problem: ratios[-1]} if right else {}
                 cells = [
                     *(_cell(outcomes.get(name)) for name in contenders),
                     f"{ratios[-1]:.2f}" if right else "-",
@@ -63,3 +65,4 @@ def compare(
                 print(
                     f"Share of a plain copy's bytes per second: geometric mean {mean:.0%}, worst {worst:.0%}"
                 )
+    return speed_ups

@@ -15,6 +15,7 @@ from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.matmul import LinearSpec, MatmulSpec
 from kgen.families.quantize import QuantizeSpec
 from kgen.families.relayout import RelayoutSpec
+from kgen.families.winograd import WinogradSpec
 from kgen.paths import GENERATED, ROOT
 from kgen.runtime.compiler import find_compiler
 from kgen.runtime.table import all_rows
@@ -38,6 +39,7 @@ SANITIZED = [
     (RelayoutSpec, {"bits": 16}),
     (ConvSpec, {"filter": 3, "stride": 2, "dtype": "bfloat16"}),
     (LinearSpec, {}),
+    (WinogradSpec, {"filter": (5, 3), "stride": (1, 2)}),
     (MatmulSpec, {"dtype": "float16", "activation": "prelu"}),
 ]
 
@@ -85,6 +87,8 @@ def test_results_hold_when_the_compiler_may_fuse(servers, target, family):
 
 @pytest.mark.parametrize(("kind", "parameters"), SANITIZED, ids=lambda value: getattr(value, "family", ""))
 def test_clean_under_sanitizers(servers, native_target, kind, parameters):
+    if not kind.runs_on(native_target):
+        pytest.skip(kind.absence(native_target))
     remote = servers(native_target, family="gcc", flags=SANITIZERS)
     for case in cases(kind(target=native_target, **parameters), 100, seed=1):
         remote.check(case)

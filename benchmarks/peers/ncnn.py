@@ -27,7 +27,10 @@ def _weights(layer: Layer) -> bytes:
     weights = np.uint32(_INT8_WEIGHTS_TAG * quantized).tobytes() + data.weight.tobytes()
     floats = [data.bias]
     if quantized:
-        floats += [1 / data.weight_scales[: layer.groups if layer.groups > 1 else None], 1 / np.array([INPUT_SCALE, data.output_scale])]
+        floats += [
+            1 / data.weight_scales[: layer.groups if layer.groups > 1 else None],
+            1 / np.array([INPUT_SCALE, data.output_scale]),
+        ]
     return weights + bytes(-len(weights) % 4) + np.concatenate(floats).astype(np.float32).tobytes()
 
 

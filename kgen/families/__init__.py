@@ -16,7 +16,8 @@ from kgen.families.winograd import WinogradSpec
 FAMILIES: dict[str, type[Spec]] = {
     spec.family: spec
     for spec in (
-        ConvSpec, WinogradSpec,
+        ConvSpec,
+        WinogradSpec,
         DepthwiseSpec,
         LinearSpec,
         MatmulSpec,

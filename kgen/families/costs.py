@@ -7,18 +7,22 @@ from dataclasses import dataclass
 from math import ceil
 
 from kgen.families.transforms import TILE_OUTPUTS
-from kgen.families.winograd import WinogradSpec
+from kgen.families.winograd import SplitAxis, WinogradSpec
 from kgen.targets import TARGETS, Target
 
 _DOT = 0.58  # one vector of a tile's step
-_TILE = 0.6  # starting and storing one vector of a Winograd product
-_OUTPUT = 2.2  # one vector through the epilogue
-_INPUT_POINT = 2.4  # one vector through the input transform, for each position
-_OUTPUT_POINT = 2.4  # the same through the output transform
-_STEP_LATENCY = 4  # a step of the narrowest tiles
-
-# Bytes a cycle, by the size of the weights: from L2, from L3 and from memory.
-_BANDWIDTHS = ((700 << 10, 48), (24 << 20, 20), (1 << 62, 9))
+_STEP = 2.5  # a step of the narrowest tiles
+_FOLD = 1.2  # summing one vector of a folded tile
+_OUTPUT = 2.6  # one vector through the epilogue
+_STAGE = 1.6  # one vector of inputs
+_INPUT_POINT = 3.5  # one vector through the input transform, at one position
+_OUTPUT_POINT = 4.0  # the same from the product through the output transform
+_POSITION = 20.0  # turning to a position of a panel
+_PATCH_ROW = 20.0  # staging a row of a patch
+_SPILLED_BYTE = 0.02  # of transformed inputs that outgrow L2, for each pass
+_L3_BYTE = 0.056  # of weights
+_MEMORY_BYTE = 0.11
+_L2_BYTES, _L3_BYTES = 700 << 10, 24 << 20
 
 
 @dataclass(frozen=True)
@@ -32,37 +36,59 @@ class Workload:
 
     def reading(self, weight_bytes: float) -> float:
         footprint = weight_bytes + self.other_bytes
-        return weight_bytes / next(rate for size, rate in _BANDWIDTHS if footprint <= size)
+        return weight_bytes * (
+            0 if footprint <= _L2_BYTES else _L3_BYTE if footprint <= _L3_BYTES else _MEMORY_BYTE
+        )
 
 
-def _products(target: Target, pixels: int, steps: float, vectors: float) -> float:
-    panels, tiles = ceil(vectors / target.tile.vectors), ceil(pixels / target.tile.pixels)
-    return steps * max(pixels * vectors * _DOT, panels * tiles * _STEP_LATENCY / 2)
+def _products(target: Target, work: Workload, pixels: float, steps: float, vectors: int) -> float:
+    tiles = ceil(vectors / target.tile.vectors) * ceil(pixels / target.tile.pixels)
+    return max(
+        steps * max(pixels * vectors * _DOT, tiles * _STEP),
+        work.reading(steps * vectors * target.vector_bytes),
+    )
 
 
 def direct_cycles(spec: WinogradSpec, work: Workload) -> float:
     target, pixels = TARGETS[spec.target], work.batch * work.height * work.width
-    run = spec.filter[1] * work.inputs
 
     def tiled(fold: int) -> float:
-        steps = spec.filter[0] * ceil(run / (target.dot_depth * fold))
+        steps = spec.filter[0] * ceil(spec.filter[1] * work.inputs / (target.dot_depth * fold))
         vectors = ceil(work.outputs * fold / target.lanes)
-        products = _products(target, pixels, steps, vectors) + pixels * vectors * (fold - 1)
-        return max(products, work.reading(steps * vectors * target.vector_bytes))
+        return _products(target, work, pixels, steps, vectors) + pixels * vectors * (fold - 1) * _FOLD
 
-    return min(tiled(1), tiled(4)) + pixels * ceil(work.outputs / target.lanes) * _OUTPUT
+    staged = spec.stride[0] * spec.stride[1] * work.inputs / (target.lanes * target.dot_depth)
+    return min(tiled(1), tiled(4)) + pixels * (ceil(work.outputs / target.lanes) * _OUTPUT + staged * _STAGE)
+
+
+def _tiles_multiplied(axis: SplitAxis, outputs: int) -> float:
+    """The tiles at the ends may leave out a point each."""
+    return ceil(outputs / TILE_OUTPUTS) - min(2, -outputs % TILE_OUTPUTS) * 0.8 / axis.transform.points
 
 
 def winograd_cycles(spec: WinogradSpec, work: Workload) -> float:
     target, rows, columns = TARGETS[spec.target], spec.split_rows, spec.split_columns
-    tiles = work.batch * ceil(work.height / TILE_OUTPUTS) * ceil(work.width / TILE_OUTPUTS)
-    positions, words = rows.transform.points * columns.transform.points, 2 * target.lanes
-    vectors = ceil(work.outputs / target.lanes)
+    tile_rows = work.batch * ceil(work.height / TILE_OUTPUTS)
+    tiles, positions = (
+        tile_rows * ceil(work.width / TILE_OUTPUTS),
+        rows.transform.points * columns.transform.points,
+    )
+    vectors, words = ceil(work.outputs / target.lanes), 2 * target.lanes
 
     apart = len(columns.pieces) * ceil(work.inputs / words)
     together = ceil(((columns.pieces[-1].origin + 1) * work.inputs + 1) / words)
     joined = work.inputs < words and together < apart
-    steps = spec.products[0] * (work.inputs / 2 + 0.1 if joined else ceil(work.inputs / 2))
-    products = max(_products(target, tiles, steps, vectors), work.reading(steps * vectors * target.vector_bytes))
-    transforms = len(rows.pieces) * (together if joined else apart) * _INPUT_POINT + vectors * (_OUTPUT_POINT + _TILE)
-    return products + tiles * (positions * transforms + TILE_OUTPUTS**2 * vectors * _OUTPUT)
+    steps = spec.products[0] * (work.inputs / 2 + 0.15 if joined else ceil(work.inputs / 2))
+    multiplied = work.batch * _tiles_multiplied(rows, work.height) * _tiles_multiplied(columns, work.width)
+    turns = ceil(vectors / target.tile.vectors) * ceil(tiles / (4 * target.tile.pixels))
+
+    line = len(rows.pieces) * (together if joined else apart)
+    point = line * _INPUT_POINT + vectors * _OUTPUT_POINT
+    if min(tiles, 3 * target.tile.pixels) * positions * line * target.vector_bytes > _L2_BYTES:
+        point += line * target.vector_bytes * (1 + ceil(vectors / target.tile.vectors)) * _SPILLED_BYTE
+    return (
+        _products(target, work, multiplied, steps, vectors)
+        + positions * (tiles * point + turns * _POSITION)
+        + tile_rows * rows.reach * _PATCH_ROW
+        + work.batch * work.height * work.width * vectors * _OUTPUT
+    )

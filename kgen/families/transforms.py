@@ -49,7 +49,7 @@ class Transform:
 
 
 def _powers(points: int, count: int) -> list[list[int]]:
-    """Evaluates a polynomial of `count` coefficients at each point. The last is infinity, its top coefficient."""
+    """Evaluates a polynomial at each point. The last is infinity, which gives the top coefficient."""
     finite = [[point**power for power in range(count)] for point in _FINITE_POINTS[: points - 1]]
     return [*finite, [0] * (count - 1) + [1]]
 
@@ -79,12 +79,16 @@ def derive_transform(taps: int) -> Transform:
     for row in interpolation:
         size = Fraction(gcd(*(value.numerator for value in row)), lcm(*(value.denominator for value in row)))
         fractions.append(size if next(value for value in reversed(row) if value) > 0 else -size)
-    inputs = [tuple(int(value / part) for value in row) for row, part in zip(interpolation, fractions, strict=True)]
+    inputs = [
+        tuple(int(value / part) for value in row) for row, part in zip(interpolation, fractions, strict=True)
+    ]
     scale = lcm(*(part.denominator for part in fractions))
 
     # Where the weights would grow too much, the output transform takes over powers of two.
     weights, columns = [], []
-    for part, row_of_weights, column in zip(fractions, _powers(points, taps), _powers(points, TILE_OUTPUTS), strict=True):
+    for part, row_of_weights, column in zip(
+        fractions, _powers(points, taps), _powers(points, TILE_OUTPUTS), strict=True
+    ):
         factor, moved = int(part * scale), 1
         while abs(factor) * sum(map(abs, row_of_weights)) > _MAX_GAIN and factor % 2 == 0:
             factor, moved = factor // 2, moved * 2

@@ -39,7 +39,9 @@ class SplitAxis:
                 taps = tuple(in_phase[first : first + slots])
                 # An empty first slot spares the point 0, and an empty last one the point at infinity.
                 before = (slots - len(taps)) // 2
-                pieces.append(Piece(taps[0] - before * stride, ((-1,) * before + taps + (-1,) * slots)[:slots]))
+                pieces.append(
+                    Piece(taps[0] - before * stride, ((-1,) * before + taps + (-1,) * slots)[:slots])
+                )
         return sorted(pieces, key=lambda piece: piece.origin)
 
     def points_of(self, piece: Piece) -> list[bool]:
@@ -77,7 +79,8 @@ class WinogradSpec(ConvSpec):
 
     @classmethod
     def absence(cls, target: str) -> str:
-        return f"winograd has no kernel for {target}; it has for {listing(filter(cls.runs_on, TARGETS))}"
+        served = (name for name in TARGETS if cls.runs_on(name))
+        return f"winograd has no kernel for {target}; it has for {listing(served)}"
 
     @cached_property
     def split_rows(self) -> SplitAxis:

@@ -67,7 +67,11 @@ class Conv2d:
     @property
     def symbol(self) -> str:
         """The generated kernel that ran last. Before any call, the one for an image of middling size."""
-        return self._backend.symbol if isinstance(self._backend, CpuConvolution) else self._convolution.row.symbol
+        return (
+            self._backend.symbol
+            if isinstance(self._backend, CpuConvolution)
+            else self._convolution.row.symbol
+        )
 
     @property
     def source(self) -> str:

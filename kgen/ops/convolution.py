@@ -90,7 +90,11 @@ class Convolution:
     @cached_property
     def winograd(self) -> "Convolution | None":
         """The same layer on a Winograd kernel, if there is one for it."""
-        if self.spec.family == "conv" and self.layer.groups == 1 and self.rows.dilation == self.columns.dilation == 1:
+        if (
+            self.spec.family == "conv"
+            and self.layer.groups == 1
+            and self.rows.dilation == self.columns.dilation == 1
+        ):
             parameters = {key: value for key, value in self.spec.parameters.items() if key != "dilation"}
             with suppress(ValueError):
                 return replace(self, row=lookup("winograd", **parameters))

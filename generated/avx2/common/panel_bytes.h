@@ -320,7 +320,22 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const output_vectors range = load_output_vectors(output);
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 4; count -= 4, sums += 4 * TILE_CHANNELS, y += 4 * pitch) {
+    const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
+    const __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(sums + 16));
+    const __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(sums + 32));
+    const __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(sums + 48));
+    const __m256i q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
+    const __m256i q_x1_o0 = requantize(acc_x1_o0, channels_o0, range);
+    const __m256i q_x2_o0 = requantize(acc_x2_o0, channels_o0, range);
+    const __m256i q_x3_o0 = requantize(acc_x3_o0, channels_o0, range);
+    const __m256i bytes_x0123 = to_bytes(q_x0_o0, q_x1_o0, q_x2_o0, q_x3_o0, range);
+    store_first_bytes(y, _mm256_castsi256_si128(bytes_x0123), channels);
+    store_first_bytes(y + 1 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x0123), 8), channels);
+    store_first_bytes(y + 2 * pitch, _mm256_extracti128_si256(bytes_x0123, 1), channels);
+    store_first_bytes(y + 3 * pitch, _mm_srli_si128(_mm256_extracti128_si256(bytes_x0123, 1), 8), channels);
+  }
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
     const __m256i q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const __m256i bytes_x0 = to_bytes(q_x0_o0, q_x0_o0, q_x0_o0, q_x0_o0, range);
@@ -334,7 +349,20 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
   const output_vectors range = load_output_vectors(output);
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
   const channel_vectors channels_o1 = load_channel_vectors(&panel->constants[1]);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 2; count -= 2, sums += 2 * TILE_CHANNELS, y += 2 * pitch) {
+    const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
+    const __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(sums + 8));
+    const __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(sums + 16));
+    const __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(sums + 24));
+    const __m256i q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
+    const __m256i q_x0_o1 = requantize(acc_x0_o1, channels_o1, range);
+    const __m256i q_x1_o0 = requantize(acc_x1_o0, channels_o0, range);
+    const __m256i q_x1_o1 = requantize(acc_x1_o1, channels_o1, range);
+    const __m256i bytes_x01 = to_bytes(q_x0_o0, q_x0_o1, q_x1_o0, q_x1_o1, range);
+    store_first_bytes(y, _mm256_castsi256_si128(bytes_x01), channels);
+    store_first_bytes(y + 1 * pitch, _mm256_extracti128_si256(bytes_x01, 1), channels);
+  }
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
     const __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(sums + 8));
     const __m256i q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);

@@ -286,7 +286,7 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const output_constants range = *output;
   const channel_constants *constants = panel->constants;
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m256 acc_x0_o0 = _mm256_loadu_ps(sums + 0);
     store_first(y, activate(acc_x0_o0, &constants[0], range), channels);
   }
@@ -297,7 +297,7 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
   const size_t channels = panel->channels;
   const output_constants range = *output;
   const channel_constants *constants = panel->constants;
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m256 acc_x0_o0 = _mm256_loadu_ps(sums + 0);
     const __m256 acc_x0_o1 = _mm256_loadu_ps(sums + 8);
     store(y, activate(acc_x0_o0, &constants[0], range));

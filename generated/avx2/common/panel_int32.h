@@ -281,7 +281,7 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
                           size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   const __m256i floor = _mm256_set1_epi32(output->min);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
     store_first_i32(y, _mm256_max_epi32(acc_x0_o0, floor), channels);
   }
@@ -291,7 +291,7 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
                            size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   const __m256i floor = _mm256_set1_epi32(output->min);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
     const __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(sums + 8));
     _mm256_storeu_si256((void *)(y), _mm256_max_epi32(acc_x0_o0, floor));

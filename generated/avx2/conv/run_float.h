@@ -33,7 +33,8 @@ KGEN_FUNCTION void compute_planes(const dot_panel *panel, const conv_packed *pac
     const size_t chunk = min_size(CHUNK, count - first);
     compute_panel(panel, &packed->constants.output, pixels + first, input_sums ? input_sums + first : NULL, chunk,
                   results, RESULT_PITCH);
-    store_planes((plane_output){packed->output_channels, block, plane_pitch}, channel, panel->channels, chunk, results, y);
+    store_planes((plane_output){packed->output_channels, block, plane_pitch}, channel, panel->channels, chunk, results,
+                 y);
   }
 }
 

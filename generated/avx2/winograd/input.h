@@ -49,7 +49,8 @@ KGEN_FUNCTION void stage_patch(const winograd_packed *packed, const kgen_conv_sh
     if (block < stored) {
       const size_t whole = channels / block;
       if (whole * block < channels) {
-        copy_pixels(bytes + whole * block, channels, from + whole * block * height * width, block, end - begin, channels % block);
+        copy_pixels(bytes + whole * block, channels, from + whole * block * height * width, block, end - begin,
+                    channels % block);
       }
       transpose(1, block, bytes, channels, from, height * width * block, whole, end - begin);
       from = bytes;
@@ -64,11 +65,14 @@ KGEN_FUNCTION void stage_patch(const winograd_packed *packed, const kgen_conv_sh
 }
 
 // One vector of values of one tile, to each position's line.
-KGEN_INLINE void transform_vector(const int16_t *from, size_t row_pitch, size_t column_pitch, int16_t *to, size_t to_pitch) {
+KGEN_INLINE void transform_vector(const int16_t *from, size_t row_pitch, size_t column_pitch, int16_t *to,
+                                  size_t to_pitch) {
   __m256i half[COLUMN_POINTS][ROW_POINTS];
   KGEN_UNROLL for (size_t j = 0; j < COLUMN_POINTS; j++, from = pinned(from + column_pitch)) {
     __m256i column[ROW_POINTS];
-    KGEN_UNROLL for (size_t i = 0; i < ROW_POINTS; i++) column[i] = _mm256_loadu_si256((const void *)(from + i * row_pitch));
+    KGEN_UNROLL for (size_t i = 0; i < ROW_POINTS; i++) {
+      column[i] = _mm256_loadu_si256((const void *)(from + i * row_pitch));
+    }
     ROW_INPUT(column, half[j]);
   }
   KGEN_UNROLL for (size_t i = 0; i < ROW_POINTS; i++) {
@@ -87,11 +91,11 @@ KGEN_FUNCTION void transform_patch(const winograd_packed *packed, const winograd
   const size_t runs = packed->runs, run_values = packed->run_values;
   for (; tiles > 0; tiles--, patch += TILE_SIDE * COLUMN_STRIDE * channels, lines += plan->line_pitch) {
     int16_t *to = lines;
-    for (size_t piece = 0; piece < ROW_PIECES; piece++) {
-      for (size_t run = 0; run < runs; run++) {
-        const int16_t *from = patch + ROW_PIECE[piece].origin * pitch + COLUMN_PIECE[run].origin * channels;
-        for (size_t i = 0; i < run_values; i += WORDS, to += WORDS) {
-          transform_vector(from + i, ROW_STRIDE * pitch, COLUMN_STRIDE * channels, to, input_pitch);
+    for (size_t i = 0; i < run_values; i += WORDS) {
+      for (size_t piece = 0; piece < ROW_PIECES; piece++) {
+        for (size_t run = 0; run < runs; run++, to += WORDS) {
+          const int16_t *from = patch + ROW_PIECE[piece].origin * pitch + COLUMN_PIECE[run].origin * channels + i;
+          transform_vector(from, ROW_STRIDE * pitch, COLUMN_STRIDE * channels, to, input_pitch);
         }
       }
     }

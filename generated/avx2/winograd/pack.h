@@ -9,12 +9,14 @@ enum { TAPS = FILTER_ROWS * FILTER_COLUMNS };
 
 // Inputs are centred on zero, so a sum is at most 128 times its weights' magnitude. That must survive the shift.
 KGEN_FUNCTION bool sums_fit(const kgen_conv_layer *layer, const winograd_packed *packed, size_t output) {
-  const int32_t zero_point = weight_zero_point(layer, output);
+  const int32_t zero_point = clamp_i32(weight_zero_point(layer, output), -128, 255);  // checked later
   for (size_t split = 0; split < packed->splits; split++) {
-    const size_t first = 2 * split_start(packed, split), end = min_size(2 * split_start(packed, split + 1), packed->inputs);
+    const size_t first = 2 * split_start(packed, split);
+    const size_t end = min_size(2 * split_start(packed, split + 1), packed->inputs);
     int64_t magnitude = 0;
     for (size_t tap = 0; tap < TAPS; tap++) {
-      magnitude += summarize_run(layer, (output * TAPS + tap) * packed->inputs + first, end - first, zero_point).magnitude;
+      magnitude += summarize_run(layer, (output * TAPS + tap) * packed->inputs + first, end - first,
+                                 zero_point).magnitude;
     }
     if (128 * magnitude > INT32_MAX >> SCALE_SHIFT) return false;
   }
@@ -22,11 +24,13 @@ KGEN_FUNCTION bool sums_fit(const kgen_conv_layer *layer, const winograd_packed 
 }
 
 // to[i * to_pitch] = the factors of point i times from[slot * pitch], over a panel's channels.
-KGEN_INLINE void combine_slots(const int8_t (*factors)[PIECE_TAPS], size_t points, int32_t (*restrict to)[TILE_CHANNELS],
-                               size_t to_pitch, int32_t (*restrict from)[TILE_CHANNELS], size_t pitch) {
+KGEN_INLINE void combine_slots(const int8_t (*factors)[PIECE_TAPS], size_t points,
+                               int32_t (*restrict to)[TILE_CHANNELS], size_t to_pitch,
+                               int32_t (*restrict from)[TILE_CHANNELS], size_t pitch) {
   KGEN_UNROLL for (size_t i = 0; i < points; i++) {
     for (size_t o = 0; o < TILE_CHANNELS; o++) {
-      to[i * to_pitch][o] = factors[i][0] * from[0][o] + factors[i][1] * from[pitch][o] + factors[i][2] * from[2 * pitch][o];
+      to[i * to_pitch][o] =
+          factors[i][0] * from[0][o] + factors[i][1] * from[pitch][o] + factors[i][2] * from[2 * pitch][o];
     }
   }
 }
@@ -43,7 +47,9 @@ KGEN_FUNCTION bool transform_weights(const kgen_conv_layer *layer, winograd_pane
       slots[slot][o] = weight_at(layer, tap * layer->input_channels + value.channel) - offsets->taken_off[o];
     }
   }
-  for (size_t j = 0; j < PIECE_TAPS; j++) combine_slots(ROW_WEIGHTS, ROW_POINTS, half + j, PIECE_TAPS, slots + j, PIECE_TAPS);
+  for (size_t j = 0; j < PIECE_TAPS; j++) {
+    combine_slots(ROW_WEIGHTS, ROW_POINTS, half + j, PIECE_TAPS, slots + j, PIECE_TAPS);
+  }
   for (size_t i = 0; i < ROW_POINTS; i++) {
     combine_slots(COLUMN_WEIGHTS, COLUMN_POINTS, transformed + i * COLUMN_POINTS, 1, half + i * PIECE_TAPS, 1);
   }
@@ -73,17 +79,25 @@ KGEN_FUNCTION kgen_status pack_panel(const kgen_conv_layer *layer, winograd_pack
   int16_t *weights = (void *)(base + panel.weights_at);
   step_cursor cursors[POSITIONS];
   memset(cursors, 0, sizeof cursors);
+  size_t split = 0, moved[POSITIONS] = {0};  // from a step of a position to its place among the weights
   for (size_t index = 0; index < count_values(packed); index++) {
     const line_value value = value_at(packed, index);
+    if (split < packed->splits && value.channel == 2 * split_start(packed, split)) {
+      for (size_t position = 0, place = steps_before(packed, split); position < POSITIONS; position++) {
+        moved[position] = place - split_step(packed, split, position);
+        place = moved[position] + split_step(packed, split + 1, position);
+      }
+      split++;
+    }
     int32_t transformed[POSITIONS][TILE_CHANNELS];
     if (!transform_weights(layer, panel, &offsets, value, transformed)) return KGEN_NEEDS_DIRECT;
     for (size_t position = 0; position < POSITIONS; position++) {
       const int half = place_value(&cursors[position], value, position);
       if (half < 0) continue;
-      const size_t step = packed->first_step[position] + cursors[position].steps - 1;
-      steps[step] = (uint32_t)cursors[position].open_offset;
+      const size_t step = cursors[position].steps - 1;
+      steps[packed->first_step[position] + step] = (uint32_t)cursors[position].open_offset;
       for (size_t vector = 0; vector < panel.vectors; vector++) {
-        int16_t *restrict to = weights + (step * panel.vectors + vector) * WORDS;
+        int16_t *restrict to = weights + ((moved[position] + step) * panel.vectors + vector) * WORDS;
         const int32_t *restrict from = transformed[position] + vector * LANES;
         for (size_t o = 0; half == 0 && o < LANES; o++) to[2 * o] = (int16_t)from[o], to[2 * o + 1] = 0;
         for (size_t o = 0; half == 1 && o < LANES; o++) to[2 * o + 1] = (int16_t)from[o];
@@ -99,9 +113,6 @@ KGEN_FUNCTION kgen_status winograd_pack(uint32_t id, const kgen_conv_layer *laye
   memset(packed, 0, arrangement.weights_at);
   *packed = arrangement;
   kgen_status status = fold_layer(layer, &packed->constants);
-  for (size_t index = 0; status == KGEN_OK && index < packed->panels; index++) {
-    status = pack_panel(layer, packed, locate_panel(packed, index));
-  }
   if (status != KGEN_OK) return status;
 
   // New splits have new bounds, so every channel is checked again. One pair of channels always fits.
@@ -112,8 +123,11 @@ KGEN_FUNCTION kgen_status winograd_pack(uint32_t id, const kgen_conv_layer *laye
     packed->splits = min_size(packed->splits + divide_up(packed->splits, 4), divide_up(packed->inputs, 2));
     output = 0;
   }
-  packed->kernel_id = id;
-  return KGEN_OK;
+  for (size_t index = 0; status == KGEN_OK && index < packed->panels; index++) {
+    status = pack_panel(layer, packed, locate_panel(packed, index));
+  }
+  if (status == KGEN_OK) packed->kernel_id = id;
+  return status;
 }
 
 #endif  // KGEN_AVX2_WINOGRAD_PACK_H

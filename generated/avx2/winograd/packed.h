@@ -2,8 +2,8 @@
 // Where transformed inputs and weights lie. A position is a point along each axis, and has a matrix
 // product of its own: tiles by output channels, summed over pieces and input channels.
 //
-// At one position, a tile's transformed inputs make a line: [row piece][run][value]. A run has the
-// channels of one column piece or, if pixels are narrow, all the pixels that the column pieces start at.
+// At one position, a tile's transformed inputs make a line: [vector][row piece][run][value]. A run has
+// the channels of one column piece or, if pixels are narrow, all the pixels that the column pieces start at.
 #ifndef KGEN_AVX2_WINOGRAD_PACKED_H
 #define KGEN_AVX2_WINOGRAD_PACKED_H
 
@@ -21,7 +21,7 @@ typedef struct {
   size_t splits;                     // shares of the channels, each small enough for its sums to be recovered
 
   size_t vectors, panels;
-  size_t steps_at, constants_at, weights_at, size;  // the weights are [panel][step][channel][2]
+  size_t steps_at, constants_at, weights_at, size;  // the weights are [panel][split][position][step][channel][2]
   layer_constants constants;
 } winograd_packed;
 
@@ -41,9 +41,9 @@ KGEN_INLINE line_value value_at(const winograd_packed *packed, size_t index) {
   const size_t together = packed->joined ? packed->inputs : 2, piece = index / together % (ROW_PIECES * COLUMN_PIECES);
   const size_t channel = index / (together * ROW_PIECES * COLUMN_PIECES) * together + index % together;
   const size_t row = piece / COLUMN_PIECES, column = piece % COLUMN_PIECES;
-  const size_t start = packed->joined ? COLUMN_PIECE[column].origin * packed->inputs : column * packed->run_values;
-  return (line_value){&ROW_PIECE[row], &COLUMN_PIECE[column], channel,
-                      row * packed->runs * packed->run_values + start + channel};
+  const size_t in_run = packed->joined ? COLUMN_PIECE[column].origin * packed->inputs + channel : channel;
+  const size_t vector = (in_run / WORDS * ROW_PIECES + row) * packed->runs + (packed->joined ? 0 : column);
+  return (line_value){&ROW_PIECE[row], &COLUMN_PIECE[column], channel, vector * WORDS + in_run % WORDS};
 }
 
 // Deals values into the steps of one position.
@@ -114,6 +114,19 @@ KGEN_INLINE winograd_panel locate_panel(const winograd_packed *packed, size_t in
 // The first pair of channels of a split.
 KGEN_INLINE size_t split_start(const winograd_packed *packed, size_t split) {
   return share_start(divide_up(packed->inputs, 2), split, packed->splits);
+}
+
+// Where a split starts among the steps of a position.
+KGEN_INLINE size_t split_step(const winograd_packed *packed, size_t split, size_t position) {
+  const size_t steps = packed->first_step[position + 1] - packed->first_step[position];
+  if (split == 0 || split == packed->splits) return split == 0 ? 0 : steps;
+  return steps / split_start(packed, packed->splits) * split_start(packed, split);
+}
+
+// The steps of all positions that belong to earlier splits.
+KGEN_INLINE size_t steps_before(const winograd_packed *packed, size_t split) {
+  return split == 0 ? 0 : packed->first_step[POSITIONS] / split_start(packed, packed->splits) * split_start(packed,
+                                                                                                            split);
 }
 
 #endif  // KGEN_AVX2_WINOGRAD_PACKED_H

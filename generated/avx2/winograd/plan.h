@@ -3,25 +3,39 @@
 #ifndef KGEN_AVX2_WINOGRAD_PLAN_H
 #define KGEN_AVX2_WINOGRAD_PLAN_H
 
-#ifndef MT
-#define MT 10
-#endif
-#ifndef LT
-#define LT 3
-#endif
-#ifndef BI
-#define BI 480
-#endif
 enum {
-  MAX_BLOCK_TILES = MT * TILE_PIXELS,
-  LIGHT_BLOCK_TILES = LT * TILE_PIXELS,
+  MAX_BLOCK_TILES = 8 * TILE_PIXELS,
+  LIGHT_BLOCK_TILES = 4 * TILE_PIXELS,
   LIGHT_WEIGHT_BYTES = 400 << 10,  // these stay in L2, and so cost little to read again for each block
-  BLOCK_INPUT_BYTES = BI << 10,
+  BLOCK_INPUT_BYTES = 480 << 10,
   PATCH_BYTES = 32 << 10
 };
 
+// Only a tile's first output needs the first point, and only its last the last. Where tiles reach
+// past the image those products are left out, so the grid starts early if it can spare both ends.
 typedef struct {
-  size_t down, across, tiles, blocks;
+  size_t tiles, early;
+  bool late;
+} tiled_axis;
+
+KGEN_INLINE tiled_axis tile_axis(size_t outputs) {
+  const size_t spare = round_up(outputs, TILE_SIDE) - outputs;
+  return (tiled_axis){divide_up(outputs, TILE_SIDE), spare >= 2, spare >= 1};
+}
+
+typedef enum { FIRST_POINT, INNER_POINT, LAST_POINT, POINT_KINDS } point_kind;
+
+KGEN_INLINE point_kind kind_of(size_t point, size_t points) {
+  return point == 0 ? FIRST_POINT : point + 1 == points ? LAST_POINT : INNER_POINT;
+}
+
+KGEN_INLINE bool needs_point(tiled_axis axis, size_t tile, point_kind kind) {
+  return kind == FIRST_POINT ? !axis.early || tile > 0 : kind != LAST_POINT || !axis.late || tile + 1 < axis.tiles;
+}
+
+typedef struct {
+  tiled_axis rows, columns;
+  size_t tiles, blocks;
   size_t patch_tiles, patch_pitch;         // the most tiles that are staged together, and a row of their patch
   size_t line_pitch, input_pitch;          // between the tiles and the positions of transformed inputs
   size_t product_pitch, block_tiles;       // between the positions of products; the most tiles in a block
@@ -38,16 +52,17 @@ KGEN_INLINE size_t patch_columns(size_t tiles) { return (tiles - 1) * TILE_SIDE 
 // Plans a shape that is not empty. The workspace depends on neither the shape nor `parts`.
 KGEN_INLINE winograd_plan plan_blocks(const winograd_packed *packed, const kgen_conv_shape *shape, size_t parts) {
   winograd_plan plan = {
-      .down = divide_up(shape->output_height, TILE_SIDE),
-      .across = divide_up(shape->output_width, TILE_SIDE),
+      .rows = tile_axis(shape->output_height),
+      .columns = tile_axis(shape->output_width),
       .line_pitch = packed->line_values % 512 == 0 ? packed->line_values + CACHE_LINE / 2 : packed->line_values,
   };
-  plan.tiles = shape->batch * plan.down * plan.across;
+  plan.tiles = shape->batch * plan.rows.tiles * plan.columns.tiles;
   const size_t fitting = BLOCK_INPUT_BYTES / (POSITIONS * plan.line_pitch * sizeof(int16_t));
   const size_t most = packed->size <= LIGHT_WEIGHT_BYTES ? LIGHT_BLOCK_TILES : MAX_BLOCK_TILES;
   plan.block_tiles = min_size(most, max_size(3 * TILE_PIXELS, fitting / TILE_PIXELS * TILE_PIXELS));
   const size_t tile_bytes = ROW_REACH * TILE_SIDE * COLUMN_STRIDE * packed->inputs * sizeof(int16_t);
-  plan.patch_tiles = min_size(plan.block_tiles, max_size(2, PATCH_BYTES / tile_bytes));
+  plan.patch_tiles =
+      min_size(plan.block_tiles, max_size(packed->layout == KGEN_NHWC ? 2 : 8, PATCH_BYTES / tile_bytes));
   plan.patch_pitch = odd_lines(patch_columns(plan.patch_tiles) * packed->inputs + 2 * WORDS, sizeof(int16_t));
   plan.input_pitch = odd_lines(plan.block_tiles * plan.line_pitch, sizeof(int16_t));
   plan.product_pitch = odd_lines(plan.block_tiles * TILE_CHANNELS, sizeof(int32_t));
@@ -76,14 +91,14 @@ KGEN_INLINE size_t block_start(const winograd_plan *plan, size_t index) {
 
 // Tiles that lie side by side in one image.
 typedef struct {
-  size_t image, row, column;  // of the first output
+  size_t image, row, column;  // of the first output; one before the image wraps to a huge value
   size_t tiles;
 } tile_row;
 
 KGEN_INLINE tile_row locate_tiles(const winograd_plan *plan, size_t first, size_t most) {
-  const size_t column = first % plan->across, row = first / plan->across;
-  return (tile_row){row / plan->down, row % plan->down * TILE_SIDE, column * TILE_SIDE,
-                    min_size(most, plan->across - column)};
+  const size_t across = plan->columns.tiles, down = plan->rows.tiles, column = first % across, row = first / across;
+  return (tile_row){row / down, row % down * TILE_SIDE - plan->rows.early, column * TILE_SIDE - plan->columns.early,
+                    min_size(most, across - column)};
 }
 
 #endif  // KGEN_AVX2_WINOGRAD_PLAN_H

@@ -11,11 +11,14 @@ typedef struct {
   size_t weight_pitch;
 } pair_panel;
 
-// Writes sums[pixel][TILE_CHANNELS], for `repeats` times its own count of pixels.
+// A list of pixels: where each reads its inputs, and then where each writes its sums.
+typedef uint32_t pixel_list[2 * MAX_BLOCK_TILES];
+
+// Takes `repeats` times its own count of pixels from such a list.
 typedef void pair_tiles(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums);
 
 static void pairs_1x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 1, sums += 1 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 1) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *w = panel->weights;
@@ -28,12 +31,13 @@ static void pairs_1x8(const pair_panel *panel, const uint32_t *pixels, size_t re
       DOT(acc_x0_o0, x0, w_o0);
     } while (++step != end);
     FENCE(acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
   }
 }
 
 static void pairs_2x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 2, sums += 2 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 2) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     __m256i acc_x1_o0 = _mm256_set1_epi32(0);
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
@@ -51,13 +55,15 @@ static void pairs_2x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     } while (++step != end);
     FENCE(acc_x0_o0);
     FENCE(acc_x1_o0);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
+    int32_t *sums1 = sums + pixels[MAX_BLOCK_TILES + 1];
+    _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
   }
 }
 
 static void pairs_3x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 3, sums += 3 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 3) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     __m256i acc_x1_o0 = _mm256_set1_epi32(0);
     __m256i acc_x2_o0 = _mm256_set1_epi32(0);
@@ -80,14 +86,17 @@ static void pairs_3x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     FENCE(acc_x0_o0);
     FENCE(acc_x1_o0);
     FENCE(acc_x2_o0);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-    _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
+    int32_t *sums1 = sums + pixels[MAX_BLOCK_TILES + 1];
+    _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
+    int32_t *sums2 = sums + pixels[MAX_BLOCK_TILES + 2];
+    _mm256_storeu_si256((void *)(sums2 + 0), acc_x2_o0);
   }
 }
 
 static void pairs_4x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 4, sums += 4 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 4) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     __m256i acc_x1_o0 = _mm256_set1_epi32(0);
     __m256i acc_x2_o0 = _mm256_set1_epi32(0);
@@ -115,15 +124,19 @@ static void pairs_4x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     FENCE(acc_x1_o0);
     FENCE(acc_x2_o0);
     FENCE(acc_x3_o0);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-    _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
-    _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
+    int32_t *sums1 = sums + pixels[MAX_BLOCK_TILES + 1];
+    _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
+    int32_t *sums2 = sums + pixels[MAX_BLOCK_TILES + 2];
+    _mm256_storeu_si256((void *)(sums2 + 0), acc_x2_o0);
+    int32_t *sums3 = sums + pixels[MAX_BLOCK_TILES + 3];
+    _mm256_storeu_si256((void *)(sums3 + 0), acc_x3_o0);
   }
 }
 
 static void pairs_5x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 5, sums += 5 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 5) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     __m256i acc_x1_o0 = _mm256_set1_epi32(0);
     __m256i acc_x2_o0 = _mm256_set1_epi32(0);
@@ -156,16 +169,21 @@ static void pairs_5x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     FENCE(acc_x2_o0);
     FENCE(acc_x3_o0);
     FENCE(acc_x4_o0);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-    _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
-    _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
-    _mm256_storeu_si256((void *)(sums + 64), acc_x4_o0);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
+    int32_t *sums1 = sums + pixels[MAX_BLOCK_TILES + 1];
+    _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
+    int32_t *sums2 = sums + pixels[MAX_BLOCK_TILES + 2];
+    _mm256_storeu_si256((void *)(sums2 + 0), acc_x2_o0);
+    int32_t *sums3 = sums + pixels[MAX_BLOCK_TILES + 3];
+    _mm256_storeu_si256((void *)(sums3 + 0), acc_x3_o0);
+    int32_t *sums4 = sums + pixels[MAX_BLOCK_TILES + 4];
+    _mm256_storeu_si256((void *)(sums4 + 0), acc_x4_o0);
   }
 }
 
 static void pairs_6x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 6, sums += 6 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 6) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     __m256i acc_x1_o0 = _mm256_set1_epi32(0);
     __m256i acc_x2_o0 = _mm256_set1_epi32(0);
@@ -203,17 +221,23 @@ static void pairs_6x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     FENCE(acc_x3_o0);
     FENCE(acc_x4_o0);
     FENCE(acc_x5_o0);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-    _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
-    _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
-    _mm256_storeu_si256((void *)(sums + 64), acc_x4_o0);
-    _mm256_storeu_si256((void *)(sums + 80), acc_x5_o0);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
+    int32_t *sums1 = sums + pixels[MAX_BLOCK_TILES + 1];
+    _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
+    int32_t *sums2 = sums + pixels[MAX_BLOCK_TILES + 2];
+    _mm256_storeu_si256((void *)(sums2 + 0), acc_x2_o0);
+    int32_t *sums3 = sums + pixels[MAX_BLOCK_TILES + 3];
+    _mm256_storeu_si256((void *)(sums3 + 0), acc_x3_o0);
+    int32_t *sums4 = sums + pixels[MAX_BLOCK_TILES + 4];
+    _mm256_storeu_si256((void *)(sums4 + 0), acc_x4_o0);
+    int32_t *sums5 = sums + pixels[MAX_BLOCK_TILES + 5];
+    _mm256_storeu_si256((void *)(sums5 + 0), acc_x5_o0);
   }
 }
 
 static void pairs_1x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 1, sums += 1 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 1) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     __m256i acc_x0_o1 = _mm256_set1_epi32(0);
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
@@ -229,13 +253,14 @@ static void pairs_1x16(const pair_panel *panel, const uint32_t *pixels, size_t r
       DOT(acc_x0_o1, x0, w_o1);
     } while (++step != end);
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
+    _mm256_storeu_si256((void *)(sums0 + 8), acc_x0_o1);
   }
 }
 
 static void pairs_2x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 2, sums += 2 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 2) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     __m256i acc_x0_o1 = _mm256_set1_epi32(0);
     __m256i acc_x1_o0 = _mm256_set1_epi32(0);
@@ -258,15 +283,17 @@ static void pairs_2x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     } while (++step != end);
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
     FENCE(acc_x1_o0); FENCE(acc_x1_o1);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
-    _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-    _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
+    _mm256_storeu_si256((void *)(sums0 + 8), acc_x0_o1);
+    int32_t *sums1 = sums + pixels[MAX_BLOCK_TILES + 1];
+    _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
+    _mm256_storeu_si256((void *)(sums1 + 8), acc_x1_o1);
   }
 }
 
 static void pairs_3x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 3, sums += 3 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 3) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     __m256i acc_x0_o1 = _mm256_set1_epi32(0);
     __m256i acc_x1_o0 = _mm256_set1_epi32(0);
@@ -296,17 +323,20 @@ static void pairs_3x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
     FENCE(acc_x1_o0); FENCE(acc_x1_o1);
     FENCE(acc_x2_o0); FENCE(acc_x2_o1);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
-    _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-    _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
-    _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
-    _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
+    _mm256_storeu_si256((void *)(sums0 + 8), acc_x0_o1);
+    int32_t *sums1 = sums + pixels[MAX_BLOCK_TILES + 1];
+    _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
+    _mm256_storeu_si256((void *)(sums1 + 8), acc_x1_o1);
+    int32_t *sums2 = sums + pixels[MAX_BLOCK_TILES + 2];
+    _mm256_storeu_si256((void *)(sums2 + 0), acc_x2_o0);
+    _mm256_storeu_si256((void *)(sums2 + 8), acc_x2_o1);
   }
 }
 
 static void pairs_4x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 4, sums += 4 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 4) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     __m256i acc_x0_o1 = _mm256_set1_epi32(0);
     __m256i acc_x1_o0 = _mm256_set1_epi32(0);
@@ -343,19 +373,23 @@ static void pairs_4x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     FENCE(acc_x1_o0); FENCE(acc_x1_o1);
     FENCE(acc_x2_o0); FENCE(acc_x2_o1);
     FENCE(acc_x3_o0); FENCE(acc_x3_o1);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
-    _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-    _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
-    _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
-    _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
-    _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
-    _mm256_storeu_si256((void *)(sums + 56), acc_x3_o1);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
+    _mm256_storeu_si256((void *)(sums0 + 8), acc_x0_o1);
+    int32_t *sums1 = sums + pixels[MAX_BLOCK_TILES + 1];
+    _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
+    _mm256_storeu_si256((void *)(sums1 + 8), acc_x1_o1);
+    int32_t *sums2 = sums + pixels[MAX_BLOCK_TILES + 2];
+    _mm256_storeu_si256((void *)(sums2 + 0), acc_x2_o0);
+    _mm256_storeu_si256((void *)(sums2 + 8), acc_x2_o1);
+    int32_t *sums3 = sums + pixels[MAX_BLOCK_TILES + 3];
+    _mm256_storeu_si256((void *)(sums3 + 0), acc_x3_o0);
+    _mm256_storeu_si256((void *)(sums3 + 8), acc_x3_o1);
   }
 }
 
 static void pairs_5x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 5, sums += 5 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 5) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     __m256i acc_x0_o1 = _mm256_set1_epi32(0);
     __m256i acc_x1_o0 = _mm256_set1_epi32(0);
@@ -399,21 +433,26 @@ static void pairs_5x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     FENCE(acc_x2_o0); FENCE(acc_x2_o1);
     FENCE(acc_x3_o0); FENCE(acc_x3_o1);
     FENCE(acc_x4_o0); FENCE(acc_x4_o1);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
-    _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-    _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
-    _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
-    _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
-    _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
-    _mm256_storeu_si256((void *)(sums + 56), acc_x3_o1);
-    _mm256_storeu_si256((void *)(sums + 64), acc_x4_o0);
-    _mm256_storeu_si256((void *)(sums + 72), acc_x4_o1);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
+    _mm256_storeu_si256((void *)(sums0 + 8), acc_x0_o1);
+    int32_t *sums1 = sums + pixels[MAX_BLOCK_TILES + 1];
+    _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
+    _mm256_storeu_si256((void *)(sums1 + 8), acc_x1_o1);
+    int32_t *sums2 = sums + pixels[MAX_BLOCK_TILES + 2];
+    _mm256_storeu_si256((void *)(sums2 + 0), acc_x2_o0);
+    _mm256_storeu_si256((void *)(sums2 + 8), acc_x2_o1);
+    int32_t *sums3 = sums + pixels[MAX_BLOCK_TILES + 3];
+    _mm256_storeu_si256((void *)(sums3 + 0), acc_x3_o0);
+    _mm256_storeu_si256((void *)(sums3 + 8), acc_x3_o1);
+    int32_t *sums4 = sums + pixels[MAX_BLOCK_TILES + 4];
+    _mm256_storeu_si256((void *)(sums4 + 0), acc_x4_o0);
+    _mm256_storeu_si256((void *)(sums4 + 8), acc_x4_o1);
   }
 }
 
 static void pairs_6x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
-  for (; repeats > 0; repeats--, pixels += 6, sums += 6 * TILE_CHANNELS) {
+  for (; repeats > 0; repeats--, pixels += 6) {
     __m256i acc_x0_o0 = _mm256_set1_epi32(0);
     __m256i acc_x0_o1 = _mm256_set1_epi32(0);
     __m256i acc_x1_o0 = _mm256_set1_epi32(0);
@@ -464,18 +503,24 @@ static void pairs_6x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     FENCE(acc_x3_o0); FENCE(acc_x3_o1);
     FENCE(acc_x4_o0); FENCE(acc_x4_o1);
     FENCE(acc_x5_o0); FENCE(acc_x5_o1);
-    _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-    _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
-    _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-    _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
-    _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
-    _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
-    _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
-    _mm256_storeu_si256((void *)(sums + 56), acc_x3_o1);
-    _mm256_storeu_si256((void *)(sums + 64), acc_x4_o0);
-    _mm256_storeu_si256((void *)(sums + 72), acc_x4_o1);
-    _mm256_storeu_si256((void *)(sums + 80), acc_x5_o0);
-    _mm256_storeu_si256((void *)(sums + 88), acc_x5_o1);
+    int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
+    _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
+    _mm256_storeu_si256((void *)(sums0 + 8), acc_x0_o1);
+    int32_t *sums1 = sums + pixels[MAX_BLOCK_TILES + 1];
+    _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
+    _mm256_storeu_si256((void *)(sums1 + 8), acc_x1_o1);
+    int32_t *sums2 = sums + pixels[MAX_BLOCK_TILES + 2];
+    _mm256_storeu_si256((void *)(sums2 + 0), acc_x2_o0);
+    _mm256_storeu_si256((void *)(sums2 + 8), acc_x2_o1);
+    int32_t *sums3 = sums + pixels[MAX_BLOCK_TILES + 3];
+    _mm256_storeu_si256((void *)(sums3 + 0), acc_x3_o0);
+    _mm256_storeu_si256((void *)(sums3 + 8), acc_x3_o1);
+    int32_t *sums4 = sums + pixels[MAX_BLOCK_TILES + 4];
+    _mm256_storeu_si256((void *)(sums4 + 0), acc_x4_o0);
+    _mm256_storeu_si256((void *)(sums4 + 8), acc_x4_o1);
+    int32_t *sums5 = sums + pixels[MAX_BLOCK_TILES + 5];
+    _mm256_storeu_si256((void *)(sums5 + 0), acc_x5_o0);
+    _mm256_storeu_si256((void *)(sums5 + 8), acc_x5_o1);
   }
 }
 
@@ -491,14 +536,14 @@ typedef struct {
 
 KGEN_INLINE tile_cover cover_pixels(size_t count) {
   const size_t tiles = divide_up(count, TILE_PIXELS);
-  return (tile_cover){count / tiles, count % tiles, tiles - count % tiles};
+  return count == 0 ? (tile_cover){1, 0, 0} : (tile_cover){count / tiles, count % tiles, tiles - count % tiles};
 }
 
 KGEN_INLINE void multiply_pairs(const pair_panel *panel, size_t vectors, const uint32_t *pixels, tile_cover cover,
                                 int32_t *sums) {
   const size_t first = cover.wider * (cover.width + 1);
   if (cover.wider > 0) PAIR_TILES[vectors - 1][cover.width](panel, pixels, cover.wider, sums);
-  PAIR_TILES[vectors - 1][cover.width - 1](panel, pixels + first, cover.narrower, sums + first * TILE_CHANNELS);
+  PAIR_TILES[vectors - 1][cover.width - 1](panel, pixels + first, cover.narrower, sums);
 }
 
 #endif  // KGEN_AVX2_WINOGRAD_PRODUCT_H

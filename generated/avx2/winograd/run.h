@@ -15,8 +15,28 @@ typedef struct {
   winograd_plan plan;
   uint8_t *scratch;
   size_t first, tiles;  // of the block
-  uint32_t lines[MAX_BLOCK_TILES];
+  // The tiles that need each kind of position.
+  pixel_list lists[POINT_KINDS][POINT_KINDS];
+  tile_cover covers[POINT_KINDS][POINT_KINDS];
 } winograd_block;
+
+KGEN_FUNCTION void list_tiles(winograd_block *block) {
+  const tiled_axis rows = block->plan.rows, columns = block->plan.columns;
+  const size_t first_row = block->first / columns.tiles % rows.tiles, first_column = block->first % columns.tiles;
+  for (point_kind i = FIRST_POINT; i < POINT_KINDS; i++) {
+    for (point_kind j = FIRST_POINT; j < POINT_KINDS; j++) {
+      uint32_t *list = block->lists[i][j];
+      size_t count = 0;
+      for (size_t tile = 0, row = first_row, column = first_column; tile < block->tiles; tile++) {
+        list[count] = (uint32_t)(tile * block->plan.line_pitch);
+        list[MAX_BLOCK_TILES + count] = (uint32_t)(tile * TILE_CHANNELS);
+        count += needs_point(rows, row, i) && needs_point(columns, column, j);
+        if (++column == columns.tiles) column = 0, row = row + 1 == rows.tiles ? 0 : row + 1;
+      }
+      block->covers[i][j] = cover_pixels(count);
+    }
+  }
+}
 
 KGEN_INLINE void transform_block(const winograd_block *block, const uint8_t *input) {
   const winograd_plan *plan = &block->plan;
@@ -35,19 +55,18 @@ KGEN_FUNCTION void multiply_block(const winograd_block *block, winograd_panel pa
   const int16_t *weights = (const void *)((const uint8_t *)packed + panel.weights_at);
   const int16_t *inputs = (const void *)(block->scratch + block->plan.inputs_at);
   int32_t *products = (void *)(block->scratch + block->plan.products_at);
-  const tile_cover cover = cover_pixels(block->tiles);
+  const size_t pitch = panel.vectors * WORDS;
+  weights += steps_before(packed, split) * pitch;
 
-  for (size_t position = 0; position < POSITIONS; position++) {
-    size_t first = packed->first_step[position], depth = packed->first_step[position + 1] - first;
-    if (packed->splits > 1) {
-      const size_t pieces = depth / split_start(packed, packed->splits);
-      first += split_start(packed, split) * pieces;
-      depth = (split_start(packed, split + 1) - split_start(packed, split)) * pieces;
+  for (size_t row = 0; row < ROW_POINTS; row++) {
+    for (size_t column = 0; column < COLUMN_POINTS; column++) {
+      const size_t position = row * COLUMN_POINTS + column, first = split_step(packed, split, position);
+      const size_t depth = split_step(packed, split + 1, position) - first;
+      const pair_panel pairs = {inputs, steps + packed->first_step[position] + first, depth, weights, pitch};
+      const point_kind i = kind_of(row, ROW_POINTS), j = kind_of(column, COLUMN_POINTS);
+      multiply_pairs(&pairs, panel.vectors, block->lists[i][j], block->covers[i][j], products);
+      inputs += block->plan.input_pitch, products += block->plan.product_pitch, weights += depth * pitch;
     }
-    const size_t pitch = panel.vectors * WORDS;
-    const pair_panel pairs = {inputs, steps + first, depth, weights + first * pitch, pitch};
-    multiply_pairs(&pairs, panel.vectors, block->lines, cover, products);
-    inputs += block->plan.input_pitch, products += block->plan.product_pitch;
   }
 }
 
@@ -57,10 +76,12 @@ KGEN_INLINE void finish_tiles(const winograd_block *block, const dot_panel *pane
   const winograd_packed *packed = block->packed;
   const size_t height = block->shape->output_height, width = block->shape->output_width;
   const size_t pixel = layout_block(packed->layout, packed->outputs), columns = tiles.tiles * TILE_SIDE;
-  const size_t count = min_size(columns, width - tiles.column), rows = min_size(TILE_SIDE, height - tiles.row);
+  const size_t above = tiles.row >= height, before = tiles.column >= width, left = tiles.column + before;
+  const size_t count = min_size(columns - before, width - left), rows = min_size(TILE_SIDE, height - tiles.row);
   output_t *y = output + tiles.image * height * width * round_up(packed->outputs, pixel) +
-                (tiles.row * width + tiles.column) * pixel;
-  for (size_t row = 0; row < rows; row++, sums += columns * TILE_CHANNELS, y += width * pixel) {
+                ((tiles.row + above) * width + left) * pixel;
+  sums += (above * columns + before) * TILE_CHANNELS;
+  for (size_t row = above; row < rows; row++, sums += columns * TILE_CHANNELS, y += width * pixel) {
     if (packed->layout == KGEN_NHWC) {
       finish_panel(panel, &packed->constants.output, sums, NULL, count, y + channel, pixel);
       continue;
@@ -98,14 +119,15 @@ KGEN_INLINE size_t winograd_workspace_size(uint32_t id, const winograd_packed *p
 }
 
 KGEN_INLINE kgen_status winograd_run(uint32_t id, const winograd_packed *packed, const kgen_conv_shape *shape,
-                                     const uint8_t *input, output_t *output, void *workspace, size_t part, size_t parts) {
+                                     const uint8_t *input, output_t *output, void *workspace, size_t part,
+                                     size_t parts) {
   if (packed->kernel_id != id) return KGEN_WRONG_KERNEL;
   if (part >= parts) return KGEN_BAD_PART;
   if (is_empty(shape)) return KGEN_OK;
 
-  winograd_block block = {
-      .packed = packed, .shape = shape, .plan = plan_blocks(packed, shape, parts), .scratch = align_to_line(workspace)};
-  for (size_t tile = 0; tile < block.plan.block_tiles; tile++) block.lines[tile] = (uint32_t)(tile * block.plan.line_pitch);
+  winograd_block block;
+  block.packed = packed, block.shape = shape, block.scratch = align_to_line(workspace);
+  block.plan = plan_blocks(packed, shape, parts);
 
   // A unit of work is one panel over one block.
   const size_t units = block.plan.blocks * packed->panels, end = share_start(units, part + 1, parts);
@@ -113,6 +135,7 @@ KGEN_INLINE kgen_status winograd_run(uint32_t id, const winograd_packed *packed,
     const size_t index = unit / packed->panels;
     block.first = block_start(&block.plan, index);
     block.tiles = block_start(&block.plan, index + 1) - block.first;
+    list_tiles(&block);
     transform_block(&block, input);
     for (size_t panel = unit % packed->panels; panel < packed->panels && unit < end; panel++, unit++) {
       compute_block(&block, locate_panel(packed, panel), output);

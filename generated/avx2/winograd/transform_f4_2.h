@@ -20,23 +20,40 @@ static const int8_t WEIGHTS_F4_2[5][3] = {
 // y[3] = (  0, -1,  0,  1,  0) x
 // y[4] = (  0,  2, -1, -2,  1) x
 KGEN_INLINE void input_f4_2(const __m256i *x, __m256i *y) {
-  const __m256i t0 = _mm256_sub_epi16(x[1], x[3]);
-  const __m256i t1 = _mm256_sub_epi16(x[2], x[3]);
-  const __m256i t2 = _mm256_slli_epi16(x[0], 1);
-  const __m256i t3 = _mm256_sub_epi16(t2, t0);
-  const __m256i t4 = _mm256_slli_epi16(x[2], 1);
-  const __m256i t5 = _mm256_sub_epi16(t3, t4);
-  const __m256i t6 = _mm256_sub_epi16(t1, t1);
-  const __m256i t7 = _mm256_sub_epi16(t6, t1);
-  const __m256i t8 = _mm256_slli_epi16(x[1], 1);
-  const __m256i t9 = _mm256_sub_epi16(t7, t8);
-  const __m256i t10 = _mm256_sub_epi16(t8, t1);
-  const __m256i t11 = _mm256_sub_epi16(t10, t4);
-  const __m256i t12 = _mm256_sub_epi16(t0, t0);
-  const __m256i t13 = _mm256_sub_epi16(t12, t0);
-  const __m256i t14 = _mm256_slli_epi16(t0, 1);
-  const __m256i t15 = _mm256_add_epi16(t14, x[4]);
-  const __m256i t16 = _mm256_sub_epi16(t15, x[2]);
+  const __m256i t0 =
+      _mm256_sub_epi16(x[1], x[3]);
+  const __m256i t1 =
+      _mm256_sub_epi16(x[2], x[3]);
+  const __m256i t2 =
+      _mm256_slli_epi16(x[0], 1);
+  const __m256i t3 =
+      _mm256_sub_epi16(t2, t0);
+  const __m256i t4 =
+      _mm256_slli_epi16(x[2], 1);
+  const __m256i t5 =
+      _mm256_sub_epi16(t3, t4);
+  const __m256i t6 =
+      _mm256_sub_epi16(t1, t1);
+  const __m256i t7 =
+      _mm256_sub_epi16(t6, t1);
+  const __m256i t8 =
+      _mm256_slli_epi16(x[1], 1);
+  const __m256i t9 =
+      _mm256_sub_epi16(t7, t8);
+  const __m256i t10 =
+      _mm256_sub_epi16(t8, t1);
+  const __m256i t11 =
+      _mm256_sub_epi16(t10, t4);
+  const __m256i t12 =
+      _mm256_sub_epi16(t0, t0);
+  const __m256i t13 =
+      _mm256_sub_epi16(t12, t0);
+  const __m256i t14 =
+      _mm256_slli_epi16(t0, 1);
+  const __m256i t15 =
+      _mm256_add_epi16(t14, x[4]);
+  const __m256i t16 =
+      _mm256_sub_epi16(t15, x[2]);
   y[0] = t5, y[1] = t9, y[2] = t11, y[3] = t13, y[4] = t16;
 }
 
@@ -45,17 +62,28 @@ KGEN_INLINE void input_f4_2(const __m256i *x, __m256i *y) {
 // y[2] = (  0,  1,  1,  4,  0) x
 // y[3] = (  0,  1, -1,  8,  1) x
 KGEN_INLINE void output_f4_2(const __m256i *x, __m256i *y) {
-  const __m256i t0 = _mm256_add_epi32(x[1], x[2]);
-  const __m256i t1 = _mm256_sub_epi32(x[1], x[2]);
-  const __m256i t2 = _mm256_add_epi32(t0, x[0]);
-  const __m256i t3 = _mm256_add_epi32(t2, x[3]);
-  const __m256i t4 = _mm256_slli_epi32(x[3], 1);
-  const __m256i t5 = _mm256_add_epi32(t1, t4);
-  const __m256i t6 = _mm256_slli_epi32(x[3], 2);
-  const __m256i t7 = _mm256_add_epi32(t0, t6);
-  const __m256i t8 = _mm256_slli_epi32(x[3], 3);
-  const __m256i t9 = _mm256_add_epi32(t1, t8);
-  const __m256i t10 = _mm256_add_epi32(t9, x[4]);
+  const __m256i t0 =
+      _mm256_add_epi32(x[1], x[2]);
+  const __m256i t1 =
+      _mm256_sub_epi32(x[1], x[2]);
+  const __m256i t2 =
+      _mm256_add_epi32(t0, x[0]);
+  const __m256i t3 =
+      _mm256_add_epi32(t2, x[3]);
+  const __m256i t4 =
+      _mm256_slli_epi32(x[3], 1);
+  const __m256i t5 =
+      _mm256_add_epi32(t1, t4);
+  const __m256i t6 =
+      _mm256_slli_epi32(x[3], 2);
+  const __m256i t7 =
+      _mm256_add_epi32(t0, t6);
+  const __m256i t8 =
+      _mm256_slli_epi32(x[3], 3);
+  const __m256i t9 =
+      _mm256_add_epi32(t1, t8);
+  const __m256i t10 =
+      _mm256_add_epi32(t9, x[4]);
   y[0] = t3, y[1] = t5, y[2] = t7, y[3] = t10;
 }
 

@@ -22,27 +22,48 @@ static const int8_t WEIGHTS_F4_3[6][3] = {
 // y[4] = (  0,  2, -1, -2,  1,  0) x
 // y[5] = (  0,  4,  0, -5,  0,  1) x
 KGEN_INLINE void input_f4_3(const __m256i *x, __m256i *y) {
-  const __m256i t0 = _mm256_sub_epi16(x[2], x[4]);
-  const __m256i t1 = _mm256_sub_epi16(x[1], x[3]);
-  const __m256i t2 = _mm256_slli_epi16(x[1], 2);
-  const __m256i t3 = _mm256_sub_epi16(t2, x[3]);
-  const __m256i t4 = _mm256_slli_epi16(x[2], 2);
-  const __m256i t5 = _mm256_sub_epi16(t4, x[4]);
-  const __m256i t6 = _mm256_slli_epi16(x[0], 2);
-  const __m256i t7 = _mm256_sub_epi16(t6, t0);
-  const __m256i t8 = _mm256_sub_epi16(t7, t4);
-  const __m256i t9 = _mm256_sub_epi16(t3, t3);
-  const __m256i t10 = _mm256_sub_epi16(t9, t3);
-  const __m256i t11 = _mm256_sub_epi16(t10, t5);
-  const __m256i t12 = _mm256_sub_epi16(t3, t5);
-  const __m256i t13 = _mm256_sub_epi16(t0, t0);
-  const __m256i t14 = _mm256_sub_epi16(t13, t0);
-  const __m256i t15 = _mm256_slli_epi16(t1, 1);
-  const __m256i t16 = _mm256_sub_epi16(t14, t15);
-  const __m256i t17 = _mm256_sub_epi16(t15, t0);
-  const __m256i t18 = _mm256_slli_epi16(t1, 2);
-  const __m256i t19 = _mm256_add_epi16(t18, x[5]);
-  const __m256i t20 = _mm256_sub_epi16(t19, x[3]);
+  const __m256i t0 =
+      _mm256_sub_epi16(x[2], x[4]);
+  const __m256i t1 =
+      _mm256_sub_epi16(x[1], x[3]);
+  const __m256i t2 =
+      _mm256_slli_epi16(x[1], 2);
+  const __m256i t3 =
+      _mm256_sub_epi16(t2, x[3]);
+  const __m256i t4 =
+      _mm256_slli_epi16(x[2], 2);
+  const __m256i t5 =
+      _mm256_sub_epi16(t4, x[4]);
+  const __m256i t6 =
+      _mm256_slli_epi16(x[0], 2);
+  const __m256i t7 =
+      _mm256_sub_epi16(t6, t0);
+  const __m256i t8 =
+      _mm256_sub_epi16(t7, t4);
+  const __m256i t9 =
+      _mm256_sub_epi16(t3, t3);
+  const __m256i t10 =
+      _mm256_sub_epi16(t9, t3);
+  const __m256i t11 =
+      _mm256_sub_epi16(t10, t5);
+  const __m256i t12 =
+      _mm256_sub_epi16(t3, t5);
+  const __m256i t13 =
+      _mm256_sub_epi16(t0, t0);
+  const __m256i t14 =
+      _mm256_sub_epi16(t13, t0);
+  const __m256i t15 =
+      _mm256_slli_epi16(t1, 1);
+  const __m256i t16 =
+      _mm256_sub_epi16(t14, t15);
+  const __m256i t17 =
+      _mm256_sub_epi16(t15, t0);
+  const __m256i t18 =
+      _mm256_slli_epi16(t1, 2);
+  const __m256i t19 =
+      _mm256_add_epi16(t18, x[5]);
+  const __m256i t20 =
+      _mm256_sub_epi16(t19, x[3]);
   y[0] = t8, y[1] = t11, y[2] = t12, y[3] = t16, y[4] = t17, y[5] = t20;
 }
 
@@ -51,20 +72,34 @@ KGEN_INLINE void input_f4_3(const __m256i *x, __m256i *y) {
 // y[2] = (  0,  1,  1,  4,  4,  0) x
 // y[3] = (  0,  1, -1,  8, -8,  2) x
 KGEN_INLINE void output_f4_3(const __m256i *x, __m256i *y) {
-  const __m256i t0 = _mm256_add_epi32(x[1], x[2]);
-  const __m256i t1 = _mm256_add_epi32(x[3], x[4]);
-  const __m256i t2 = _mm256_sub_epi32(x[1], x[2]);
-  const __m256i t3 = _mm256_sub_epi32(x[3], x[4]);
-  const __m256i t4 = _mm256_add_epi32(t0, t1);
-  const __m256i t5 = _mm256_add_epi32(t4, x[0]);
-  const __m256i t6 = _mm256_slli_epi32(t3, 1);
-  const __m256i t7 = _mm256_add_epi32(t2, t6);
-  const __m256i t8 = _mm256_slli_epi32(t1, 2);
-  const __m256i t9 = _mm256_add_epi32(t0, t8);
-  const __m256i t10 = _mm256_slli_epi32(t3, 3);
-  const __m256i t11 = _mm256_add_epi32(t2, t10);
-  const __m256i t12 = _mm256_slli_epi32(x[5], 1);
-  const __m256i t13 = _mm256_add_epi32(t11, t12);
+  const __m256i t0 =
+      _mm256_add_epi32(x[1], x[2]);
+  const __m256i t1 =
+      _mm256_add_epi32(x[3], x[4]);
+  const __m256i t2 =
+      _mm256_sub_epi32(x[1], x[2]);
+  const __m256i t3 =
+      _mm256_sub_epi32(x[3], x[4]);
+  const __m256i t4 =
+      _mm256_add_epi32(t0, t1);
+  const __m256i t5 =
+      _mm256_add_epi32(t4, x[0]);
+  const __m256i t6 =
+      _mm256_slli_epi32(t3, 1);
+  const __m256i t7 =
+      _mm256_add_epi32(t2, t6);
+  const __m256i t8 =
+      _mm256_slli_epi32(t1, 2);
+  const __m256i t9 =
+      _mm256_add_epi32(t0, t8);
+  const __m256i t10 =
+      _mm256_slli_epi32(t3, 3);
+  const __m256i t11 =
+      _mm256_add_epi32(t2, t10);
+  const __m256i t12 =
+      _mm256_slli_epi32(x[5], 1);
+  const __m256i t13 =
+      _mm256_add_epi32(t11, t12);
   y[0] = t5, y[1] = t7, y[2] = t9, y[3] = t13;
 }
 

@@ -605,7 +605,22 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const output_vectors range = load_output_vectors(output);
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 4; count -= 4, sums += 4 * TILE_CHANNELS, y += 4 * pitch) {
+    const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
+    const int32x4_t acc_x1_o0 = vld1q_s32(sums + 12);
+    const int32x4_t acc_x2_o0 = vld1q_s32(sums + 24);
+    const int32x4_t acc_x3_o0 = vld1q_s32(sums + 36);
+    const int32x4_t q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
+    const int32x4_t q_x1_o0 = requantize(acc_x1_o0, channels_o0, range);
+    const int32x4_t q_x2_o0 = requantize(acc_x2_o0, channels_o0, range);
+    const int32x4_t q_x3_o0 = requantize(acc_x3_o0, channels_o0, range);
+    const int8x16_t bytes_x0123 = to_bytes(q_x0_o0, q_x1_o0, q_x2_o0, q_x3_o0, range);
+    store_first_bytes(y, bytes_x0123, channels);
+    store_first_bytes(y + 1 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 4), channels);
+    store_first_bytes(y + 2 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 8), channels);
+    store_first_bytes(y + 3 * pitch, vextq_s8(bytes_x0123, bytes_x0123, 12), channels);
+  }
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     const int32x4_t q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const int8x16_t bytes_x0 = to_bytes(q_x0_o0, q_x0_o0, q_x0_o0, q_x0_o0, range);
@@ -619,7 +634,20 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const output_vectors range = load_output_vectors(output);
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
   const channel_vectors channels_o1 = load_channel_vectors(&panel->constants[1]);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 2; count -= 2, sums += 2 * TILE_CHANNELS, y += 2 * pitch) {
+    const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
+    const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
+    const int32x4_t acc_x1_o0 = vld1q_s32(sums + 12);
+    const int32x4_t acc_x1_o1 = vld1q_s32(sums + 16);
+    const int32x4_t q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
+    const int32x4_t q_x0_o1 = requantize(acc_x0_o1, channels_o1, range);
+    const int32x4_t q_x1_o0 = requantize(acc_x1_o0, channels_o0, range);
+    const int32x4_t q_x1_o1 = requantize(acc_x1_o1, channels_o1, range);
+    const int8x16_t bytes_x01 = to_bytes(q_x0_o0, q_x0_o1, q_x1_o0, q_x1_o1, range);
+    store_first_bytes(y, bytes_x01, channels);
+    store_first_bytes(y + 1 * pitch, vextq_s8(bytes_x01, bytes_x01, 8), channels);
+  }
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
     const int32x4_t q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
@@ -636,7 +664,7 @@ static void finish_sums_12(const dot_panel *panel, const output_constants *outpu
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
   const channel_vectors channels_o1 = load_channel_vectors(&panel->constants[1]);
   const channel_vectors channels_o2 = load_channel_vectors(&panel->constants[2]);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
     const int32x4_t acc_x0_o2 = vld1q_s32(sums + 8);

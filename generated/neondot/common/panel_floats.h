@@ -534,7 +534,7 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const output_constants range = *output;
   const channel_constants *constants = panel->constants;
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const float32x4_t acc_x0_o0 = vld1q_f32(sums + 0);
     store_first(y, activate(acc_x0_o0, &constants[0], range), channels);
   }
@@ -545,7 +545,7 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const output_constants range = *output;
   const channel_constants *constants = panel->constants;
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const float32x4_t acc_x0_o0 = vld1q_f32(sums + 0);
     const float32x4_t acc_x0_o1 = vld1q_f32(sums + 4);
     store(y, activate(acc_x0_o0, &constants[0], range));
@@ -558,7 +558,7 @@ static void finish_sums_12(const dot_panel *panel, const output_constants *outpu
   const size_t channels = panel->channels;
   const output_constants range = *output;
   const channel_constants *constants = panel->constants;
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const float32x4_t acc_x0_o0 = vld1q_f32(sums + 0);
     const float32x4_t acc_x0_o1 = vld1q_f32(sums + 4);
     const float32x4_t acc_x0_o2 = vld1q_f32(sums + 8);

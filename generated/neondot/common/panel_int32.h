@@ -527,7 +527,7 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
                           size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   const int32x4_t floor = vdupq_n_s32(output->min);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
   }
@@ -537,7 +537,7 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
                           size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   const int32x4_t floor = vdupq_n_s32(output->min);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
     vst1q_s32(y, vmaxq_s32(acc_x0_o0, floor));
@@ -549,7 +549,7 @@ static void finish_sums_12(const dot_panel *panel, const output_constants *outpu
                            size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   const int32x4_t floor = vdupq_n_s32(output->min);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
     const int32x4_t acc_x0_o2 = vld1q_s32(sums + 8);

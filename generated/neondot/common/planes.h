@@ -12,7 +12,8 @@ typedef struct {
   size_t channels, block, pitch;
 } plane_output;
 
-// Takes `count` channels, from `channel` on, from results[pixel][RESULT_PITCH]. `y` is the first pixel in the first plane.
+// Takes `count` channels, from `channel` on, from results[pixel][RESULT_PITCH].
+// `y` is the first pixel in the first plane.
 KGEN_FUNCTION void store_planes(plane_output planes, size_t channel, size_t count, size_t pixels, output_t *results,
                                 output_t *y) {
   const size_t block = planes.block;

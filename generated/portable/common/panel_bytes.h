@@ -226,7 +226,22 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const output_vectors range = load_output_vectors(output);
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 4; count -= 4, sums += 4 * TILE_CHANNELS, y += 4 * pitch) {
+    const vector_i32 acc_x0_o0 = load_i32(sums + 0);
+    const vector_i32 acc_x1_o0 = load_i32(sums + 8);
+    const vector_i32 acc_x2_o0 = load_i32(sums + 16);
+    const vector_i32 acc_x3_o0 = load_i32(sums + 24);
+    const vector_i32 q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
+    const vector_i32 q_x1_o0 = requantize(acc_x1_o0, channels_o0, range);
+    const vector_i32 q_x2_o0 = requantize(acc_x2_o0, channels_o0, range);
+    const vector_i32 q_x3_o0 = requantize(acc_x3_o0, channels_o0, range);
+    const vector_i8 bytes_x0123 = to_bytes(q_x0_o0, q_x1_o0, q_x2_o0, q_x3_o0, range);
+    store_first_bytes(y, bytes_x0123.lane + 0, channels);
+    store_first_bytes(y + 1 * pitch, bytes_x0123.lane + 4, channels);
+    store_first_bytes(y + 2 * pitch, bytes_x0123.lane + 8, channels);
+    store_first_bytes(y + 3 * pitch, bytes_x0123.lane + 12, channels);
+  }
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const vector_i32 acc_x0_o0 = load_i32(sums + 0);
     const vector_i32 q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const vector_i8 bytes_x0 = to_bytes(q_x0_o0, q_x0_o0, q_x0_o0, q_x0_o0, range);
@@ -240,7 +255,20 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const output_vectors range = load_output_vectors(output);
   const channel_vectors channels_o0 = load_channel_vectors(&panel->constants[0]);
   const channel_vectors channels_o1 = load_channel_vectors(&panel->constants[1]);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 2; count -= 2, sums += 2 * TILE_CHANNELS, y += 2 * pitch) {
+    const vector_i32 acc_x0_o0 = load_i32(sums + 0);
+    const vector_i32 acc_x0_o1 = load_i32(sums + 4);
+    const vector_i32 acc_x1_o0 = load_i32(sums + 8);
+    const vector_i32 acc_x1_o1 = load_i32(sums + 12);
+    const vector_i32 q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
+    const vector_i32 q_x0_o1 = requantize(acc_x0_o1, channels_o1, range);
+    const vector_i32 q_x1_o0 = requantize(acc_x1_o0, channels_o0, range);
+    const vector_i32 q_x1_o1 = requantize(acc_x1_o1, channels_o1, range);
+    const vector_i8 bytes_x01 = to_bytes(q_x0_o0, q_x0_o1, q_x1_o0, q_x1_o1, range);
+    store_first_bytes(y, bytes_x01.lane + 0, channels);
+    store_first_bytes(y + 1 * pitch, bytes_x01.lane + 8, channels);
+  }
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const vector_i32 acc_x0_o0 = load_i32(sums + 0);
     const vector_i32 acc_x0_o1 = load_i32(sums + 4);
     const vector_i32 q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);

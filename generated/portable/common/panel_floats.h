@@ -204,7 +204,7 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const output_constants range = *output;
   const channel_constants *constants = panel->constants;
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const vector_f32 acc_x0_o0 = load_f32(sums + 0);
     store_first(y, activate(acc_x0_o0, &constants[0], range), channels);
   }
@@ -215,7 +215,7 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const size_t channels = panel->channels;
   const output_constants range = *output;
   const channel_constants *constants = panel->constants;
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const vector_f32 acc_x0_o0 = load_f32(sums + 0);
     const vector_f32 acc_x0_o1 = load_f32(sums + 4);
     store(y, activate(acc_x0_o0, &constants[0], range));

@@ -199,7 +199,7 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
                           size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   const vector_i32 floor = splat_i32(output->min);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const vector_i32 acc_x0_o0 = load_i32(sums + 0);
     store_first_i32(y, max_i32(acc_x0_o0, floor), channels);
   }
@@ -209,7 +209,7 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
                           size_t count, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
   const vector_i32 floor = splat_i32(output->min);
-  for (; count > 0; count--, sums += TILE_CHANNELS, y += pitch) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const vector_i32 acc_x0_o0 = load_i32(sums + 0);
     const vector_i32 acc_x0_o1 = load_i32(sums + 4);
     store_first_i32(y, max_i32(acc_x0_o0, floor), 4);

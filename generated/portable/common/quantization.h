@@ -94,11 +94,14 @@ KGEN_INLINE void summarize_chunk(weight_summary *summary, const uint8_t *bytes, 
   *summary = (weight_summary){summary->sum + sum, summary->magnitude + magnitude, min, max};
 }
 
-KGEN_FUNCTION weight_summary summarize_run(const kgen_conv_layer *layer, size_t first, size_t count, int32_t zero_point) {
+KGEN_FUNCTION weight_summary summarize_run(const kgen_conv_layer *layer, size_t first, size_t count,
+                                           int32_t zero_point) {
   enum { CHUNK = 64 };  // a fixed count, which compilers vectorize
   const uint8_t *bytes = (const uint8_t *)layer->weights + first, flip = (uint8_t)-type_min(layer->weight_type);
   weight_summary summary = {0};
-  for (; count >= CHUNK; count -= CHUNK, bytes += CHUNK) summarize_chunk(&summary, bytes, CHUNK, flip, flip + zero_point);
+  for (; count >= CHUNK; count -= CHUNK, bytes += CHUNK) {
+    summarize_chunk(&summary, bytes, CHUNK, flip, flip + zero_point);
+  }
   summarize_chunk(&summary, bytes, count, flip, flip + zero_point);
   return summary;
 }
