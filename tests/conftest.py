@@ -8,13 +8,13 @@ import pytest
 from click.testing import CliRunner
 from harness.emulated_gpu import EmulatedGpu
 from harness.remote import SANITIZERS, Remote
+from harness.tools import BUILDS
 
 import kgen
 from kgen.cli import main
 from kgen.ops import conversions
 from kgen.runtime import gpu as gpu_module
 from kgen.runtime.cpu import host
-from kgen.targets import TARGETS
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -45,9 +45,9 @@ def servers(tmp_path_factory):
         remote.close()
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture(params=BUILDS)
 def remote(request, servers):
-    """Every target, whether this machine runs it or qemu does."""
+    """Every target, whether this machine runs it or an emulator does."""
     return servers(request.param)
 
 

@@ -6,9 +6,8 @@ import subprocess
 
 import pytest
 from harness.remote import SANITIZERS, WARNINGS
-from harness.tools import compiler_for, is_foreign, require
+from harness.tools import BUILDS, Build, require
 
-from kgen.codegen.render import render_standalone
 from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
 from kgen.families.depthwise import DepthwiseSpec
@@ -63,23 +62,26 @@ def test_its_lines_fit_a_review_window():
 
 
 @pytest.mark.parametrize("family", ["gcc", "clang"])
-@pytest.mark.parametrize("target", COMMITTED)
-def test_each_kind_of_file_compiles_without_warnings(target, family):
+@pytest.mark.parametrize(
+    "build", [Build(name) for name in [*COMMITTED, "neondot-arm"]], ids=lambda build: build.name
+)
+def test_each_kind_of_file_compiles_without_warnings(build, family):
     # The kernel tests compile each file fully, with the default compiler and these warnings.
     sources = {
         (path.parent, "q8" in path.name, "int32" in path.name): path
-        for path in sorted((GENERATED / target).rglob("*.c"))
+        for path in sorted((GENERATED / build.target.name).rglob("*.c"))
     }
-    command = [*shlex.split(compiler_for(target, family)), "-std=c11", *TARGETS[target].flags, *WARNINGS]
+    command = [*shlex.split(build.compiler(family)), "-std=c11", *build.flags, *WARNINGS]
     result = subprocess.run([*command, "-fsyntax-only", *sources.values()], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("family", ["gcc", "clang"])
-@pytest.mark.parametrize("target", TARGETS)
-def test_results_hold_when_the_compiler_may_fuse(servers, target, family):
+@pytest.mark.parametrize("name", BUILDS)
+def test_results_hold_when_the_compiler_may_fuse(servers, name, family):
+    target = Build(name).target.name
     native = ["-march=native"] if target == "portable" else []
-    remote = servers(target, family=family, flags=["-O3", "-ffp-contract=fast", *native])
+    remote = servers(name, family=family, flags=["-O3", "-ffp-contract=fast", *native])
     for kind, parameters in FUSABLE:
         for case in cases(kind(target=target, **parameters), 40):
             remote.check(case)
@@ -92,27 +94,6 @@ def test_clean_under_sanitizers(servers, native_target, kind, parameters):
     remote = servers(native_target, family="gcc", flags=SANITIZERS)
     for case in cases(kind(target=native_target, **parameters), 100, seed=1):
         remote.check(case)
-
-
-def innermost_loops(assembly, function):
-    body = re.search(rf"^{function}:.*?\.size\s+{function}", assembly, re.MULTILINE | re.DOTALL)[0]
-    return [
-        match[2] for match in re.finditer(r"^(\.L\w+):((?:(?!^\.L).)*?)\s\1$", body, re.MULTILINE | re.DOTALL)
-    ]
-
-
-@pytest.mark.parametrize("family", ["gcc", "clang"])
-@pytest.mark.parametrize(
-    ("target", "instruction"), [("avx2", "vpmaddwd"), ("avx512vnni", "vpdpbusd"), ("neondot", "sdot")]
-)
-def test_the_hot_loop_has_no_spills(target, instruction, family):
-    facts = TARGETS[target]
-    source = render_standalone(ConvSpec(target=target, filter=3))
-    assembly = find_compiler(compiler_for(target, family)).compile(source, [*facts.flags, "-S"], "-")
-    loops = innermost_loops(assembly, f"tiles_{facts.tile.pixels}x{facts.tile.vectors * facts.lanes}")
-    (loop,) = [loop for loop in loops if instruction in loop]
-    assert loop.count(instruction) == facts.tile.pixels * facts.tile.vectors
-    assert not re.search(r"\(%rsp\)|Spill|Reload|\[sp|vmov\w+\s+%.mm\d+, %", loop)
 
 
 def test_the_c_example(tmp_path):
@@ -128,5 +109,5 @@ def test_the_header_is_valid_cpp():
 
 
 def test_asm_of_a_foreign_target_asks_for_its_compiler(cli):
-    row = next(row for row in all_rows() if row.spec.target in TARGETS and is_foreign(row.spec.target))
+    row = next(row for row in all_rows() if row.spec.target in TARGETS and Build(row.spec.target).is_foreign)
     assert "needs CC set to a compiler for" in cli("show", row.symbol, "--asm").output

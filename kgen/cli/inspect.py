@@ -49,9 +49,9 @@ def show(symbol: str, asm: bool) -> None:
     elif asm:
         target = TARGETS[spec.target]
         try:
-            text = find_compiler().compile(text, [*target.flags, "-S"], "-")
+            text = find_compiler().compile(text, [*target.flags_on(host().machine), "-S"], "-")
         except BuildError as error:
-            if target.machine in (None, host().machine):
+            if target.machine is None or host().machine in target.machines:
                 raise
             raise BuildError(
                 f"{target.name} needs CC set to a compiler for {target.machine}; {error}"

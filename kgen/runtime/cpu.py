@@ -1,28 +1,12 @@
 """What this machine can run, and which target that makes."""
 
 import os
-import platform
 from dataclasses import dataclass
 from functools import cache
 
-from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
-
 from kgen.families.spec import TARGET_AXIS
+from kgen.runtime.features import System, detect_features, detect_machine
 from kgen.targets import TARGETS, Target
-
-# NumPy asks both the CPU and the OS; these are its names for the features that targets need.
-_NUMPY_FEATURES = {
-    "AVX2": "avx2",
-    "FMA3": "fma",
-    "F16C": "f16c",
-    "AVX512F": "avx512f",
-    "AVX512BW": "avx512bw",
-    "AVX512DQ": "avx512dq",
-    "AVX512VL": "avx512vl",
-    "AVX512VNNI": "avx512vnni",
-    "ASIMDDP": "dotprod",
-}
-_MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 @dataclass(frozen=True)
@@ -30,8 +14,14 @@ class Cpu:
     machine: str
     features: frozenset[str]
 
+    @classmethod
+    def of(cls, system: System) -> "Cpu":
+        return cls(detect_machine(system), detect_features(system))
+
     def runs(self, target: Target) -> bool:
-        return target.machine in (None, self.machine) and target.features <= self.features
+        return (
+            target.machine is None or self.machine in target.machines
+        ) and target.features <= self.features
 
     @property
     def targets(self) -> list[str]:
@@ -41,10 +31,7 @@ class Cpu:
 
 @cache
 def host() -> Cpu:
-    machine = platform.machine().lower()
-    found = _multiarray_umath.__cpu_features__
-    features = frozenset(ours for theirs, ours in _NUMPY_FEATURES.items() if found.get(theirs))
-    return Cpu(_MACHINE_ALIASES.get(machine, machine), features)
+    return Cpu.of(System())
 
 
 def choose_target(name: str | None = None) -> str:

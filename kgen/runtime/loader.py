@@ -12,7 +12,7 @@ from kgen.codegen.render import render_standalone, render_text
 from kgen.families import spec_of_symbol
 from kgen.families.spec import Spec
 from kgen.runtime.cache import build_library
-from kgen.runtime.cpu import require_runnable
+from kgen.runtime.cpu import host, require_runnable
 from kgen.targets import CUDA, TARGETS
 
 ffi = FFI()
@@ -71,7 +71,7 @@ class Kernel:
         _declare_once(
             "".join(f"kgen_{spec.interface}_{name}_fn {self.symbol}_{name};" for name in spec.functions)
         )
-        self.lib = load_library(self.source, TARGETS[spec.target].flags)
+        self.lib = load_library(self.source, TARGETS[spec.target].flags_on(host().machine))
         self._functions = {name: getattr(self.lib, f"{self.symbol}_{name}") for name in spec.functions}
 
     def __getattr__(self, name: str) -> Any:

@@ -8,19 +8,19 @@ from dataclasses import replace
 from functools import cache
 from itertools import cycle
 from pathlib import Path
+from zlib import crc32
 
 import numpy as np
 from filelock import FileLock
 from numpy.lib.array_utils import byte_bounds
 
-from harness.tools import compiler_for, emulator_for
+from harness.tools import SIMDE, Build
 from kgen.codegen.render import render_standalone
 from kgen.ops.convolution import Convolution
 from kgen.runtime.cache import build_library
 from kgen.runtime.compiler import FLAGS, find_compiler
 from kgen.runtime.loader import declare_interface, ffi
 from kgen.runtime.table import lookup
-from kgen.targets import TARGETS
 from kgen.verify.conv import WinogradCase
 from kgen.verify.conversions import ConversionCase
 from kgen.verify.matmul import LinearCase, MatmulCase
@@ -32,7 +32,10 @@ SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
 
 def precompiled_intrinsics(compiler, flags):
     """gcc spends most of a small kernel's time in immintrin.h."""
-    header = build_library("int anchor;", flags, compiler).with_suffix(".h")  # a name for these flags
+    anchor = (
+        f"int anchor_{crc32((SIMDE / 'immintrin.h').read_bytes())};"  # gives a name to what it depends on
+    )
+    header = build_library(anchor, flags, compiler).with_suffix(".h")
     with FileLock(header.with_suffix(".lock")):
         if not header.with_suffix(".h.gch").exists():
             header.write_text("#include <immintrin.h>\n")
@@ -42,14 +45,31 @@ def precompiled_intrinsics(compiler, flags):
     return str(header)
 
 
+def in_32_bits(value, c_type):
+    """The bytes of a C value where pointers and sizes have 32 bits, and their alignment."""
+    if c_type.kind in ("struct", "array"):
+        if c_type.kind == "struct":
+            members = [in_32_bits(getattr(value, name), field.type) for name, field in c_type.fields]
+        else:
+            members = [in_32_bits(item, c_type.item) for item in value]
+        data, widest = b"", max(alignment for _, alignment in members)
+        for member, alignment in members:
+            data += bytes(-len(data) % alignment) + member
+        return data + bytes(-len(data) % widest), widest
+    if c_type.kind == "pointer" or c_type.cname == "size_t":
+        return struct.pack("I", int(ffi.cast("size_t", value))), 4
+    return ffi.buffer(ffi.new(f"{c_type.cname} *", value))[:], ffi.sizeof(c_type)
+
+
 class Remote:
-    def __init__(self, target, folder, *, family=None, flags=()):
-        self.target, self.flags = target, [*TARGETS[target].flags, *WARNINGS, *flags]
-        emulator = emulator_for(target)
-        self.compiler = find_compiler(compiler_for(target, family))
-        if TARGETS[target].machine == "x86_64" and not flags and "clang" not in self.compiler.version:
+    def __init__(self, name, folder, *, family=None, flags=(), simde=False):
+        build = Build.runnable(name, simde)
+        self.target, self.flags = build.target.name, [*build.flags, *WARNINGS, *flags]
+        self._is_32_bit = build.machine == "arm"
+        emulator, self.compiler = build.emulator, find_compiler(build.compiler(family))
+        if build.target.machine == "x86_64" and not flags and "clang" not in self.compiler.version:
             self.flags += ["-include", precompiled_intrinsics(self.compiler, self.flags)]
-        program = folder / f"server-{target}"
+        program = folder / "server"
         self.compiler.compile(Path(__file__).with_name("server.c").read_text(), flags, program)
         self.process = subprocess.Popen(
             [*emulator, program],
@@ -93,7 +113,10 @@ class Remote:
                 key: ffi.cast("void *", self.put(value)) if isinstance(value, np.ndarray) else value
                 for key, value in fields.items()
             }
-        return self.put(ffi.buffer(ffi.new(f"{name} *", fields))[:])
+        value = ffi.new(f"{name} *", fields)
+        return self.put(
+            in_32_bits(value[0], ffi.typeof(name))[0] if self._is_32_bit else ffi.buffer(value)[:]
+        )
 
     def get(self, address, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize

@@ -11,6 +11,7 @@
 
 enum { PUT, GET, CALL, FREE_ALL, FILL };
 typedef uint64_t word;
+typedef uintptr_t argument;
 
 static struct { char *start; size_t size; } maps[8192];
 static size_t map_count;
@@ -31,7 +32,8 @@ static char *put(size_t size, int at_end, int writable, int filled) {
 
 static word call(const char *path, const char *name, const word *a) {
   void *library = dlopen(path, RTLD_NOW);
-  word (*function)(word, word, word, word, word, word, word, word) = library ? dlsym(library, name) : NULL;
+  argument (*function)(argument, argument, argument, argument, argument, argument, argument, argument) =
+      library ? dlsym(library, name) : NULL;
   if (!function) fputs(dlerror(), stderr), abort();
   return function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]);
 }
@@ -40,10 +42,10 @@ int main(void) {
   for (word request[11]; fread(request, sizeof request, 1, stdin) == 1; fflush(stdout)) {
     word answer = 0;
     if (request[0] == PUT || request[0] == FILL) {
-      answer = (word)put(request[1], (int)request[2], (int)request[3], request[0] == FILL);
+      answer = (argument)put(request[1], (int)request[2], (int)request[3], request[0] == FILL);
     }
-    if (request[0] == GET) fwrite((void *)request[1], 1, request[2], stdout);
-    if (request[0] == CALL) answer = call((char *)request[1], (char *)request[2], request + 3);
+    if (request[0] == GET) fwrite((void *)(argument)request[1], 1, request[2], stdout);
+    if (request[0] == CALL) answer = call((char *)(argument)request[1], (char *)(argument)request[2], request + 3);
     for (; request[0] == FREE_ALL && map_count > 0; map_count--) munmap(maps[map_count - 1].start, maps[map_count - 1].size);
     fwrite(&answer, sizeof answer, 1, stdout);
   }

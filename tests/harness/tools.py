@@ -1,43 +1,86 @@
-"""The compilers and emulators that a target needs on this machine."""
+"""How this machine builds and runs each target: natively, under qemu, or through SIMDe."""
 
 import os
 import shutil
+from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 from kgen.runtime.cpu import host
 from kgen.targets import TARGETS
 
-# The targets that qemu can run, and a CPU with no more than each needs.
-QEMU_CPUS = {"avx2": "Haswell-v4", "neondot": "cortex-a76"}
+# Every target on its own architecture, and "target-machine" for each port.
+BUILDS = [*TARGETS, *(f"{name}-{target.port.machine}" for name, target in TARGETS.items() if target.port)]
+
+# A CPU with no more than each needs. qemu has no VNNI.
+QEMU_CPUS = {
+    "avx2": "Haswell-v4",
+    "neon": "cortex-a53",
+    "neondot": "cortex-a76",
+    "i8mm": "max",
+    "neondot-arm": "max",
+}
+TRIPLES = {"x86_64": "x86_64-linux-gnu", "aarch64": "aarch64-linux-gnu", "arm": "arm-linux-gnueabihf"}
+SIMDE = Path(__file__).with_name("simde")
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("KGEN_TEST_REQUIRE_TOOLS") else pytest.skip)(f"{what} is not installed")
 
 
 def require(program):
     if shutil.which(program) is None:
-        if os.environ.get("KGEN_TEST_REQUIRE_TOOLS"):
-            pytest.fail(f"{program} is not installed")
-        pytest.skip(f"{program} is not installed")
+        missing(program)
     return program
 
 
-def is_foreign(target):
-    return TARGETS[target].machine not in (None, host().machine)
+@dataclass(frozen=True)
+class Build:
+    """With `simde` the intrinsics are emulated, which is also the way where nothing else runs them."""
 
+    name: str
+    simde: bool = False
 
-def compiler_for(target, family=None):
-    """The command of gcc or clang for `target`; with no family, any compiler will do."""
-    if not is_foreign(target):
-        return require(family) if family else ""
-    triple = f"{TARGETS[target].machine}-linux-gnu"
-    gcc = require(f"{triple}-gcc")  # clang needs its headers too
-    return f"{require('clang')} --target={triple}" if family == "clang" else gcc
+    @classmethod
+    def runnable(cls, name, simde=False):
+        return cls(name, simde or (name not in host().targets and name not in QEMU_CPUS))
 
+    @property
+    def target(self):
+        return TARGETS[self.name.partition("-")[0]]
 
-def emulator_for(target):
-    if target in host().targets:
-        return []
-    if target not in QEMU_CPUS:
-        pytest.skip(f"neither this machine nor qemu runs {target}")
-    machine = TARGETS[target].machine
-    libraries = ["-L", f"/usr/{machine}-linux-gnu"] if is_foreign(target) else []
-    return [require(f"qemu-{machine}"), "-cpu", QEMU_CPUS[target], *libraries]
+    @property
+    def machine(self):
+        return (
+            host().machine
+            if self.simde
+            else self.name.partition("-")[2] or self.target.machine or host().machine
+        )
+
+    @property
+    def is_foreign(self):
+        return self.machine != host().machine
+
+    @property
+    def flags(self):
+        if not self.simde:
+            return list(self.target.flags_on(self.machine))
+        if not Path("/usr/include/simde").exists():
+            missing("SIMDe")
+        native = TARGETS["avx2"].flags if "avx2" in host().targets else []
+        return [*native, "-DKGEN_USE_ASM=0", "-isystem", str(SIMDE), "-Wno-psabi", "-lm"]
+
+    def compiler(self, family=None):
+        """The command of gcc or clang; with no family, any compiler will do."""
+        if not self.is_foreign:
+            return require(family) if family else ""
+        gcc = require(f"{TRIPLES[self.machine]}-gcc")  # clang needs its headers too
+        return f"{require('clang')} --target={TRIPLES[self.machine]}" if family == "clang" else gcc
+
+    @property
+    def emulator(self):
+        if self.simde or self.name in host().targets:
+            return []
+        libraries = ["-L", f"/usr/{TRIPLES[self.machine]}"] if self.is_foreign else []
+        return [require(f"qemu-{self.machine}"), "-cpu", QEMU_CPUS[self.name], *libraries]

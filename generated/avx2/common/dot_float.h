@@ -10,6 +10,7 @@
 #include "stager_float.h"
 
 enum { TILE_PIXELS = 6, TILE_VECTORS = 2, TILE_CHANNELS = TILE_VECTORS * LANES };
+enum { STEP_DEPTH = 1 };  // the inputs that a pixel gives a step, unless the tile is folded
 enum { WEIGHTS_AHEAD = 8 << 10 };  // bytes: the first tile to meet a panel may find it in memory
 
 // Up to TILE_VECTORS vectors of output channels, and the input that they meet.
@@ -27,38 +28,42 @@ typedef struct {
 // sums[pixel][TILE_CHANNELS] = start[pixel * pitch] + the products, for the pixels at the given offsets.
 typedef void dot_tile(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums);
 
-static void dot_1x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_1x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   (void)pitch;
   __m256 acc_x0_o0 = _mm256_loadu_ps(start);
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256 w_o0 = _mm256_loadu_ps(w);
     const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
     MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   _mm256_storeu_ps(sums + 0, acc_x0_o0);
 }
 
-static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   __m256 acc_x0_o0 = _mm256_loadu_ps(start);
   __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256 w_o0 = _mm256_loadu_ps(w);
     const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
     MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
     const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
     MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   FENCE(acc_x1_o0);
@@ -66,7 +71,8 @@ static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   _mm256_storeu_ps(sums + 16, acc_x1_o0);
 }
 
-static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   __m256 acc_x0_o0 = _mm256_loadu_ps(start);
   __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
   __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
@@ -74,17 +80,18 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256 w_o0 = _mm256_loadu_ps(w);
     const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
     MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
     const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
     MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
     const __m256 x2 = _mm256_set1_ps(*(pixel2 + *step));
     MULTIPLY_ADD(acc_x2_o0, x2, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   FENCE(acc_x1_o0);
@@ -94,7 +101,8 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   _mm256_storeu_ps(sums + 32, acc_x2_o0);
 }
 
-static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   __m256 acc_x0_o0 = _mm256_loadu_ps(start);
   __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
   __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
@@ -104,11 +112,11 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256 w_o0 = _mm256_loadu_ps(w);
     const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
     MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
     const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
@@ -117,6 +125,7 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     MULTIPLY_ADD(acc_x2_o0, x2, w_o0);
     const __m256 x3 = _mm256_set1_ps(*(pixel3 + *step));
     MULTIPLY_ADD(acc_x3_o0, x3, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   FENCE(acc_x1_o0);
@@ -128,7 +137,8 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   _mm256_storeu_ps(sums + 48, acc_x3_o0);
 }
 
-static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   __m256 acc_x0_o0 = _mm256_loadu_ps(start);
   __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
   __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
@@ -140,11 +150,11 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256 w_o0 = _mm256_loadu_ps(w);
     const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
     MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
     const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
@@ -155,6 +165,7 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     MULTIPLY_ADD(acc_x3_o0, x3, w_o0);
     const __m256 x4 = _mm256_set1_ps(*(pixel4 + *step));
     MULTIPLY_ADD(acc_x4_o0, x4, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   FENCE(acc_x1_o0);
@@ -168,7 +179,8 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   _mm256_storeu_ps(sums + 64, acc_x4_o0);
 }
 
-static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   __m256 acc_x0_o0 = _mm256_loadu_ps(start);
   __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
   __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
@@ -182,11 +194,11 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256 w_o0 = _mm256_loadu_ps(w);
     const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
     MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
     const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
@@ -199,6 +211,7 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     MULTIPLY_ADD(acc_x4_o0, x4, w_o0);
     const __m256 x5 = _mm256_set1_ps(*(pixel5 + *step));
     MULTIPLY_ADD(acc_x5_o0, x5, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   FENCE(acc_x1_o0);
@@ -214,8 +227,276 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   _mm256_storeu_ps(sums + 80, acc_x5_o0);
 }
 
-static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
-                           sum_t *sums) {
+KGEN_FUNCTION void dot_1x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  (void)pitch;
+  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
+  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256 w_o0 = _mm256_loadu_ps(w);
+    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
+    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
+    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
+    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  _mm256_storeu_ps(sums + 0, acc_x0_o0);
+  _mm256_storeu_ps(sums + 8, acc_x0_o1);
+}
+
+KGEN_FUNCTION void dot_2x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
+  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
+  __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
+  __m256 acc_x1_o1 = _mm256_loadu_ps(start + 1 * pitch + 8);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256 w_o0 = _mm256_loadu_ps(w);
+    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
+    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
+    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
+    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
+    const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
+    MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
+    MULTIPLY_ADD(acc_x1_o1, x1, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  _mm256_storeu_ps(sums + 0, acc_x0_o0);
+  _mm256_storeu_ps(sums + 8, acc_x0_o1);
+  _mm256_storeu_ps(sums + 16, acc_x1_o0);
+  _mm256_storeu_ps(sums + 24, acc_x1_o1);
+}
+
+KGEN_FUNCTION void dot_3x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
+  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
+  __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
+  __m256 acc_x1_o1 = _mm256_loadu_ps(start + 1 * pitch + 8);
+  __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
+  __m256 acc_x2_o1 = _mm256_loadu_ps(start + 2 * pitch + 8);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256 w_o0 = _mm256_loadu_ps(w);
+    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
+    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
+    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
+    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
+    const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
+    MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
+    MULTIPLY_ADD(acc_x1_o1, x1, w_o1);
+    const __m256 x2 = _mm256_set1_ps(*(pixel2 + *step));
+    MULTIPLY_ADD(acc_x2_o0, x2, w_o0);
+    MULTIPLY_ADD(acc_x2_o1, x2, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+  _mm256_storeu_ps(sums + 0, acc_x0_o0);
+  _mm256_storeu_ps(sums + 8, acc_x0_o1);
+  _mm256_storeu_ps(sums + 16, acc_x1_o0);
+  _mm256_storeu_ps(sums + 24, acc_x1_o1);
+  _mm256_storeu_ps(sums + 32, acc_x2_o0);
+  _mm256_storeu_ps(sums + 40, acc_x2_o1);
+}
+
+KGEN_FUNCTION void dot_4x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
+  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
+  __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
+  __m256 acc_x1_o1 = _mm256_loadu_ps(start + 1 * pitch + 8);
+  __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
+  __m256 acc_x2_o1 = _mm256_loadu_ps(start + 2 * pitch + 8);
+  __m256 acc_x3_o0 = _mm256_loadu_ps(start + 3 * pitch);
+  __m256 acc_x3_o1 = _mm256_loadu_ps(start + 3 * pitch + 8);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256 w_o0 = _mm256_loadu_ps(w);
+    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
+    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
+    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
+    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
+    const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
+    MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
+    MULTIPLY_ADD(acc_x1_o1, x1, w_o1);
+    const __m256 x2 = _mm256_set1_ps(*(pixel2 + *step));
+    MULTIPLY_ADD(acc_x2_o0, x2, w_o0);
+    MULTIPLY_ADD(acc_x2_o1, x2, w_o1);
+    const __m256 x3 = _mm256_set1_ps(*(pixel3 + *step));
+    MULTIPLY_ADD(acc_x3_o0, x3, w_o0);
+    MULTIPLY_ADD(acc_x3_o1, x3, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
+  _mm256_storeu_ps(sums + 0, acc_x0_o0);
+  _mm256_storeu_ps(sums + 8, acc_x0_o1);
+  _mm256_storeu_ps(sums + 16, acc_x1_o0);
+  _mm256_storeu_ps(sums + 24, acc_x1_o1);
+  _mm256_storeu_ps(sums + 32, acc_x2_o0);
+  _mm256_storeu_ps(sums + 40, acc_x2_o1);
+  _mm256_storeu_ps(sums + 48, acc_x3_o0);
+  _mm256_storeu_ps(sums + 56, acc_x3_o1);
+}
+
+KGEN_FUNCTION void dot_5x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
+  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
+  __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
+  __m256 acc_x1_o1 = _mm256_loadu_ps(start + 1 * pitch + 8);
+  __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
+  __m256 acc_x2_o1 = _mm256_loadu_ps(start + 2 * pitch + 8);
+  __m256 acc_x3_o0 = _mm256_loadu_ps(start + 3 * pitch);
+  __m256 acc_x3_o1 = _mm256_loadu_ps(start + 3 * pitch + 8);
+  __m256 acc_x4_o0 = _mm256_loadu_ps(start + 4 * pitch);
+  __m256 acc_x4_o1 = _mm256_loadu_ps(start + 4 * pitch + 8);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256 w_o0 = _mm256_loadu_ps(w);
+    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
+    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
+    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
+    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
+    const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
+    MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
+    MULTIPLY_ADD(acc_x1_o1, x1, w_o1);
+    const __m256 x2 = _mm256_set1_ps(*(pixel2 + *step));
+    MULTIPLY_ADD(acc_x2_o0, x2, w_o0);
+    MULTIPLY_ADD(acc_x2_o1, x2, w_o1);
+    const __m256 x3 = _mm256_set1_ps(*(pixel3 + *step));
+    MULTIPLY_ADD(acc_x3_o0, x3, w_o0);
+    MULTIPLY_ADD(acc_x3_o1, x3, w_o1);
+    const __m256 x4 = _mm256_set1_ps(*(pixel4 + *step));
+    MULTIPLY_ADD(acc_x4_o0, x4, w_o0);
+    MULTIPLY_ADD(acc_x4_o1, x4, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
+  FENCE(acc_x4_o0); FENCE(acc_x4_o1);
+  _mm256_storeu_ps(sums + 0, acc_x0_o0);
+  _mm256_storeu_ps(sums + 8, acc_x0_o1);
+  _mm256_storeu_ps(sums + 16, acc_x1_o0);
+  _mm256_storeu_ps(sums + 24, acc_x1_o1);
+  _mm256_storeu_ps(sums + 32, acc_x2_o0);
+  _mm256_storeu_ps(sums + 40, acc_x2_o1);
+  _mm256_storeu_ps(sums + 48, acc_x3_o0);
+  _mm256_storeu_ps(sums + 56, acc_x3_o1);
+  _mm256_storeu_ps(sums + 64, acc_x4_o0);
+  _mm256_storeu_ps(sums + 72, acc_x4_o1);
+}
+
+KGEN_FUNCTION void dot_6x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
+  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
+  __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
+  __m256 acc_x1_o1 = _mm256_loadu_ps(start + 1 * pitch + 8);
+  __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
+  __m256 acc_x2_o1 = _mm256_loadu_ps(start + 2 * pitch + 8);
+  __m256 acc_x3_o0 = _mm256_loadu_ps(start + 3 * pitch);
+  __m256 acc_x3_o1 = _mm256_loadu_ps(start + 3 * pitch + 8);
+  __m256 acc_x4_o0 = _mm256_loadu_ps(start + 4 * pitch);
+  __m256 acc_x4_o1 = _mm256_loadu_ps(start + 4 * pitch + 8);
+  __m256 acc_x5_o0 = _mm256_loadu_ps(start + 5 * pitch);
+  __m256 acc_x5_o1 = _mm256_loadu_ps(start + 5 * pitch + 8);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+  const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256 w_o0 = _mm256_loadu_ps(w);
+    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
+    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
+    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
+    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
+    const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
+    MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
+    MULTIPLY_ADD(acc_x1_o1, x1, w_o1);
+    const __m256 x2 = _mm256_set1_ps(*(pixel2 + *step));
+    MULTIPLY_ADD(acc_x2_o0, x2, w_o0);
+    MULTIPLY_ADD(acc_x2_o1, x2, w_o1);
+    const __m256 x3 = _mm256_set1_ps(*(pixel3 + *step));
+    MULTIPLY_ADD(acc_x3_o0, x3, w_o0);
+    MULTIPLY_ADD(acc_x3_o1, x3, w_o1);
+    const __m256 x4 = _mm256_set1_ps(*(pixel4 + *step));
+    MULTIPLY_ADD(acc_x4_o0, x4, w_o0);
+    MULTIPLY_ADD(acc_x4_o1, x4, w_o1);
+    const __m256 x5 = _mm256_set1_ps(*(pixel5 + *step));
+    MULTIPLY_ADD(acc_x5_o0, x5, w_o0);
+    MULTIPLY_ADD(acc_x5_o1, x5, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
+  FENCE(acc_x4_o0); FENCE(acc_x4_o1);
+  FENCE(acc_x5_o0); FENCE(acc_x5_o1);
+  _mm256_storeu_ps(sums + 0, acc_x0_o0);
+  _mm256_storeu_ps(sums + 8, acc_x0_o1);
+  _mm256_storeu_ps(sums + 16, acc_x1_o0);
+  _mm256_storeu_ps(sums + 24, acc_x1_o1);
+  _mm256_storeu_ps(sums + 32, acc_x2_o0);
+  _mm256_storeu_ps(sums + 40, acc_x2_o1);
+  _mm256_storeu_ps(sums + 48, acc_x3_o0);
+  _mm256_storeu_ps(sums + 56, acc_x3_o1);
+  _mm256_storeu_ps(sums + 64, acc_x4_o0);
+  _mm256_storeu_ps(sums + 72, acc_x4_o1);
+  _mm256_storeu_ps(sums + 80, acc_x5_o0);
+  _mm256_storeu_ps(sums + 88, acc_x5_o1);
+}
+
+KGEN_FUNCTION void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
   __m256 part_x0_o0 = _mm256_set1_ps(0.0f);
   __m256 part_x1_o0 = _mm256_set1_ps(0.0f);
   __m256 part_x2_o0 = _mm256_set1_ps(0.0f);
@@ -229,11 +510,11 @@ static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, const
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256 w_o0 = _mm256_loadu_ps(w);
     const __m256 x0 = _mm256_broadcast_ps((const void *)(pixel0 + *step));
     MULTIPLY_ADD(part_x0_o0, x0, w_o0);
     const __m256 x1 = _mm256_broadcast_ps((const void *)(pixel1 + *step));
@@ -246,6 +527,7 @@ static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, const
     MULTIPLY_ADD(part_x4_o0, x4, w_o0);
     const __m256 x5 = _mm256_broadcast_ps((const void *)(pixel5 + *step));
     MULTIPLY_ADD(part_x5_o0, x5, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(part_x0_o0);
   FENCE(part_x1_o0);
@@ -273,264 +555,8 @@ static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, const
   _mm256_storeu_ps(sums + 80, acc_x5_o0);
 }
 
-static void dot_1x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  (void)pitch;
-  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
-  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
-    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
-    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
-    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  _mm256_storeu_ps(sums + 0, acc_x0_o0);
-  _mm256_storeu_ps(sums + 8, acc_x0_o1);
-}
-
-static void dot_2x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
-  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
-  __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
-  __m256 acc_x1_o1 = _mm256_loadu_ps(start + 1 * pitch + 8);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
-    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
-    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
-    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
-    const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
-    MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
-    MULTIPLY_ADD(acc_x1_o1, x1, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
-  _mm256_storeu_ps(sums + 0, acc_x0_o0);
-  _mm256_storeu_ps(sums + 8, acc_x0_o1);
-  _mm256_storeu_ps(sums + 16, acc_x1_o0);
-  _mm256_storeu_ps(sums + 24, acc_x1_o1);
-}
-
-static void dot_3x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
-  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
-  __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
-  __m256 acc_x1_o1 = _mm256_loadu_ps(start + 1 * pitch + 8);
-  __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
-  __m256 acc_x2_o1 = _mm256_loadu_ps(start + 2 * pitch + 8);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
-    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
-    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
-    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
-    const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
-    MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
-    MULTIPLY_ADD(acc_x1_o1, x1, w_o1);
-    const __m256 x2 = _mm256_set1_ps(*(pixel2 + *step));
-    MULTIPLY_ADD(acc_x2_o0, x2, w_o0);
-    MULTIPLY_ADD(acc_x2_o1, x2, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
-  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
-  _mm256_storeu_ps(sums + 0, acc_x0_o0);
-  _mm256_storeu_ps(sums + 8, acc_x0_o1);
-  _mm256_storeu_ps(sums + 16, acc_x1_o0);
-  _mm256_storeu_ps(sums + 24, acc_x1_o1);
-  _mm256_storeu_ps(sums + 32, acc_x2_o0);
-  _mm256_storeu_ps(sums + 40, acc_x2_o1);
-}
-
-static void dot_4x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
-  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
-  __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
-  __m256 acc_x1_o1 = _mm256_loadu_ps(start + 1 * pitch + 8);
-  __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
-  __m256 acc_x2_o1 = _mm256_loadu_ps(start + 2 * pitch + 8);
-  __m256 acc_x3_o0 = _mm256_loadu_ps(start + 3 * pitch);
-  __m256 acc_x3_o1 = _mm256_loadu_ps(start + 3 * pitch + 8);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
-    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
-    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
-    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
-    const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
-    MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
-    MULTIPLY_ADD(acc_x1_o1, x1, w_o1);
-    const __m256 x2 = _mm256_set1_ps(*(pixel2 + *step));
-    MULTIPLY_ADD(acc_x2_o0, x2, w_o0);
-    MULTIPLY_ADD(acc_x2_o1, x2, w_o1);
-    const __m256 x3 = _mm256_set1_ps(*(pixel3 + *step));
-    MULTIPLY_ADD(acc_x3_o0, x3, w_o0);
-    MULTIPLY_ADD(acc_x3_o1, x3, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
-  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
-  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
-  _mm256_storeu_ps(sums + 0, acc_x0_o0);
-  _mm256_storeu_ps(sums + 8, acc_x0_o1);
-  _mm256_storeu_ps(sums + 16, acc_x1_o0);
-  _mm256_storeu_ps(sums + 24, acc_x1_o1);
-  _mm256_storeu_ps(sums + 32, acc_x2_o0);
-  _mm256_storeu_ps(sums + 40, acc_x2_o1);
-  _mm256_storeu_ps(sums + 48, acc_x3_o0);
-  _mm256_storeu_ps(sums + 56, acc_x3_o1);
-}
-
-static void dot_5x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
-  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
-  __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
-  __m256 acc_x1_o1 = _mm256_loadu_ps(start + 1 * pitch + 8);
-  __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
-  __m256 acc_x2_o1 = _mm256_loadu_ps(start + 2 * pitch + 8);
-  __m256 acc_x3_o0 = _mm256_loadu_ps(start + 3 * pitch);
-  __m256 acc_x3_o1 = _mm256_loadu_ps(start + 3 * pitch + 8);
-  __m256 acc_x4_o0 = _mm256_loadu_ps(start + 4 * pitch);
-  __m256 acc_x4_o1 = _mm256_loadu_ps(start + 4 * pitch + 8);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
-  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
-    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
-    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
-    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
-    const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
-    MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
-    MULTIPLY_ADD(acc_x1_o1, x1, w_o1);
-    const __m256 x2 = _mm256_set1_ps(*(pixel2 + *step));
-    MULTIPLY_ADD(acc_x2_o0, x2, w_o0);
-    MULTIPLY_ADD(acc_x2_o1, x2, w_o1);
-    const __m256 x3 = _mm256_set1_ps(*(pixel3 + *step));
-    MULTIPLY_ADD(acc_x3_o0, x3, w_o0);
-    MULTIPLY_ADD(acc_x3_o1, x3, w_o1);
-    const __m256 x4 = _mm256_set1_ps(*(pixel4 + *step));
-    MULTIPLY_ADD(acc_x4_o0, x4, w_o0);
-    MULTIPLY_ADD(acc_x4_o1, x4, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
-  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
-  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
-  FENCE(acc_x4_o0); FENCE(acc_x4_o1);
-  _mm256_storeu_ps(sums + 0, acc_x0_o0);
-  _mm256_storeu_ps(sums + 8, acc_x0_o1);
-  _mm256_storeu_ps(sums + 16, acc_x1_o0);
-  _mm256_storeu_ps(sums + 24, acc_x1_o1);
-  _mm256_storeu_ps(sums + 32, acc_x2_o0);
-  _mm256_storeu_ps(sums + 40, acc_x2_o1);
-  _mm256_storeu_ps(sums + 48, acc_x3_o0);
-  _mm256_storeu_ps(sums + 56, acc_x3_o1);
-  _mm256_storeu_ps(sums + 64, acc_x4_o0);
-  _mm256_storeu_ps(sums + 72, acc_x4_o1);
-}
-
-static void dot_6x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  __m256 acc_x0_o0 = _mm256_loadu_ps(start);
-  __m256 acc_x0_o1 = _mm256_loadu_ps(start + 8);
-  __m256 acc_x1_o0 = _mm256_loadu_ps(start + 1 * pitch);
-  __m256 acc_x1_o1 = _mm256_loadu_ps(start + 1 * pitch + 8);
-  __m256 acc_x2_o0 = _mm256_loadu_ps(start + 2 * pitch);
-  __m256 acc_x2_o1 = _mm256_loadu_ps(start + 2 * pitch + 8);
-  __m256 acc_x3_o0 = _mm256_loadu_ps(start + 3 * pitch);
-  __m256 acc_x3_o1 = _mm256_loadu_ps(start + 3 * pitch + 8);
-  __m256 acc_x4_o0 = _mm256_loadu_ps(start + 4 * pitch);
-  __m256 acc_x4_o1 = _mm256_loadu_ps(start + 4 * pitch + 8);
-  __m256 acc_x5_o0 = _mm256_loadu_ps(start + 5 * pitch);
-  __m256 acc_x5_o1 = _mm256_loadu_ps(start + 5 * pitch + 8);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
-  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
-  const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
-    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
-    MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
-    MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
-    const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
-    MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
-    MULTIPLY_ADD(acc_x1_o1, x1, w_o1);
-    const __m256 x2 = _mm256_set1_ps(*(pixel2 + *step));
-    MULTIPLY_ADD(acc_x2_o0, x2, w_o0);
-    MULTIPLY_ADD(acc_x2_o1, x2, w_o1);
-    const __m256 x3 = _mm256_set1_ps(*(pixel3 + *step));
-    MULTIPLY_ADD(acc_x3_o0, x3, w_o0);
-    MULTIPLY_ADD(acc_x3_o1, x3, w_o1);
-    const __m256 x4 = _mm256_set1_ps(*(pixel4 + *step));
-    MULTIPLY_ADD(acc_x4_o0, x4, w_o0);
-    MULTIPLY_ADD(acc_x4_o1, x4, w_o1);
-    const __m256 x5 = _mm256_set1_ps(*(pixel5 + *step));
-    MULTIPLY_ADD(acc_x5_o0, x5, w_o0);
-    MULTIPLY_ADD(acc_x5_o1, x5, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
-  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
-  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
-  FENCE(acc_x4_o0); FENCE(acc_x4_o1);
-  FENCE(acc_x5_o0); FENCE(acc_x5_o1);
-  _mm256_storeu_ps(sums + 0, acc_x0_o0);
-  _mm256_storeu_ps(sums + 8, acc_x0_o1);
-  _mm256_storeu_ps(sums + 16, acc_x1_o0);
-  _mm256_storeu_ps(sums + 24, acc_x1_o1);
-  _mm256_storeu_ps(sums + 32, acc_x2_o0);
-  _mm256_storeu_ps(sums + 40, acc_x2_o1);
-  _mm256_storeu_ps(sums + 48, acc_x3_o0);
-  _mm256_storeu_ps(sums + 56, acc_x3_o1);
-  _mm256_storeu_ps(sums + 64, acc_x4_o0);
-  _mm256_storeu_ps(sums + 72, acc_x4_o1);
-  _mm256_storeu_ps(sums + 80, acc_x5_o0);
-  _mm256_storeu_ps(sums + 88, acc_x5_o1);
-}
-
-static void dot_folded_6x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
-                           sum_t *sums) {
+KGEN_FUNCTION void dot_folded_6x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
   __m256 part_x0_o0 = _mm256_set1_ps(0.0f);
   __m256 part_x0_o1 = _mm256_set1_ps(0.0f);
   __m256 part_x1_o0 = _mm256_set1_ps(0.0f);
@@ -550,14 +576,14 @@ static void dot_folded_6x4(const dot_panel *panel, const uint32_t *pixels, const
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256 w_o0 = _mm256_loadu_ps(w);
-    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256 w_o0 = _mm256_loadu_ps(w);
     const __m256 x0 = _mm256_broadcast_ps((const void *)(pixel0 + *step));
     MULTIPLY_ADD(part_x0_o0, x0, w_o0);
+    const __m256 w_o1 = _mm256_loadu_ps(w + 8);
     MULTIPLY_ADD(part_x0_o1, x0, w_o1);
     const __m256 x1 = _mm256_broadcast_ps((const void *)(pixel1 + *step));
     MULTIPLY_ADD(part_x1_o0, x1, w_o0);
@@ -574,6 +600,7 @@ static void dot_folded_6x4(const dot_panel *panel, const uint32_t *pixels, const
     const __m256 x5 = _mm256_broadcast_ps((const void *)(pixel5 + *step));
     MULTIPLY_ADD(part_x5_o0, x5, w_o0);
     MULTIPLY_ADD(part_x5_o1, x5, w_o1);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(part_x0_o0); FENCE(part_x0_o1);
   FENCE(part_x1_o0); FENCE(part_x1_o1);

@@ -10,6 +10,7 @@
 #include "stager_q8.h"
 
 enum { TILE_PIXELS = 6, TILE_VECTORS = 2, TILE_CHANNELS = TILE_VECTORS * LANES };
+enum { STEP_DEPTH = 2 };  // the inputs that a pixel gives a step, unless the tile is folded
 enum { WEIGHTS_AHEAD = 8 << 10 };  // bytes: the first tile to meet a panel may find it in memory
 
 // Up to TILE_VECTORS vectors of output channels, and the input that they meet.
@@ -27,38 +28,42 @@ typedef struct {
 // sums[pixel][TILE_CHANNELS] = start[pixel * pitch] + the products, for the pixels at the given offsets.
 typedef void dot_tile(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums);
 
-static void dot_1x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_1x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   (void)pitch;
   __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
 }
 
-static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
   __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
     const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
     DOT(acc_x1_o0, x1, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   FENCE(acc_x1_o0);
@@ -66,7 +71,8 @@ static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
 }
 
-static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
   __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
   __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
@@ -74,17 +80,18 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
     const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
     DOT(acc_x1_o0, x1, w_o0);
     const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
     DOT(acc_x2_o0, x2, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   FENCE(acc_x1_o0);
@@ -94,7 +101,8 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
 }
 
-static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
   __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
   __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
@@ -104,11 +112,11 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
     const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
@@ -117,6 +125,7 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     DOT(acc_x2_o0, x2, w_o0);
     const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
     DOT(acc_x3_o0, x3, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   FENCE(acc_x1_o0);
@@ -128,7 +137,8 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
 }
 
-static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
   __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
   __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
@@ -140,11 +150,11 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
     const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
@@ -155,6 +165,7 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     DOT(acc_x3_o0, x3, w_o0);
     const __m256i x4 = _mm256_set1_epi32(load_word(pixel4 + *step));
     DOT(acc_x4_o0, x4, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   FENCE(acc_x1_o0);
@@ -168,7 +179,8 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   _mm256_storeu_si256((void *)(sums + 64), acc_x4_o0);
 }
 
-static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
   __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
   __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
@@ -182,11 +194,11 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
     DOT(acc_x0_o0, x0, w_o0);
     const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
@@ -199,6 +211,7 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     DOT(acc_x4_o0, x4, w_o0);
     const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
     DOT(acc_x5_o0, x5, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(acc_x0_o0);
   FENCE(acc_x1_o0);
@@ -214,8 +227,276 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   _mm256_storeu_si256((void *)(sums + 80), acc_x5_o0);
 }
 
-static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
-                           sum_t *sums) {
+KGEN_FUNCTION void dot_1x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  (void)pitch;
+  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
+  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
+    DOT(acc_x0_o0, x0, w_o0);
+    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    DOT(acc_x0_o1, x0, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
+  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
+}
+
+KGEN_FUNCTION void dot_2x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
+  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
+  __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
+  __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(start + 1 * pitch + 8));
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
+    DOT(acc_x0_o0, x0, w_o0);
+    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    DOT(acc_x0_o1, x0, w_o1);
+    const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
+    DOT(acc_x1_o0, x1, w_o0);
+    DOT(acc_x1_o1, x1, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
+  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
+  _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
+  _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
+}
+
+KGEN_FUNCTION void dot_3x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
+  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
+  __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
+  __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(start + 1 * pitch + 8));
+  __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
+  __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(start + 2 * pitch + 8));
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
+    DOT(acc_x0_o0, x0, w_o0);
+    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    DOT(acc_x0_o1, x0, w_o1);
+    const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
+    DOT(acc_x1_o0, x1, w_o0);
+    DOT(acc_x1_o1, x1, w_o1);
+    const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
+    DOT(acc_x2_o0, x2, w_o0);
+    DOT(acc_x2_o1, x2, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
+  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
+  _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
+  _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
+  _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
+  _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
+}
+
+KGEN_FUNCTION void dot_4x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
+  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
+  __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
+  __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(start + 1 * pitch + 8));
+  __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
+  __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(start + 2 * pitch + 8));
+  __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(start + 3 * pitch));
+  __m256i acc_x3_o1 = _mm256_loadu_si256((const void *)(start + 3 * pitch + 8));
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
+    DOT(acc_x0_o0, x0, w_o0);
+    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    DOT(acc_x0_o1, x0, w_o1);
+    const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
+    DOT(acc_x1_o0, x1, w_o0);
+    DOT(acc_x1_o1, x1, w_o1);
+    const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
+    DOT(acc_x2_o0, x2, w_o0);
+    DOT(acc_x2_o1, x2, w_o1);
+    const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
+    DOT(acc_x3_o0, x3, w_o0);
+    DOT(acc_x3_o1, x3, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
+  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
+  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
+  _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
+  _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
+  _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
+  _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
+  _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
+  _mm256_storeu_si256((void *)(sums + 56), acc_x3_o1);
+}
+
+KGEN_FUNCTION void dot_5x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
+  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
+  __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
+  __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(start + 1 * pitch + 8));
+  __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
+  __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(start + 2 * pitch + 8));
+  __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(start + 3 * pitch));
+  __m256i acc_x3_o1 = _mm256_loadu_si256((const void *)(start + 3 * pitch + 8));
+  __m256i acc_x4_o0 = _mm256_loadu_si256((const void *)(start + 4 * pitch));
+  __m256i acc_x4_o1 = _mm256_loadu_si256((const void *)(start + 4 * pitch + 8));
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
+    DOT(acc_x0_o0, x0, w_o0);
+    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    DOT(acc_x0_o1, x0, w_o1);
+    const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
+    DOT(acc_x1_o0, x1, w_o0);
+    DOT(acc_x1_o1, x1, w_o1);
+    const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
+    DOT(acc_x2_o0, x2, w_o0);
+    DOT(acc_x2_o1, x2, w_o1);
+    const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
+    DOT(acc_x3_o0, x3, w_o0);
+    DOT(acc_x3_o1, x3, w_o1);
+    const __m256i x4 = _mm256_set1_epi32(load_word(pixel4 + *step));
+    DOT(acc_x4_o0, x4, w_o0);
+    DOT(acc_x4_o1, x4, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
+  FENCE(acc_x4_o0); FENCE(acc_x4_o1);
+  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
+  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
+  _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
+  _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
+  _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
+  _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
+  _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
+  _mm256_storeu_si256((void *)(sums + 56), acc_x3_o1);
+  _mm256_storeu_si256((void *)(sums + 64), acc_x4_o0);
+  _mm256_storeu_si256((void *)(sums + 72), acc_x4_o1);
+}
+
+KGEN_FUNCTION void dot_6x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
+  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
+  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
+  __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
+  __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(start + 1 * pitch + 8));
+  __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
+  __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(start + 2 * pitch + 8));
+  __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(start + 3 * pitch));
+  __m256i acc_x3_o1 = _mm256_loadu_si256((const void *)(start + 3 * pitch + 8));
+  __m256i acc_x4_o0 = _mm256_loadu_si256((const void *)(start + 4 * pitch));
+  __m256i acc_x4_o1 = _mm256_loadu_si256((const void *)(start + 4 * pitch + 8));
+  __m256i acc_x5_o0 = _mm256_loadu_si256((const void *)(start + 5 * pitch));
+  __m256i acc_x5_o1 = _mm256_loadu_si256((const void *)(start + 5 * pitch + 8));
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+  const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
+    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
+    DOT(acc_x0_o0, x0, w_o0);
+    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
+    DOT(acc_x0_o1, x0, w_o1);
+    const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
+    DOT(acc_x1_o0, x1, w_o0);
+    DOT(acc_x1_o1, x1, w_o1);
+    const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
+    DOT(acc_x2_o0, x2, w_o0);
+    DOT(acc_x2_o1, x2, w_o1);
+    const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
+    DOT(acc_x3_o0, x3, w_o0);
+    DOT(acc_x3_o1, x3, w_o1);
+    const __m256i x4 = _mm256_set1_epi32(load_word(pixel4 + *step));
+    DOT(acc_x4_o0, x4, w_o0);
+    DOT(acc_x4_o1, x4, w_o1);
+    const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
+    DOT(acc_x5_o0, x5, w_o0);
+    DOT(acc_x5_o1, x5, w_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
+  FENCE(acc_x4_o0); FENCE(acc_x4_o1);
+  FENCE(acc_x5_o0); FENCE(acc_x5_o1);
+  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
+  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
+  _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
+  _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
+  _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
+  _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
+  _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
+  _mm256_storeu_si256((void *)(sums + 56), acc_x3_o1);
+  _mm256_storeu_si256((void *)(sums + 64), acc_x4_o0);
+  _mm256_storeu_si256((void *)(sums + 72), acc_x4_o1);
+  _mm256_storeu_si256((void *)(sums + 80), acc_x5_o0);
+  _mm256_storeu_si256((void *)(sums + 88), acc_x5_o1);
+}
+
+KGEN_FUNCTION void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
   __m256i part_x0_o0 = _mm256_set1_epi32(0);
   __m256i part_x1_o0 = _mm256_set1_epi32(0);
   __m256i part_x2_o0 = _mm256_set1_epi32(0);
@@ -229,11 +510,11 @@ static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, const
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
     DOT(part_x0_o0, x0, w_o0);
     const __m256i x1 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel1 + *step)));
@@ -246,6 +527,7 @@ static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, const
     DOT(part_x4_o0, x4, w_o0);
     const __m256i x5 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel5 + *step)));
     DOT(part_x5_o0, x5, w_o0);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(part_x0_o0);
   FENCE(part_x1_o0);
@@ -273,264 +555,8 @@ static void dot_folded_6x2(const dot_panel *panel, const uint32_t *pixels, const
   _mm256_storeu_si256((void *)(sums + 80), acc_x5_o0);
 }
 
-static void dot_1x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  (void)pitch;
-  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
-  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
-    DOT(acc_x0_o0, x0, w_o0);
-    DOT(acc_x0_o1, x0, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
-}
-
-static void dot_2x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
-  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
-  __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
-  __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(start + 1 * pitch + 8));
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
-    DOT(acc_x0_o0, x0, w_o0);
-    DOT(acc_x0_o1, x0, w_o1);
-    const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
-    DOT(acc_x1_o0, x1, w_o0);
-    DOT(acc_x1_o1, x1, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
-  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
-  _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-  _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
-}
-
-static void dot_3x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
-  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
-  __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
-  __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(start + 1 * pitch + 8));
-  __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
-  __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(start + 2 * pitch + 8));
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
-    DOT(acc_x0_o0, x0, w_o0);
-    DOT(acc_x0_o1, x0, w_o1);
-    const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
-    DOT(acc_x1_o0, x1, w_o0);
-    DOT(acc_x1_o1, x1, w_o1);
-    const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
-    DOT(acc_x2_o0, x2, w_o0);
-    DOT(acc_x2_o1, x2, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
-  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
-  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
-  _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-  _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
-  _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
-  _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
-}
-
-static void dot_4x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
-  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
-  __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
-  __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(start + 1 * pitch + 8));
-  __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
-  __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(start + 2 * pitch + 8));
-  __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(start + 3 * pitch));
-  __m256i acc_x3_o1 = _mm256_loadu_si256((const void *)(start + 3 * pitch + 8));
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
-    DOT(acc_x0_o0, x0, w_o0);
-    DOT(acc_x0_o1, x0, w_o1);
-    const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
-    DOT(acc_x1_o0, x1, w_o0);
-    DOT(acc_x1_o1, x1, w_o1);
-    const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
-    DOT(acc_x2_o0, x2, w_o0);
-    DOT(acc_x2_o1, x2, w_o1);
-    const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
-    DOT(acc_x3_o0, x3, w_o0);
-    DOT(acc_x3_o1, x3, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
-  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
-  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
-  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
-  _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-  _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
-  _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
-  _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
-  _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
-  _mm256_storeu_si256((void *)(sums + 56), acc_x3_o1);
-}
-
-static void dot_5x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
-  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
-  __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
-  __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(start + 1 * pitch + 8));
-  __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
-  __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(start + 2 * pitch + 8));
-  __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(start + 3 * pitch));
-  __m256i acc_x3_o1 = _mm256_loadu_si256((const void *)(start + 3 * pitch + 8));
-  __m256i acc_x4_o0 = _mm256_loadu_si256((const void *)(start + 4 * pitch));
-  __m256i acc_x4_o1 = _mm256_loadu_si256((const void *)(start + 4 * pitch + 8));
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
-  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
-    DOT(acc_x0_o0, x0, w_o0);
-    DOT(acc_x0_o1, x0, w_o1);
-    const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
-    DOT(acc_x1_o0, x1, w_o0);
-    DOT(acc_x1_o1, x1, w_o1);
-    const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
-    DOT(acc_x2_o0, x2, w_o0);
-    DOT(acc_x2_o1, x2, w_o1);
-    const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
-    DOT(acc_x3_o0, x3, w_o0);
-    DOT(acc_x3_o1, x3, w_o1);
-    const __m256i x4 = _mm256_set1_epi32(load_word(pixel4 + *step));
-    DOT(acc_x4_o0, x4, w_o0);
-    DOT(acc_x4_o1, x4, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
-  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
-  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
-  FENCE(acc_x4_o0); FENCE(acc_x4_o1);
-  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
-  _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-  _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
-  _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
-  _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
-  _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
-  _mm256_storeu_si256((void *)(sums + 56), acc_x3_o1);
-  _mm256_storeu_si256((void *)(sums + 64), acc_x4_o0);
-  _mm256_storeu_si256((void *)(sums + 72), acc_x4_o1);
-}
-
-static void dot_6x16(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(start));
-  __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(start + 8));
-  __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(start + 1 * pitch));
-  __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(start + 1 * pitch + 8));
-  __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(start + 2 * pitch));
-  __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(start + 2 * pitch + 8));
-  __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(start + 3 * pitch));
-  __m256i acc_x3_o1 = _mm256_loadu_si256((const void *)(start + 3 * pitch + 8));
-  __m256i acc_x4_o0 = _mm256_loadu_si256((const void *)(start + 4 * pitch));
-  __m256i acc_x4_o1 = _mm256_loadu_si256((const void *)(start + 4 * pitch + 8));
-  __m256i acc_x5_o0 = _mm256_loadu_si256((const void *)(start + 5 * pitch));
-  __m256i acc_x5_o1 = _mm256_loadu_si256((const void *)(start + 5 * pitch + 8));
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
-  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
-  const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
-    DOT(acc_x0_o0, x0, w_o0);
-    DOT(acc_x0_o1, x0, w_o1);
-    const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
-    DOT(acc_x1_o0, x1, w_o0);
-    DOT(acc_x1_o1, x1, w_o1);
-    const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
-    DOT(acc_x2_o0, x2, w_o0);
-    DOT(acc_x2_o1, x2, w_o1);
-    const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
-    DOT(acc_x3_o0, x3, w_o0);
-    DOT(acc_x3_o1, x3, w_o1);
-    const __m256i x4 = _mm256_set1_epi32(load_word(pixel4 + *step));
-    DOT(acc_x4_o0, x4, w_o0);
-    DOT(acc_x4_o1, x4, w_o1);
-    const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
-    DOT(acc_x5_o0, x5, w_o0);
-    DOT(acc_x5_o1, x5, w_o1);
-  } while (++step != end);
-  FENCE(acc_x0_o0); FENCE(acc_x0_o1);
-  FENCE(acc_x1_o0); FENCE(acc_x1_o1);
-  FENCE(acc_x2_o0); FENCE(acc_x2_o1);
-  FENCE(acc_x3_o0); FENCE(acc_x3_o1);
-  FENCE(acc_x4_o0); FENCE(acc_x4_o1);
-  FENCE(acc_x5_o0); FENCE(acc_x5_o1);
-  _mm256_storeu_si256((void *)(sums + 0), acc_x0_o0);
-  _mm256_storeu_si256((void *)(sums + 8), acc_x0_o1);
-  _mm256_storeu_si256((void *)(sums + 16), acc_x1_o0);
-  _mm256_storeu_si256((void *)(sums + 24), acc_x1_o1);
-  _mm256_storeu_si256((void *)(sums + 32), acc_x2_o0);
-  _mm256_storeu_si256((void *)(sums + 40), acc_x2_o1);
-  _mm256_storeu_si256((void *)(sums + 48), acc_x3_o0);
-  _mm256_storeu_si256((void *)(sums + 56), acc_x3_o1);
-  _mm256_storeu_si256((void *)(sums + 64), acc_x4_o0);
-  _mm256_storeu_si256((void *)(sums + 72), acc_x4_o1);
-  _mm256_storeu_si256((void *)(sums + 80), acc_x5_o0);
-  _mm256_storeu_si256((void *)(sums + 88), acc_x5_o1);
-}
-
-static void dot_folded_6x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
-                           sum_t *sums) {
+KGEN_FUNCTION void dot_folded_6x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
   __m256i part_x0_o0 = _mm256_set1_epi32(0);
   __m256i part_x0_o1 = _mm256_set1_epi32(0);
   __m256i part_x1_o0 = _mm256_set1_epi32(0);
@@ -550,14 +576,14 @@ static void dot_folded_6x4(const dot_panel *panel, const uint32_t *pixels, const
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
     const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
     DOT(part_x0_o0, x0, w_o0);
+    const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
     DOT(part_x0_o1, x0, w_o1);
     const __m256i x1 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel1 + *step)));
     DOT(part_x1_o0, x1, w_o0);
@@ -574,6 +600,7 @@ static void dot_folded_6x4(const dot_panel *panel, const uint32_t *pixels, const
     const __m256i x5 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel5 + *step)));
     DOT(part_x5_o0, x5, w_o0);
     DOT(part_x5_o1, x5, w_o1);
+    w += weight_pitch;
   } while (++step != end);
   FENCE(part_x0_o0); FENCE(part_x0_o1);
   FENCE(part_x1_o0); FENCE(part_x1_o1);

@@ -26,11 +26,11 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
     const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256 w_o0 = _mm256_loadu_ps(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256 w_o0 = _mm256_loadu_ps(w);
       const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
       MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
       const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
@@ -43,6 +43,7 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
       MULTIPLY_ADD(acc_x4_o0, x4, w_o0);
       const __m256 x5 = _mm256_set1_ps(*(pixel5 + *step));
       MULTIPLY_ADD(acc_x5_o0, x5, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0);
     FENCE(acc_x1_o0);
@@ -79,11 +80,11 @@ static void tiles_folded_6x2(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
     const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256 w_o0 = _mm256_loadu_ps(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256 w_o0 = _mm256_loadu_ps(w);
       const __m256 x0 = _mm256_broadcast_ps((const void *)(pixel0 + *step));
       MULTIPLY_ADD(part_x0_o0, x0, w_o0);
       const __m256 x1 = _mm256_broadcast_ps((const void *)(pixel1 + *step));
@@ -96,6 +97,7 @@ static void tiles_folded_6x2(const dot_panel *panel, const output_constants *out
       MULTIPLY_ADD(part_x4_o0, x4, w_o0);
       const __m256 x5 = _mm256_broadcast_ps((const void *)(pixel5 + *step));
       MULTIPLY_ADD(part_x5_o0, x5, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(part_x0_o0);
     FENCE(part_x1_o0);
@@ -150,14 +152,14 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
     const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
     const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256 w_o0 = _mm256_loadu_ps(w);
-      const __m256 w_o1 = _mm256_loadu_ps(w + 8);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256 w_o0 = _mm256_loadu_ps(w);
       const __m256 x0 = _mm256_set1_ps(*(pixel0 + *step));
       MULTIPLY_ADD(acc_x0_o0, x0, w_o0);
+      const __m256 w_o1 = _mm256_loadu_ps(w + 8);
       MULTIPLY_ADD(acc_x0_o1, x0, w_o1);
       const __m256 x1 = _mm256_set1_ps(*(pixel1 + *step));
       MULTIPLY_ADD(acc_x1_o0, x1, w_o0);
@@ -174,6 +176,7 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
       const __m256 x5 = _mm256_set1_ps(*(pixel5 + *step));
       MULTIPLY_ADD(acc_x5_o0, x5, w_o0);
       MULTIPLY_ADD(acc_x5_o1, x5, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
     FENCE(acc_x1_o0); FENCE(acc_x1_o1);
@@ -222,14 +225,14 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
     const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256 w_o0 = _mm256_loadu_ps(w);
-      const __m256 w_o1 = _mm256_loadu_ps(w + 8);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256 w_o0 = _mm256_loadu_ps(w);
       const __m256 x0 = _mm256_broadcast_ps((const void *)(pixel0 + *step));
       MULTIPLY_ADD(part_x0_o0, x0, w_o0);
+      const __m256 w_o1 = _mm256_loadu_ps(w + 8);
       MULTIPLY_ADD(part_x0_o1, x0, w_o1);
       const __m256 x1 = _mm256_broadcast_ps((const void *)(pixel1 + *step));
       MULTIPLY_ADD(part_x1_o0, x1, w_o0);
@@ -246,6 +249,7 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
       const __m256 x5 = _mm256_broadcast_ps((const void *)(pixel5 + *step));
       MULTIPLY_ADD(part_x5_o0, x5, w_o0);
       MULTIPLY_ADD(part_x5_o1, x5, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(part_x0_o0); FENCE(part_x0_o1);
     FENCE(part_x1_o0); FENCE(part_x1_o1);
@@ -277,6 +281,11 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
   }
 }
 
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_6x8, tiles_folded_6x2},
+    {tiles_6x16, tiles_folded_6x4},
+};
+
 // Other tiles leave their sums in memory, and these finish them.
 typedef void finish_sums(const dot_panel *panel, const output_constants *output, const sum_t *sums,
                          size_t count, output_t *y, size_t pitch);
@@ -305,10 +314,6 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
   }
 }
 
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_6x8, tiles_folded_6x2},
-    {tiles_6x16, tiles_folded_6x4},
-};
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_8, finish_sums_16};
 
 // Writes y[pixel * pitch + channel] from sums[pixel][TILE_CHANNELS]. `input_sums` is NULL unless 8-bit

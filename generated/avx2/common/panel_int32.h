@@ -26,11 +26,11 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
     const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
@@ -43,6 +43,7 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
       DOT(acc_x4_o0, x4, w_o0);
       const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
       DOT(acc_x5_o0, x5, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0);
     FENCE(acc_x1_o0);
@@ -78,11 +79,11 @@ static void tiles_folded_6x2(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
     const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
       DOT(part_x0_o0, x0, w_o0);
       const __m256i x1 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel1 + *step)));
@@ -95,6 +96,7 @@ static void tiles_folded_6x2(const dot_panel *panel, const output_constants *out
       DOT(part_x4_o0, x4, w_o0);
       const __m256i x5 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel5 + *step)));
       DOT(part_x5_o0, x5, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(part_x0_o0);
     FENCE(part_x1_o0);
@@ -148,14 +150,14 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
     const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
     const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
+      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       DOT(acc_x0_o1, x0, w_o1);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
       DOT(acc_x1_o0, x1, w_o0);
@@ -172,6 +174,7 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
       const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
       DOT(acc_x5_o0, x5, w_o0);
       DOT(acc_x5_o1, x5, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
     FENCE(acc_x1_o0); FENCE(acc_x1_o1);
@@ -219,14 +222,14 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
     const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
       DOT(part_x0_o0, x0, w_o0);
+      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       DOT(part_x0_o1, x0, w_o1);
       const __m256i x1 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel1 + *step)));
       DOT(part_x1_o0, x1, w_o0);
@@ -243,6 +246,7 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
       const __m256i x5 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel5 + *step)));
       DOT(part_x5_o0, x5, w_o0);
       DOT(part_x5_o1, x5, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(part_x0_o0); FENCE(part_x0_o1);
     FENCE(part_x1_o0); FENCE(part_x1_o1);
@@ -273,6 +277,11 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
   }
 }
 
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_6x8, tiles_folded_6x2},
+    {tiles_6x16, tiles_folded_6x4},
+};
+
 // Other tiles leave their sums in memory, and these finish them.
 typedef void finish_sums(const dot_panel *panel, const output_constants *output, const sum_t *sums,
                          size_t count, output_t *y, size_t pitch);
@@ -299,10 +308,6 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
   }
 }
 
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_6x8, tiles_folded_6x2},
-    {tiles_6x16, tiles_folded_6x4},
-};
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_8, finish_sums_16};
 
 KGEN_INLINE bool needs_correction(const dot_panel *panel) {

@@ -10,20 +10,14 @@
 
 enum { LANES = 8, VECTOR_BYTES = 32 };
 
-// acc += x0 * w0 + x1 * w1 in each lane.
+// Whether to spell out the instructions that gcc would surround with copies.
+#ifndef KGEN_USE_ASM
 #if defined(__GNUC__) && !defined(__clang__)
-// Given the intrinsics, gcc copies the accumulator after most additions.
-#define DOT(acc, x, w) \
-  __asm__("vpmaddwd %2, %1, %%ymm15\n\tvpaddd %%ymm15, %0, %0" : "+x"(acc) : "x"(x), "x"(w) : "xmm15")
+#define KGEN_USE_ASM 1
 #else
-#define DOT(acc, x, w) (acc = _mm256_add_epi32(acc, _mm256_madd_epi16(x, w)))
+#define KGEN_USE_ASM 0
 #endif
-
-// Pairs of int16 from 8 bytes of each of two rows, which are first XORed with `flips`.
-KGEN_INLINE __m256i interleave_rows(const uint8_t *row0, const uint8_t *row1, __m256i flips) {
-  const __m128i pairs = _mm_unpacklo_epi8(_mm_loadu_si64(row0), _mm_loadu_si64(row1));
-  return _mm256_cvtepu8_epi16(_mm_xor_si128(pairs, _mm256_castsi256_si128(flips)));
-}
+#endif
 
 // Fills the 128-bit lanes from places `pitch` bytes apart.
 KGEN_INLINE __m256i load_lanes(const uint8_t *from, size_t pitch) {
@@ -47,15 +41,30 @@ KGEN_INLINE void store_first_i32(int32_t *to, __m256i v, size_t count) {
   }
 }
 
+// acc += x0 * w0 + x1 * w1 in each lane.
+#if KGEN_USE_ASM
+// Given the intrinsics, gcc copies the accumulator after most additions.
+#define DOT(acc, x, w) \
+  __asm__("vpmaddwd %2, %1, %%ymm15\n\tvpaddd %%ymm15, %0, %0" : "+x"(acc) : "x"(x), "x"(w) : "xmm15")
+#else
+#define DOT(acc, x, w) (acc = _mm256_add_epi32(acc, _mm256_madd_epi16(x, w)))
+#endif
+
+// Pairs of int16 from 8 bytes of each of two rows, which are first XORed with `flips`.
+KGEN_INLINE __m256i interleave_rows(const uint8_t *row0, const uint8_t *row1, __m256i flips) {
+  const __m128i pairs = _mm_unpacklo_epi8(_mm_loadu_si64(row0), _mm_loadu_si64(row1));
+  return _mm256_cvtepu8_epi16(_mm_xor_si128(pairs, _mm256_castsi256_si128(flips)));
+}
+
 // Put after a loop, this keeps gcc from spilling an accumulator inside it for the epilogue's sake.
-#ifdef __GNUC__
+#if KGEN_USE_ASM
 #define FENCE(acc) __asm__ volatile("" : "+v"(acc))
 #else
 #define FENCE(acc)
 #endif
 
 // acc += x * w. Given the intrinsic, gcc loads an `x` again for each use, and copies accumulators.
-#if defined(__GNUC__) && !defined(__clang__)
+#if KGEN_USE_ASM
 #define MULTIPLY_ADD(acc, x, w) __asm__("vfmadd231ps %2, %1, %0" : "+v"(acc) : "v"(x), "v"(w))
 #else
 #define MULTIPLY_ADD(acc, x, w) (acc = _mm256_fmadd_ps(x, w, acc))

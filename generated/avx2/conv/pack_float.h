@@ -12,7 +12,7 @@ KGEN_FUNCTION void pack_weights(const conv_kernel *kernel, const kgen_conv_layer
   const size_t inputs = packed->group_inputs, taps = kernel->rows.taps * kernel->columns.taps;
   const size_t group = panel.first_channel / packed->group_outputs;
   const size_t skew = layer->layout == KGEN_NHWC ? 0 : group * inputs % packed->block;
-  const size_t step_values = packed->tiling.step_values, step_pitch = panel.vectors * LANES * DOT_DEPTH;
+  const size_t step_values = packed->tiling.step_values, step_pitch = panel.vectors * packed->tiling.vector_weights;
   dot_weight_t *to = (void *)((uint8_t *)packed + panel.weights_at);
 
   for (size_t plane = 0; plane < packed->group_planes; plane++) {

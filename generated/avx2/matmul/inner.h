@@ -3,7 +3,7 @@
 #ifndef KGEN_AVX2_MATMUL_INNER_H
 #define KGEN_AVX2_MATMUL_INNER_H
 
-enum { INNER_ROWS = 3, INNER_COLUMNS = 4 };
+enum { INNER_COLUMNS = 4, INNER_ROWS = TILE_PIXELS * TILE_VECTORS / INNER_COLUMNS };
 
 KGEN_INLINE __m256 masked(__m256 v, const int32_t *mask) {
   return _mm256_and_ps(v, _mm256_castsi256_ps(_mm256_loadu_si256((const void *)(mask))));

@@ -5,7 +5,7 @@
 #define KGEN_AVX2_MATMUL_PRODUCT_H
 
 enum {
-  STEP_WEIGHTS = TILE_CHANNELS * DOT_DEPTH,  // in one step of a panel
+  STEP_WEIGHTS = TILE_CHANNELS * STEP_DEPTH,  // in one step of a panel
   FEW_ROWS = 4 * TILE_PIXELS,                // up to which `b` is read where it is
 
   // A strip of rows stays in L2, and a block of weights in L3, while each panel passes over the strip.
@@ -14,7 +14,7 @@ enum {
   BLOCK_SUMS = 256 << 10,
   MAX_BLOCK_PANELS = 4096 / TILE_CHANNELS,
   STRIP_ROWS = 12 * TILE_PIXELS,
-  STRIP_INPUTS = STRIP_ROWS * (BLOCK_STEPS + CACHE_LINE) * DOT_DEPTH
+  STRIP_INPUTS = STRIP_ROWS * (BLOCK_STEPS + CACHE_LINE) * STEP_DEPTH
 };
 
 // A matrix whose rows are `pitch` apart; if `transposed`, its columns are.
@@ -84,7 +84,7 @@ KGEN_INLINE input_strip stage_rows(stager input, const input_t *from, size_t pit
                                    dot_input_t *to) {
   const size_t line = CACHE_LINE / sizeof *to, to_pitch = (divide_up(count, line) | 1) * line;
   for (size_t row = 0; row < rows; row++) stage_values(input, to + row * to_pitch, from + row * pitch, count);
-  return (input_strip){to, to_pitch, DOT_DEPTH};
+  return (input_strip){to, to_pitch, STEP_DEPTH};
 }
 
 KGEN_INLINE dot_panel describe_panel(span columns, size_t index, const channel_constants *constants) {

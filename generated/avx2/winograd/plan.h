@@ -71,7 +71,7 @@ KGEN_INLINE winograd_plan plan_blocks(const winograd_packed *packed, const kgen_
   const size_t pixels = plan.block_tiles * TILE_SIDE * TILE_SIDE;
   plan.patch_at = reserve(size, ROW_REACH * plan.patch_pitch * sizeof(int16_t));
   plan.bytes_at = reserve(size, patch_columns(plan.patch_tiles) * round_up(packed->inputs, 4) + WORDS);
-  plan.inputs_at = reserve(size, POSITIONS * plan.input_pitch * sizeof(int16_t));
+  plan.inputs_at = reserve(size, POSITIONS * plan.input_pitch * sizeof(int16_t));  // a tile may read a little past
   plan.products_at = reserve(size, POSITIONS * plan.product_pitch * sizeof(int32_t));
   plan.sums_at = reserve(size, pixels * TILE_CHANNELS * sizeof(int32_t));
   *size += CACHE_LINE;

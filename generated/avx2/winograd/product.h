@@ -9,26 +9,28 @@ typedef struct {
   size_t depth;
   const int16_t *weights;
   size_t weight_pitch;
+  const int32_t *zeros;  // a tile of them: gcc copies accumulators in the loop if they start from one value
 } pair_panel;
 
 // A list of pixels: where each reads its inputs, and then where each writes its sums.
 typedef uint32_t pixel_list[2 * MAX_BLOCK_TILES];
 
 // Takes `repeats` times its own count of pixels from such a list.
-typedef void pair_tiles(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums);
+typedef void pair_tiles(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums);
 
-static void pairs_1x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_1x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 1) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0);
     int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
@@ -36,22 +38,23 @@ static void pairs_1x8(const pair_panel *panel, const uint32_t *pixels, size_t re
   }
 }
 
-static void pairs_2x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_2x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 2) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o0 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
+    __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *pixel1 = pinned(panel->input + pixels[1]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
       DOT(acc_x1_o0, x1, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0);
     FENCE(acc_x1_o0);
@@ -62,26 +65,27 @@ static void pairs_2x8(const pair_panel *panel, const uint32_t *pixels, size_t re
   }
 }
 
-static void pairs_3x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_3x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 3) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o0 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
+    __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
+    __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 32));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *pixel1 = pinned(panel->input + pixels[1]);
     const int16_t *pixel2 = pinned(panel->input + pixels[2]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
       DOT(acc_x1_o0, x1, w_o0);
       const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
       DOT(acc_x2_o0, x2, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0);
     FENCE(acc_x1_o0);
@@ -95,22 +99,22 @@ static void pairs_3x8(const pair_panel *panel, const uint32_t *pixels, size_t re
   }
 }
 
-static void pairs_4x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_4x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 4) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x3_o0 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
+    __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
+    __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 32));
+    __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 48));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *pixel1 = pinned(panel->input + pixels[1]);
     const int16_t *pixel2 = pinned(panel->input + pixels[2]);
     const int16_t *pixel3 = pinned(panel->input + pixels[3]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
@@ -119,6 +123,7 @@ static void pairs_4x8(const pair_panel *panel, const uint32_t *pixels, size_t re
       DOT(acc_x2_o0, x2, w_o0);
       const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
       DOT(acc_x3_o0, x3, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0);
     FENCE(acc_x1_o0);
@@ -135,24 +140,24 @@ static void pairs_4x8(const pair_panel *panel, const uint32_t *pixels, size_t re
   }
 }
 
-static void pairs_5x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_5x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 5) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x3_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x4_o0 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
+    __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
+    __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 32));
+    __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 48));
+    __m256i acc_x4_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 64));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *pixel1 = pinned(panel->input + pixels[1]);
     const int16_t *pixel2 = pinned(panel->input + pixels[2]);
     const int16_t *pixel3 = pinned(panel->input + pixels[3]);
     const int16_t *pixel4 = pinned(panel->input + pixels[4]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
@@ -163,6 +168,7 @@ static void pairs_5x8(const pair_panel *panel, const uint32_t *pixels, size_t re
       DOT(acc_x3_o0, x3, w_o0);
       const __m256i x4 = _mm256_set1_epi32(load_word(pixel4 + *step));
       DOT(acc_x4_o0, x4, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0);
     FENCE(acc_x1_o0);
@@ -182,14 +188,14 @@ static void pairs_5x8(const pair_panel *panel, const uint32_t *pixels, size_t re
   }
 }
 
-static void pairs_6x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_6x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 6) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x3_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x4_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x5_o0 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
+    __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
+    __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 32));
+    __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 48));
+    __m256i acc_x4_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 64));
+    __m256i acc_x5_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 80));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *pixel1 = pinned(panel->input + pixels[1]);
     const int16_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -197,11 +203,11 @@ static void pairs_6x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     const int16_t *pixel4 = pinned(panel->input + pixels[4]);
     const int16_t *pixel5 = pinned(panel->input + pixels[5]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
@@ -214,6 +220,7 @@ static void pairs_6x8(const pair_panel *panel, const uint32_t *pixels, size_t re
       DOT(acc_x4_o0, x4, w_o0);
       const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
       DOT(acc_x5_o0, x5, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0);
     FENCE(acc_x1_o0);
@@ -236,21 +243,22 @@ static void pairs_6x8(const pair_panel *panel, const uint32_t *pixels, size_t re
   }
 }
 
-static void pairs_1x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_1x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 1) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x0_o1 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
+    __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
+      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       DOT(acc_x0_o1, x0, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
     int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
@@ -259,27 +267,28 @@ static void pairs_1x16(const pair_panel *panel, const uint32_t *pixels, size_t r
   }
 }
 
-static void pairs_2x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_2x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 2) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x0_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o1 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
+    __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
+    __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
+    __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 24));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *pixel1 = pinned(panel->input + pixels[1]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
+      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       DOT(acc_x0_o1, x0, w_o1);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
       DOT(acc_x1_o0, x1, w_o0);
       DOT(acc_x1_o1, x1, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
     FENCE(acc_x1_o0); FENCE(acc_x1_o1);
@@ -292,26 +301,26 @@ static void pairs_2x16(const pair_panel *panel, const uint32_t *pixels, size_t r
   }
 }
 
-static void pairs_3x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_3x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 3) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x0_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o1 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
+    __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
+    __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
+    __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 24));
+    __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 32));
+    __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 40));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *pixel1 = pinned(panel->input + pixels[1]);
     const int16_t *pixel2 = pinned(panel->input + pixels[2]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
+      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       DOT(acc_x0_o1, x0, w_o1);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
       DOT(acc_x1_o0, x1, w_o0);
@@ -319,6 +328,7 @@ static void pairs_3x16(const pair_panel *panel, const uint32_t *pixels, size_t r
       const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
       DOT(acc_x2_o0, x2, w_o0);
       DOT(acc_x2_o1, x2, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
     FENCE(acc_x1_o0); FENCE(acc_x1_o1);
@@ -335,29 +345,29 @@ static void pairs_3x16(const pair_panel *panel, const uint32_t *pixels, size_t r
   }
 }
 
-static void pairs_4x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_4x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 4) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x0_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x3_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x3_o1 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
+    __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
+    __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
+    __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 24));
+    __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 32));
+    __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 40));
+    __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 48));
+    __m256i acc_x3_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 56));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *pixel1 = pinned(panel->input + pixels[1]);
     const int16_t *pixel2 = pinned(panel->input + pixels[2]);
     const int16_t *pixel3 = pinned(panel->input + pixels[3]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
+      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       DOT(acc_x0_o1, x0, w_o1);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
       DOT(acc_x1_o0, x1, w_o0);
@@ -368,6 +378,7 @@ static void pairs_4x16(const pair_panel *panel, const uint32_t *pixels, size_t r
       const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
       DOT(acc_x3_o0, x3, w_o0);
       DOT(acc_x3_o1, x3, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
     FENCE(acc_x1_o0); FENCE(acc_x1_o1);
@@ -388,32 +399,32 @@ static void pairs_4x16(const pair_panel *panel, const uint32_t *pixels, size_t r
   }
 }
 
-static void pairs_5x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_5x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 5) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x0_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x3_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x3_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x4_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x4_o1 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
+    __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
+    __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
+    __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 24));
+    __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 32));
+    __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 40));
+    __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 48));
+    __m256i acc_x3_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 56));
+    __m256i acc_x4_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 64));
+    __m256i acc_x4_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 72));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *pixel1 = pinned(panel->input + pixels[1]);
     const int16_t *pixel2 = pinned(panel->input + pixels[2]);
     const int16_t *pixel3 = pinned(panel->input + pixels[3]);
     const int16_t *pixel4 = pinned(panel->input + pixels[4]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
+      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       DOT(acc_x0_o1, x0, w_o1);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
       DOT(acc_x1_o0, x1, w_o0);
@@ -427,6 +438,7 @@ static void pairs_5x16(const pair_panel *panel, const uint32_t *pixels, size_t r
       const __m256i x4 = _mm256_set1_epi32(load_word(pixel4 + *step));
       DOT(acc_x4_o0, x4, w_o0);
       DOT(acc_x4_o1, x4, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
     FENCE(acc_x1_o0); FENCE(acc_x1_o1);
@@ -451,20 +463,20 @@ static void pairs_5x16(const pair_panel *panel, const uint32_t *pixels, size_t r
   }
 }
 
-static void pairs_6x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *restrict sums) {
+static void pairs_6x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
   for (; repeats > 0; repeats--, pixels += 6) {
-    __m256i acc_x0_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x0_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x1_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x2_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x3_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x3_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x4_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x4_o1 = _mm256_set1_epi32(0);
-    __m256i acc_x5_o0 = _mm256_set1_epi32(0);
-    __m256i acc_x5_o1 = _mm256_set1_epi32(0);
+    __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
+    __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
+    __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
+    __m256i acc_x1_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 24));
+    __m256i acc_x2_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 32));
+    __m256i acc_x2_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 40));
+    __m256i acc_x3_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 48));
+    __m256i acc_x3_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 56));
+    __m256i acc_x4_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 64));
+    __m256i acc_x4_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 72));
+    __m256i acc_x5_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 80));
+    __m256i acc_x5_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 88));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
     const int16_t *pixel1 = pinned(panel->input + pixels[1]);
     const int16_t *pixel2 = pinned(panel->input + pixels[2]);
@@ -472,14 +484,14 @@ static void pairs_6x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     const int16_t *pixel4 = pinned(panel->input + pixels[4]);
     const int16_t *pixel5 = pinned(panel->input + pixels[5]);
     const int16_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
+      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
       DOT(acc_x0_o1, x0, w_o1);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
       DOT(acc_x1_o0, x1, w_o0);
@@ -496,6 +508,7 @@ static void pairs_6x16(const pair_panel *panel, const uint32_t *pixels, size_t r
       const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
       DOT(acc_x5_o0, x5, w_o0);
       DOT(acc_x5_o1, x5, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
     FENCE(acc_x1_o0); FENCE(acc_x1_o1);

@@ -55,6 +55,7 @@ KGEN_FUNCTION void multiply_block(const winograd_block *block, winograd_panel pa
   const int16_t *weights = (const void *)((const uint8_t *)packed + panel.weights_at);
   const int16_t *inputs = (const void *)(block->scratch + block->plan.inputs_at);
   int32_t *products = (void *)(block->scratch + block->plan.products_at);
+  static const _Alignas(CACHE_LINE) int32_t ZEROS[TILE_PIXELS * TILE_CHANNELS];
   const size_t pitch = panel.vectors * WORDS;
   weights += steps_before(packed, split) * pitch;
 
@@ -62,7 +63,8 @@ KGEN_FUNCTION void multiply_block(const winograd_block *block, winograd_panel pa
     for (size_t column = 0; column < COLUMN_POINTS; column++) {
       const size_t position = row * COLUMN_POINTS + column, first = split_step(packed, split, position);
       const size_t depth = split_step(packed, split + 1, position) - first;
-      const pair_panel pairs = {inputs, steps + packed->first_step[position] + first, depth, weights, pitch};
+      const pair_panel pairs =
+          {inputs, steps + packed->first_step[position] + first, depth, weights, pitch, pinned(ZEROS)};
       const point_kind i = kind_of(row, ROW_POINTS), j = kind_of(column, COLUMN_POINTS);
       multiply_pairs(&pairs, panel.vectors, block->lists[i][j], block->covers[i][j], products);
       inputs += block->plan.input_pitch, products += block->plan.product_pitch, weights += depth * pitch;

@@ -15,6 +15,57 @@ enum { BLOCK = 4 * LANES };
 KGEN_INLINE int32x4_t load_int32(const int32_t *from) { return vld1q_s32(from); }
 KGEN_INLINE float32x4_t i32_to_f32(int32x4_t v) { return vcvtq_f32_s32(v); }
 
+#if defined(__arm__)
+// 32-bit Arm has no vectors of doubles, and few operations on 64-bit integers.
+typedef double float64x2_t __attribute__((vector_size(16)));
+#define vreinterpretq_f64_u64(v) ((float64x2_t)(v))
+#define vreinterpretq_u64_f64(v) ((uint64x2_t)(v))
+#define vreinterpretq_s8_f64(v) ((int8x16_t)(v))
+#define vceqzq_s8(v) vceqq_s8(v, vdupq_n_s8(0))
+#define vceqzq_s32(v) vceqq_s32(v, vdupq_n_s32(0))
+#define vceqzq_f32(v) vceqq_u32(vshlq_n_u32(vreinterpretq_u32_f32(v), 1), vdupq_n_u32(0))
+#define vcvt_high_f64_f32(v) vcvt_f64_f32(vget_high_f32(v))
+#define vcvt_high_f32_f64(low, v) vcombine_f32(low, vcvt_f32_f64(v))
+
+KGEN_INLINE int64_t saturate_double(double x) {
+  return x != x ? 0 : x >= 0x1p63 ? INT64_MAX : x <= -0x1p63 ? INT64_MIN : (int64_t)x;
+}
+
+KGEN_INLINE int64_t saturated_size(int64_t x) { return x == INT64_MIN ? INT64_MAX : x < 0 ? -x : x; }
+
+KGEN_INLINE float64x2_t vld1q_f64(const double *from) {
+  return (float64x2_t){from[0], from[1]};
+}
+
+KGEN_INLINE float64x2_t vcvt_f64_f32(float32x2_t v) {
+  return (float64x2_t){v[0], v[1]};
+}
+
+KGEN_INLINE float32x2_t vcvt_f32_f64(float64x2_t v) {
+  return (float32x2_t){(float)v[0], (float)v[1]};
+}
+
+KGEN_INLINE float64x2_t vcvtq_f64_s64(int64x2_t v) {
+  return (float64x2_t){(double)v[0], (double)v[1]};
+}
+
+KGEN_INLINE int64x2_t vcvtq_s64_f64(float64x2_t v) {
+  return (int64x2_t){saturate_double(v[0]), saturate_double(v[1])};
+}
+
+KGEN_INLINE int64x2_t vqabsq_s64(int64x2_t v) {
+  return (int64x2_t){saturated_size(v[0]), saturated_size(v[1])};
+}
+
+KGEN_INLINE uint64x2_t vcgtq_s64(int64x2_t a, int64x2_t b) {
+  return (uint64x2_t){-(uint64_t)(a[0] > b[0]), -(uint64_t)(a[1] > b[1])};
+}
+
+KGEN_INLINE uint64x2_t vceqzq_f64(float64x2_t v) {
+  return (uint64x2_t){-(uint64_t)(v[0] == 0), -(uint64_t)(v[1] == 0)};
+}
+#endif
+
 // LANES values of 64 bits.
 typedef struct { int64x2_t low, high; } vector_i64;
 typedef struct { float64x2_t low, high; } vector_f64;

@@ -9,7 +9,12 @@
 
 #include "stager_q8.h"
 
+#if defined(__arm__)
+enum { TILE_PIXELS = 4, TILE_VECTORS = 3, TILE_CHANNELS = TILE_VECTORS * LANES };
+#else
 enum { TILE_PIXELS = 8, TILE_VECTORS = 3, TILE_CHANNELS = TILE_VECTORS * LANES };
+#endif
+enum { STEP_DEPTH = 4 };  // the inputs that a pixel gives a step, unless the tile is folded
 enum { WEIGHTS_AHEAD = 8 << 10 };  // bytes: the first tile to meet a panel may find it in memory
 
 // Up to TILE_VECTORS vectors of output channels, and the input that they meet.
@@ -27,43 +32,48 @@ typedef struct {
 // sums[pixel][TILE_CHANNELS] = start[pixel * pitch] + the products, for the pixels at the given offsets.
 typedef void dot_tile(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums);
 
-static void dot_1x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_1x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   (void)pitch;
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
 }
 
-static void dot_2x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_2x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 12, acc_x1_o0);
 }
 
-static void dot_3x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_3x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
   int32x4_t acc_x2_o0 = vld1q_s32(start + 2 * pitch);
@@ -71,24 +81,26 @@ static void dot_3x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
     const int8x8_t x2 = vld1_s8(pixel2 + *step);
     acc_x2_o0 = vdotq_lane_s32(acc_x2_o0, w_o0, x2, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 12, acc_x1_o0);
   vst1q_s32(sums + 24, acc_x2_o0);
 }
 
-static void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
   int32x4_t acc_x2_o0 = vld1q_s32(start + 2 * pitch);
@@ -98,11 +110,11 @@ static void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
@@ -111,6 +123,7 @@ static void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     acc_x2_o0 = vdotq_lane_s32(acc_x2_o0, w_o0, x2, 0);
     const int8x8_t x3 = vld1_s8(pixel3 + *step);
     acc_x3_o0 = vdotq_lane_s32(acc_x3_o0, w_o0, x3, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 12, acc_x1_o0);
@@ -118,7 +131,8 @@ static void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 36, acc_x3_o0);
 }
 
-static void dot_5x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_5x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
   int32x4_t acc_x2_o0 = vld1q_s32(start + 2 * pitch);
@@ -130,11 +144,11 @@ static void dot_5x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
@@ -145,6 +159,7 @@ static void dot_5x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     acc_x3_o0 = vdotq_lane_s32(acc_x3_o0, w_o0, x3, 0);
     const int8x8_t x4 = vld1_s8(pixel4 + *step);
     acc_x4_o0 = vdotq_lane_s32(acc_x4_o0, w_o0, x4, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 12, acc_x1_o0);
@@ -153,7 +168,8 @@ static void dot_5x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 48, acc_x4_o0);
 }
 
-static void dot_6x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_6x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
   int32x4_t acc_x2_o0 = vld1q_s32(start + 2 * pitch);
@@ -167,11 +183,11 @@ static void dot_6x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
@@ -184,6 +200,7 @@ static void dot_6x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     acc_x4_o0 = vdotq_lane_s32(acc_x4_o0, w_o0, x4, 0);
     const int8x8_t x5 = vld1_s8(pixel5 + *step);
     acc_x5_o0 = vdotq_lane_s32(acc_x5_o0, w_o0, x5, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 12, acc_x1_o0);
@@ -193,7 +210,8 @@ static void dot_6x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 60, acc_x5_o0);
 }
 
-static void dot_7x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_7x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
   int32x4_t acc_x2_o0 = vld1q_s32(start + 2 * pitch);
@@ -209,11 +227,11 @@ static void dot_7x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
@@ -228,6 +246,7 @@ static void dot_7x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     acc_x5_o0 = vdotq_lane_s32(acc_x5_o0, w_o0, x5, 0);
     const int8x8_t x6 = vld1_s8(pixel6 + *step);
     acc_x6_o0 = vdotq_lane_s32(acc_x6_o0, w_o0, x6, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 12, acc_x1_o0);
@@ -238,7 +257,8 @@ static void dot_7x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 72, acc_x6_o0);
 }
 
-static void dot_8x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_8x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
   int32x4_t acc_x2_o0 = vld1q_s32(start + 2 * pitch);
@@ -256,11 +276,11 @@ static void dot_8x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
   const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
@@ -277,6 +297,7 @@ static void dot_8x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     acc_x6_o0 = vdotq_lane_s32(acc_x6_o0, w_o0, x6, 0);
     const int8x8_t x7 = vld1_s8(pixel7 + *step);
     acc_x7_o0 = vdotq_lane_s32(acc_x7_o0, w_o0, x7, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 12, acc_x1_o0);
@@ -288,94 +309,30 @@ static void dot_8x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 84, acc_x7_o0);
 }
 
-static void dot_folded_8x1(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+KGEN_FUNCTION void dot_1x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
                            sum_t *sums) {
-  int32x4_t part_x0_o0 = vdupq_n_s32(0);
-  int32x4_t part_x1_o0 = vdupq_n_s32(0);
-  int32x4_t part_x2_o0 = vdupq_n_s32(0);
-  int32x4_t part_x3_o0 = vdupq_n_s32(0);
-  int32x4_t part_x4_o0 = vdupq_n_s32(0);
-  int32x4_t part_x5_o0 = vdupq_n_s32(0);
-  int32x4_t part_x6_o0 = vdupq_n_s32(0);
-  int32x4_t part_x7_o0 = vdupq_n_s32(0);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
-  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
-  const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
-  const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
-  const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const int8x16_t x0 = vld1q_s8(pixel0 + *step);
-    part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
-    const int8x16_t x1 = vld1q_s8(pixel1 + *step);
-    part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
-    const int8x16_t x2 = vld1q_s8(pixel2 + *step);
-    part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
-    const int8x16_t x3 = vld1q_s8(pixel3 + *step);
-    part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
-    const int8x16_t x4 = vld1q_s8(pixel4 + *step);
-    part_x4_o0 = vdotq_s32(part_x4_o0, w_o0, x4);
-    const int8x16_t x5 = vld1q_s8(pixel5 + *step);
-    part_x5_o0 = vdotq_s32(part_x5_o0, w_o0, x5);
-    const int8x16_t x6 = vld1q_s8(pixel6 + *step);
-    part_x6_o0 = vdotq_s32(part_x6_o0, w_o0, x6);
-    const int8x16_t x7 = vld1q_s8(pixel7 + *step);
-    part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
-  } while (++step != end);
-  const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
-  const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(start));
-  const int32x4_t total_x1 = fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0);
-  const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(start + 1 * pitch));
-  const int32x4_t total_x2 = fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0);
-  const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(start + 2 * pitch));
-  const int32x4_t total_x3 = fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0);
-  const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(start + 3 * pitch));
-  const int32x4_t total_x4 = fold(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0);
-  const int32x4_t acc_x4_o0 = add_wrapping(total_x4, vld1q_s32(start + 4 * pitch));
-  const int32x4_t total_x5 = fold(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0);
-  const int32x4_t acc_x5_o0 = add_wrapping(total_x5, vld1q_s32(start + 5 * pitch));
-  const int32x4_t total_x6 = fold(part_x6_o0, part_x6_o0, part_x6_o0, part_x6_o0);
-  const int32x4_t acc_x6_o0 = add_wrapping(total_x6, vld1q_s32(start + 6 * pitch));
-  const int32x4_t total_x7 = fold(part_x7_o0, part_x7_o0, part_x7_o0, part_x7_o0);
-  const int32x4_t acc_x7_o0 = add_wrapping(total_x7, vld1q_s32(start + 7 * pitch));
-  vst1q_s32(sums + 0, acc_x0_o0);
-  vst1q_s32(sums + 12, acc_x1_o0);
-  vst1q_s32(sums + 24, acc_x2_o0);
-  vst1q_s32(sums + 36, acc_x3_o0);
-  vst1q_s32(sums + 48, acc_x4_o0);
-  vst1q_s32(sums + 60, acc_x5_o0);
-  vst1q_s32(sums + 72, acc_x6_o0);
-  vst1q_s32(sums + 84, acc_x7_o0);
-}
-
-static void dot_1x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
   (void)pitch;
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
 }
 
-static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
@@ -383,18 +340,19 @@ static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
     acc_x1_o1 = vdotq_lane_s32(acc_x1_o1, w_o1, x1, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -402,7 +360,8 @@ static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 16, acc_x1_o1);
 }
 
-static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
@@ -413,14 +372,14 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -428,6 +387,7 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     const int8x8_t x2 = vld1_s8(pixel2 + *step);
     acc_x2_o0 = vdotq_lane_s32(acc_x2_o0, w_o0, x2, 0);
     acc_x2_o1 = vdotq_lane_s32(acc_x2_o1, w_o1, x2, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -437,7 +397,8 @@ static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 28, acc_x2_o1);
 }
 
-static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
@@ -451,14 +412,14 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -469,6 +430,7 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     const int8x8_t x3 = vld1_s8(pixel3 + *step);
     acc_x3_o0 = vdotq_lane_s32(acc_x3_o0, w_o0, x3, 0);
     acc_x3_o1 = vdotq_lane_s32(acc_x3_o1, w_o1, x3, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -480,7 +442,8 @@ static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 40, acc_x3_o1);
 }
 
-static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
@@ -497,14 +460,14 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -518,6 +481,7 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     const int8x8_t x4 = vld1_s8(pixel4 + *step);
     acc_x4_o0 = vdotq_lane_s32(acc_x4_o0, w_o0, x4, 0);
     acc_x4_o1 = vdotq_lane_s32(acc_x4_o1, w_o1, x4, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -531,7 +495,8 @@ static void dot_5x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 52, acc_x4_o1);
 }
 
-static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
@@ -551,14 +516,14 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -575,6 +540,7 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     const int8x8_t x5 = vld1_s8(pixel5 + *step);
     acc_x5_o0 = vdotq_lane_s32(acc_x5_o0, w_o0, x5, 0);
     acc_x5_o1 = vdotq_lane_s32(acc_x5_o1, w_o1, x5, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -590,7 +556,8 @@ static void dot_6x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 64, acc_x5_o1);
 }
 
-static void dot_7x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_7x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
@@ -613,14 +580,14 @@ static void dot_7x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -640,6 +607,7 @@ static void dot_7x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     const int8x8_t x6 = vld1_s8(pixel6 + *step);
     acc_x6_o0 = vdotq_lane_s32(acc_x6_o0, w_o0, x6, 0);
     acc_x6_o1 = vdotq_lane_s32(acc_x6_o1, w_o1, x6, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -657,7 +625,8 @@ static void dot_7x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 76, acc_x6_o1);
 }
 
-static void dot_8x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_8x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x1_o0 = vld1q_s32(start + 1 * pitch);
@@ -683,14 +652,14 @@ static void dot_8x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
   const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -713,6 +682,7 @@ static void dot_8x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     const int8x8_t x7 = vld1_s8(pixel7 + *step);
     acc_x7_o0 = vdotq_lane_s32(acc_x7_o0, w_o0, x7, 0);
     acc_x7_o1 = vdotq_lane_s32(acc_x7_o1, w_o1, x7, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -732,115 +702,34 @@ static void dot_8x8(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   vst1q_s32(sums + 88, acc_x7_o1);
 }
 
-static void dot_folded_8x2(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
-                           sum_t *sums) {
-  int32x4_t part_x0_o0 = vdupq_n_s32(0);
-  int32x4_t part_x0_o1 = vdupq_n_s32(0);
-  int32x4_t part_x1_o0 = vdupq_n_s32(0);
-  int32x4_t part_x1_o1 = vdupq_n_s32(0);
-  int32x4_t part_x2_o0 = vdupq_n_s32(0);
-  int32x4_t part_x2_o1 = vdupq_n_s32(0);
-  int32x4_t part_x3_o0 = vdupq_n_s32(0);
-  int32x4_t part_x3_o1 = vdupq_n_s32(0);
-  int32x4_t part_x4_o0 = vdupq_n_s32(0);
-  int32x4_t part_x4_o1 = vdupq_n_s32(0);
-  int32x4_t part_x5_o0 = vdupq_n_s32(0);
-  int32x4_t part_x5_o1 = vdupq_n_s32(0);
-  int32x4_t part_x6_o0 = vdupq_n_s32(0);
-  int32x4_t part_x6_o1 = vdupq_n_s32(0);
-  int32x4_t part_x7_o0 = vdupq_n_s32(0);
-  int32x4_t part_x7_o1 = vdupq_n_s32(0);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
-  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
-  const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
-  const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
-  const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const int8x16_t x0 = vld1q_s8(pixel0 + *step);
-    part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
-    part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
-    const int8x16_t x1 = vld1q_s8(pixel1 + *step);
-    part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
-    part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
-    const int8x16_t x2 = vld1q_s8(pixel2 + *step);
-    part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
-    part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
-    const int8x16_t x3 = vld1q_s8(pixel3 + *step);
-    part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
-    part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
-    const int8x16_t x4 = vld1q_s8(pixel4 + *step);
-    part_x4_o0 = vdotq_s32(part_x4_o0, w_o0, x4);
-    part_x4_o1 = vdotq_s32(part_x4_o1, w_o1, x4);
-    const int8x16_t x5 = vld1q_s8(pixel5 + *step);
-    part_x5_o0 = vdotq_s32(part_x5_o0, w_o0, x5);
-    part_x5_o1 = vdotq_s32(part_x5_o1, w_o1, x5);
-    const int8x16_t x6 = vld1q_s8(pixel6 + *step);
-    part_x6_o0 = vdotq_s32(part_x6_o0, w_o0, x6);
-    part_x6_o1 = vdotq_s32(part_x6_o1, w_o1, x6);
-    const int8x16_t x7 = vld1q_s8(pixel7 + *step);
-    part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
-    part_x7_o1 = vdotq_s32(part_x7_o1, w_o1, x7);
-  } while (++step != end);
-  const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
-  const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(start));
-  const int32x4_t total_x1 = fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1);
-  const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(start + 1 * pitch));
-  const int32x4_t total_x2 = fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1);
-  const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(start + 2 * pitch));
-  const int32x4_t total_x3 = fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1);
-  const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(start + 3 * pitch));
-  const int32x4_t total_x4 = fold(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1);
-  const int32x4_t acc_x4_o0 = add_wrapping(total_x4, vld1q_s32(start + 4 * pitch));
-  const int32x4_t total_x5 = fold(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1);
-  const int32x4_t acc_x5_o0 = add_wrapping(total_x5, vld1q_s32(start + 5 * pitch));
-  const int32x4_t total_x6 = fold(part_x6_o0, part_x6_o1, part_x6_o0, part_x6_o1);
-  const int32x4_t acc_x6_o0 = add_wrapping(total_x6, vld1q_s32(start + 6 * pitch));
-  const int32x4_t total_x7 = fold(part_x7_o0, part_x7_o1, part_x7_o0, part_x7_o1);
-  const int32x4_t acc_x7_o0 = add_wrapping(total_x7, vld1q_s32(start + 7 * pitch));
-  vst1q_s32(sums + 0, acc_x0_o0);
-  vst1q_s32(sums + 12, acc_x1_o0);
-  vst1q_s32(sums + 24, acc_x2_o0);
-  vst1q_s32(sums + 36, acc_x3_o0);
-  vst1q_s32(sums + 48, acc_x4_o0);
-  vst1q_s32(sums + 60, acc_x5_o0);
-  vst1q_s32(sums + 72, acc_x6_o0);
-  vst1q_s32(sums + 84, acc_x7_o0);
-}
-
-static void dot_1x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_1x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
   (void)pitch;
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x0_o2 = vld1q_s32(start + 8);
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
-    const int8x16_t w_o2 = vld1q_s8(w + 32);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+    const int8x16_t w_o2 = vld1q_s8(w + 32);
     acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
   vst1q_s32(sums + 8, acc_x0_o2);
 }
 
-static void dot_2x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_2x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x0_o2 = vld1q_s32(start + 8);
@@ -850,21 +739,22 @@ static void dot_2x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
-    const int8x16_t w_o2 = vld1q_s8(w + 32);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
-    acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
-    acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
+    acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
     acc_x1_o1 = vdotq_lane_s32(acc_x1_o1, w_o1, x1, 0);
+    const int8x16_t w_o2 = vld1q_s8(w + 32);
+    acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
     acc_x1_o2 = vdotq_lane_s32(acc_x1_o2, w_o2, x1, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -874,7 +764,8 @@ static void dot_2x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   vst1q_s32(sums + 20, acc_x1_o2);
 }
 
-static void dot_3x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_3x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x0_o2 = vld1q_s32(start + 8);
@@ -888,16 +779,16 @@ static void dot_3x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
-    const int8x16_t w_o2 = vld1q_s8(w + 32);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+    const int8x16_t w_o2 = vld1q_s8(w + 32);
     acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -907,6 +798,7 @@ static void dot_3x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     acc_x2_o0 = vdotq_lane_s32(acc_x2_o0, w_o0, x2, 0);
     acc_x2_o1 = vdotq_lane_s32(acc_x2_o1, w_o1, x2, 0);
     acc_x2_o2 = vdotq_lane_s32(acc_x2_o2, w_o2, x2, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -919,7 +811,8 @@ static void dot_3x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   vst1q_s32(sums + 32, acc_x2_o2);
 }
 
-static void dot_4x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_4x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x0_o2 = vld1q_s32(start + 8);
@@ -937,16 +830,16 @@ static void dot_4x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
-    const int8x16_t w_o2 = vld1q_s8(w + 32);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+    const int8x16_t w_o2 = vld1q_s8(w + 32);
     acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -960,6 +853,7 @@ static void dot_4x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     acc_x3_o0 = vdotq_lane_s32(acc_x3_o0, w_o0, x3, 0);
     acc_x3_o1 = vdotq_lane_s32(acc_x3_o1, w_o1, x3, 0);
     acc_x3_o2 = vdotq_lane_s32(acc_x3_o2, w_o2, x3, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -975,7 +869,8 @@ static void dot_4x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   vst1q_s32(sums + 44, acc_x3_o2);
 }
 
-static void dot_5x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_5x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x0_o2 = vld1q_s32(start + 8);
@@ -997,16 +892,16 @@ static void dot_5x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
-    const int8x16_t w_o2 = vld1q_s8(w + 32);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+    const int8x16_t w_o2 = vld1q_s8(w + 32);
     acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -1024,6 +919,7 @@ static void dot_5x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     acc_x4_o0 = vdotq_lane_s32(acc_x4_o0, w_o0, x4, 0);
     acc_x4_o1 = vdotq_lane_s32(acc_x4_o1, w_o1, x4, 0);
     acc_x4_o2 = vdotq_lane_s32(acc_x4_o2, w_o2, x4, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -1042,7 +938,8 @@ static void dot_5x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   vst1q_s32(sums + 56, acc_x4_o2);
 }
 
-static void dot_6x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_6x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x0_o2 = vld1q_s32(start + 8);
@@ -1068,16 +965,16 @@ static void dot_6x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
-    const int8x16_t w_o2 = vld1q_s8(w + 32);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+    const int8x16_t w_o2 = vld1q_s8(w + 32);
     acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -1099,6 +996,7 @@ static void dot_6x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     acc_x5_o0 = vdotq_lane_s32(acc_x5_o0, w_o0, x5, 0);
     acc_x5_o1 = vdotq_lane_s32(acc_x5_o1, w_o1, x5, 0);
     acc_x5_o2 = vdotq_lane_s32(acc_x5_o2, w_o2, x5, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -1120,7 +1018,8 @@ static void dot_6x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   vst1q_s32(sums + 68, acc_x5_o2);
 }
 
-static void dot_7x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_7x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x0_o2 = vld1q_s32(start + 8);
@@ -1150,16 +1049,16 @@ static void dot_7x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
   const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
-    const int8x16_t w_o2 = vld1q_s8(w + 32);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+    const int8x16_t w_o2 = vld1q_s8(w + 32);
     acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -1185,6 +1084,7 @@ static void dot_7x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     acc_x6_o0 = vdotq_lane_s32(acc_x6_o0, w_o0, x6, 0);
     acc_x6_o1 = vdotq_lane_s32(acc_x6_o1, w_o1, x6, 0);
     acc_x6_o2 = vdotq_lane_s32(acc_x6_o2, w_o2, x6, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -1209,7 +1109,8 @@ static void dot_7x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   vst1q_s32(sums + 80, acc_x6_o2);
 }
 
-static void dot_8x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_8x12(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                            sum_t *sums) {
   int32x4_t acc_x0_o0 = vld1q_s32(start);
   int32x4_t acc_x0_o1 = vld1q_s32(start + 4);
   int32x4_t acc_x0_o2 = vld1q_s32(start + 8);
@@ -1243,16 +1144,16 @@ static void dot_8x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
   const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
-    const int8x16_t w_o2 = vld1q_s8(w + 32);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x8_t x0 = vld1_s8(pixel0 + *step);
     acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+    const int8x16_t w_o2 = vld1q_s8(w + 32);
     acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
     const int8x8_t x1 = vld1_s8(pixel1 + *step);
     acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -1282,6 +1183,7 @@ static void dot_8x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
     acc_x7_o0 = vdotq_lane_s32(acc_x7_o0, w_o0, x7, 0);
     acc_x7_o1 = vdotq_lane_s32(acc_x7_o1, w_o1, x7, 0);
     acc_x7_o2 = vdotq_lane_s32(acc_x7_o2, w_o2, x7, 0);
+    w += weight_pitch;
   } while (++step != end);
   vst1q_s32(sums + 0, acc_x0_o0);
   vst1q_s32(sums + 4, acc_x0_o1);
@@ -1309,8 +1211,319 @@ static void dot_8x12(const dot_panel *panel, const uint32_t *pixels, const sum_t
   vst1q_s32(sums + 92, acc_x7_o2);
 }
 
-static void dot_folded_8x3(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
-                           sum_t *sums) {
+#if defined(__arm__)
+KGEN_FUNCTION void dot_folded_4x1(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
+  int32x4_t part_x0_o0 = vdupq_n_s32(0);
+  int32x4_t part_x1_o0 = vdupq_n_s32(0);
+  int32x4_t part_x2_o0 = vdupq_n_s32(0);
+  int32x4_t part_x3_o0 = vdupq_n_s32(0);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const int8x16_t w_o0 = vld1q_s8(w);
+    const int8x16_t x0 = vld1q_s8(pixel0 + *step);
+    part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+    const int8x16_t x1 = vld1q_s8(pixel1 + *step);
+    part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
+    const int8x16_t x2 = vld1q_s8(pixel2 + *step);
+    part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
+    const int8x16_t x3 = vld1q_s8(pixel3 + *step);
+    part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
+    w += weight_pitch;
+  } while (++step != end);
+  const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
+  const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(start));
+  const int32x4_t total_x1 = fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0);
+  const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(start + 1 * pitch));
+  const int32x4_t total_x2 = fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0);
+  const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(start + 2 * pitch));
+  const int32x4_t total_x3 = fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0);
+  const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(start + 3 * pitch));
+  vst1q_s32(sums + 0, acc_x0_o0);
+  vst1q_s32(sums + 12, acc_x1_o0);
+  vst1q_s32(sums + 24, acc_x2_o0);
+  vst1q_s32(sums + 36, acc_x3_o0);
+}
+
+KGEN_FUNCTION void dot_folded_4x2(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
+  int32x4_t part_x0_o0 = vdupq_n_s32(0);
+  int32x4_t part_x0_o1 = vdupq_n_s32(0);
+  int32x4_t part_x1_o0 = vdupq_n_s32(0);
+  int32x4_t part_x1_o1 = vdupq_n_s32(0);
+  int32x4_t part_x2_o0 = vdupq_n_s32(0);
+  int32x4_t part_x2_o1 = vdupq_n_s32(0);
+  int32x4_t part_x3_o0 = vdupq_n_s32(0);
+  int32x4_t part_x3_o1 = vdupq_n_s32(0);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const int8x16_t w_o0 = vld1q_s8(w);
+    const int8x16_t x0 = vld1q_s8(pixel0 + *step);
+    part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
+    part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
+    const int8x16_t x1 = vld1q_s8(pixel1 + *step);
+    part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
+    part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
+    const int8x16_t x2 = vld1q_s8(pixel2 + *step);
+    part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
+    part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
+    const int8x16_t x3 = vld1q_s8(pixel3 + *step);
+    part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
+    part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
+    w += weight_pitch;
+  } while (++step != end);
+  const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
+  const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(start));
+  const int32x4_t total_x1 = fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1);
+  const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(start + 1 * pitch));
+  const int32x4_t total_x2 = fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1);
+  const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(start + 2 * pitch));
+  const int32x4_t total_x3 = fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1);
+  const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(start + 3 * pitch));
+  vst1q_s32(sums + 0, acc_x0_o0);
+  vst1q_s32(sums + 12, acc_x1_o0);
+  vst1q_s32(sums + 24, acc_x2_o0);
+  vst1q_s32(sums + 36, acc_x3_o0);
+}
+
+KGEN_FUNCTION void dot_folded_4x3(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
+  int32x4_t part_x0_o0 = vdupq_n_s32(0);
+  int32x4_t part_x0_o1 = vdupq_n_s32(0);
+  int32x4_t part_x0_o2 = vdupq_n_s32(0);
+  int32x4_t part_x1_o0 = vdupq_n_s32(0);
+  int32x4_t part_x1_o1 = vdupq_n_s32(0);
+  int32x4_t part_x1_o2 = vdupq_n_s32(0);
+  int32x4_t part_x2_o0 = vdupq_n_s32(0);
+  int32x4_t part_x2_o1 = vdupq_n_s32(0);
+  int32x4_t part_x2_o2 = vdupq_n_s32(0);
+  int32x4_t part_x3_o0 = vdupq_n_s32(0);
+  int32x4_t part_x3_o1 = vdupq_n_s32(0);
+  int32x4_t part_x3_o2 = vdupq_n_s32(0);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const int8x16_t w_o0 = vld1q_s8(w);
+    const int8x16_t x0 = vld1q_s8(pixel0 + *step);
+    part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
+    part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
+    const int8x16_t w_o2 = vld1q_s8(w + 32);
+    part_x0_o2 = vdotq_s32(part_x0_o2, w_o2, x0);
+    const int8x16_t x1 = vld1q_s8(pixel1 + *step);
+    part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
+    part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
+    part_x1_o2 = vdotq_s32(part_x1_o2, w_o2, x1);
+    const int8x16_t x2 = vld1q_s8(pixel2 + *step);
+    part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
+    part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
+    part_x2_o2 = vdotq_s32(part_x2_o2, w_o2, x2);
+    const int8x16_t x3 = vld1q_s8(pixel3 + *step);
+    part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
+    part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
+    part_x3_o2 = vdotq_s32(part_x3_o2, w_o2, x3);
+    w += weight_pitch;
+  } while (++step != end);
+  const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0);
+  const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(start));
+  const int32x4_t total_x1 = fold(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o0);
+  const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(start + 1 * pitch));
+  const int32x4_t total_x2 = fold(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o0);
+  const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(start + 2 * pitch));
+  const int32x4_t total_x3 = fold(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o0);
+  const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(start + 3 * pitch));
+  vst1q_s32(sums + 0, acc_x0_o0);
+  vst1q_s32(sums + 12, acc_x1_o0);
+  vst1q_s32(sums + 24, acc_x2_o0);
+  vst1q_s32(sums + 36, acc_x3_o0);
+}
+
+// Folded tiles always take TILE_PIXELS pixels, so a list of pixels is padded to a multiple of that.
+KGEN_INLINE dot_tile *select_tile(const dot_panel *panel, size_t pixels) {
+  static dot_tile *const TILES[TILE_VECTORS][1 + TILE_PIXELS] = {
+      {dot_folded_4x1, dot_1x4, dot_2x4, dot_3x4, dot_4x4},
+      {dot_folded_4x2, dot_1x8, dot_2x8, dot_3x8, dot_4x8},
+      {dot_folded_4x3, dot_1x12, dot_2x12, dot_3x12, dot_4x12},
+  };
+  return TILES[panel->vectors - 1][panel->folded ? 0 : pixels];
+}
+#else
+KGEN_FUNCTION void dot_folded_8x1(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
+  int32x4_t part_x0_o0 = vdupq_n_s32(0);
+  int32x4_t part_x1_o0 = vdupq_n_s32(0);
+  int32x4_t part_x2_o0 = vdupq_n_s32(0);
+  int32x4_t part_x3_o0 = vdupq_n_s32(0);
+  int32x4_t part_x4_o0 = vdupq_n_s32(0);
+  int32x4_t part_x5_o0 = vdupq_n_s32(0);
+  int32x4_t part_x6_o0 = vdupq_n_s32(0);
+  int32x4_t part_x7_o0 = vdupq_n_s32(0);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+  const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+  const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
+  const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const int8x16_t w_o0 = vld1q_s8(w);
+    const int8x16_t x0 = vld1q_s8(pixel0 + *step);
+    part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+    const int8x16_t x1 = vld1q_s8(pixel1 + *step);
+    part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
+    const int8x16_t x2 = vld1q_s8(pixel2 + *step);
+    part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
+    const int8x16_t x3 = vld1q_s8(pixel3 + *step);
+    part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
+    const int8x16_t x4 = vld1q_s8(pixel4 + *step);
+    part_x4_o0 = vdotq_s32(part_x4_o0, w_o0, x4);
+    const int8x16_t x5 = vld1q_s8(pixel5 + *step);
+    part_x5_o0 = vdotq_s32(part_x5_o0, w_o0, x5);
+    const int8x16_t x6 = vld1q_s8(pixel6 + *step);
+    part_x6_o0 = vdotq_s32(part_x6_o0, w_o0, x6);
+    const int8x16_t x7 = vld1q_s8(pixel7 + *step);
+    part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
+    w += weight_pitch;
+  } while (++step != end);
+  const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
+  const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(start));
+  const int32x4_t total_x1 = fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0);
+  const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(start + 1 * pitch));
+  const int32x4_t total_x2 = fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0);
+  const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(start + 2 * pitch));
+  const int32x4_t total_x3 = fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0);
+  const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(start + 3 * pitch));
+  const int32x4_t total_x4 = fold(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0);
+  const int32x4_t acc_x4_o0 = add_wrapping(total_x4, vld1q_s32(start + 4 * pitch));
+  const int32x4_t total_x5 = fold(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0);
+  const int32x4_t acc_x5_o0 = add_wrapping(total_x5, vld1q_s32(start + 5 * pitch));
+  const int32x4_t total_x6 = fold(part_x6_o0, part_x6_o0, part_x6_o0, part_x6_o0);
+  const int32x4_t acc_x6_o0 = add_wrapping(total_x6, vld1q_s32(start + 6 * pitch));
+  const int32x4_t total_x7 = fold(part_x7_o0, part_x7_o0, part_x7_o0, part_x7_o0);
+  const int32x4_t acc_x7_o0 = add_wrapping(total_x7, vld1q_s32(start + 7 * pitch));
+  vst1q_s32(sums + 0, acc_x0_o0);
+  vst1q_s32(sums + 12, acc_x1_o0);
+  vst1q_s32(sums + 24, acc_x2_o0);
+  vst1q_s32(sums + 36, acc_x3_o0);
+  vst1q_s32(sums + 48, acc_x4_o0);
+  vst1q_s32(sums + 60, acc_x5_o0);
+  vst1q_s32(sums + 72, acc_x6_o0);
+  vst1q_s32(sums + 84, acc_x7_o0);
+}
+
+KGEN_FUNCTION void dot_folded_8x2(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
+  int32x4_t part_x0_o0 = vdupq_n_s32(0);
+  int32x4_t part_x0_o1 = vdupq_n_s32(0);
+  int32x4_t part_x1_o0 = vdupq_n_s32(0);
+  int32x4_t part_x1_o1 = vdupq_n_s32(0);
+  int32x4_t part_x2_o0 = vdupq_n_s32(0);
+  int32x4_t part_x2_o1 = vdupq_n_s32(0);
+  int32x4_t part_x3_o0 = vdupq_n_s32(0);
+  int32x4_t part_x3_o1 = vdupq_n_s32(0);
+  int32x4_t part_x4_o0 = vdupq_n_s32(0);
+  int32x4_t part_x4_o1 = vdupq_n_s32(0);
+  int32x4_t part_x5_o0 = vdupq_n_s32(0);
+  int32x4_t part_x5_o1 = vdupq_n_s32(0);
+  int32x4_t part_x6_o0 = vdupq_n_s32(0);
+  int32x4_t part_x6_o1 = vdupq_n_s32(0);
+  int32x4_t part_x7_o0 = vdupq_n_s32(0);
+  int32x4_t part_x7_o1 = vdupq_n_s32(0);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
+  const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+  const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
+  const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const int8x16_t w_o0 = vld1q_s8(w);
+    const int8x16_t x0 = vld1q_s8(pixel0 + *step);
+    part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
+    part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
+    const int8x16_t x1 = vld1q_s8(pixel1 + *step);
+    part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
+    part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
+    const int8x16_t x2 = vld1q_s8(pixel2 + *step);
+    part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
+    part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
+    const int8x16_t x3 = vld1q_s8(pixel3 + *step);
+    part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
+    part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
+    const int8x16_t x4 = vld1q_s8(pixel4 + *step);
+    part_x4_o0 = vdotq_s32(part_x4_o0, w_o0, x4);
+    part_x4_o1 = vdotq_s32(part_x4_o1, w_o1, x4);
+    const int8x16_t x5 = vld1q_s8(pixel5 + *step);
+    part_x5_o0 = vdotq_s32(part_x5_o0, w_o0, x5);
+    part_x5_o1 = vdotq_s32(part_x5_o1, w_o1, x5);
+    const int8x16_t x6 = vld1q_s8(pixel6 + *step);
+    part_x6_o0 = vdotq_s32(part_x6_o0, w_o0, x6);
+    part_x6_o1 = vdotq_s32(part_x6_o1, w_o1, x6);
+    const int8x16_t x7 = vld1q_s8(pixel7 + *step);
+    part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
+    part_x7_o1 = vdotq_s32(part_x7_o1, w_o1, x7);
+    w += weight_pitch;
+  } while (++step != end);
+  const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
+  const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(start));
+  const int32x4_t total_x1 = fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1);
+  const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(start + 1 * pitch));
+  const int32x4_t total_x2 = fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1);
+  const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(start + 2 * pitch));
+  const int32x4_t total_x3 = fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1);
+  const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(start + 3 * pitch));
+  const int32x4_t total_x4 = fold(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1);
+  const int32x4_t acc_x4_o0 = add_wrapping(total_x4, vld1q_s32(start + 4 * pitch));
+  const int32x4_t total_x5 = fold(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1);
+  const int32x4_t acc_x5_o0 = add_wrapping(total_x5, vld1q_s32(start + 5 * pitch));
+  const int32x4_t total_x6 = fold(part_x6_o0, part_x6_o1, part_x6_o0, part_x6_o1);
+  const int32x4_t acc_x6_o0 = add_wrapping(total_x6, vld1q_s32(start + 6 * pitch));
+  const int32x4_t total_x7 = fold(part_x7_o0, part_x7_o1, part_x7_o0, part_x7_o1);
+  const int32x4_t acc_x7_o0 = add_wrapping(total_x7, vld1q_s32(start + 7 * pitch));
+  vst1q_s32(sums + 0, acc_x0_o0);
+  vst1q_s32(sums + 12, acc_x1_o0);
+  vst1q_s32(sums + 24, acc_x2_o0);
+  vst1q_s32(sums + 36, acc_x3_o0);
+  vst1q_s32(sums + 48, acc_x4_o0);
+  vst1q_s32(sums + 60, acc_x5_o0);
+  vst1q_s32(sums + 72, acc_x6_o0);
+  vst1q_s32(sums + 84, acc_x7_o0);
+}
+
+KGEN_FUNCTION void dot_folded_8x3(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
   int32x4_t part_x0_o0 = vdupq_n_s32(0);
   int32x4_t part_x0_o1 = vdupq_n_s32(0);
   int32x4_t part_x0_o2 = vdupq_n_s32(0);
@@ -1344,16 +1557,16 @@ static void dot_folded_8x3(const dot_panel *panel, const uint32_t *pixels, const
   const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
   const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const int8x16_t w_o0 = vld1q_s8(w);
-    const int8x16_t w_o1 = vld1q_s8(w + 16);
-    const int8x16_t w_o2 = vld1q_s8(w + 32);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const int8x16_t w_o0 = vld1q_s8(w);
     const int8x16_t x0 = vld1q_s8(pixel0 + *step);
     part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+    const int8x16_t w_o1 = vld1q_s8(w + 16);
     part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
+    const int8x16_t w_o2 = vld1q_s8(w + 32);
     part_x0_o2 = vdotq_s32(part_x0_o2, w_o2, x0);
     const int8x16_t x1 = vld1q_s8(pixel1 + *step);
     part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
@@ -1383,6 +1596,7 @@ static void dot_folded_8x3(const dot_panel *panel, const uint32_t *pixels, const
     part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
     part_x7_o1 = vdotq_s32(part_x7_o1, w_o1, x7);
     part_x7_o2 = vdotq_s32(part_x7_o2, w_o2, x7);
+    w += weight_pitch;
   } while (++step != end);
   const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0);
   const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(start));
@@ -1419,6 +1633,7 @@ KGEN_INLINE dot_tile *select_tile(const dot_panel *panel, size_t pixels) {
   };
   return TILES[panel->vectors - 1][panel->folded ? 0 : pixels];
 }
+#endif
 
 // The pixels of the next tile. Two middling tiles beat a full one and a narrow one, which waits for its own sums.
 KGEN_INLINE size_t next_width(size_t left) {

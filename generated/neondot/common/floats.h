@@ -8,10 +8,26 @@
 KGEN_INLINE float32x4_t load_float32(const float *from) { return vld1q_f32(from); }
 KGEN_INLINE void store_float32(float *to, float32x4_t v) { vst1q_f32(to, v); }
 
+#if defined(__arm__) && !defined(__ARM_FP16_FORMAT_IEEE)
+// gcc hides these two intrinsics behind a flag that clang lacks.
+KGEN_INLINE float32x4_t load_float16(const uint16_t *from) {
+  float32x4_t v;
+  __asm__("vcvt.f32.f16 %q0, %P1" : "=w"(v) : "w"(vld1_u16(from)));
+  return v;
+}
+
+KGEN_INLINE uint16x4_t round_to_float16(float32x4_t v) {
+  uint16x4_t halves;
+  __asm__("vcvt.f16.f32 %P0, %q1" : "=w"(halves) : "w"(v));
+  return halves;
+}
+#else
 KGEN_INLINE float32x4_t load_float16(const uint16_t *from) {
   return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
 }
 KGEN_INLINE uint16x4_t round_to_float16(float32x4_t v) { return vreinterpret_u16_f16(vcvt_f16_f32(v)); }
+#endif
+
 KGEN_INLINE float32x4_t load_bfloat16(const uint16_t *from) {
   return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(from), 16));
 }

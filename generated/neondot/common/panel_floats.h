@@ -9,6 +9,331 @@
 typedef void full_tiles(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                         size_t tiles, output_t *y, size_t pitch);
 
+#if defined(__arm__)
+static void tiles_4x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                      size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    float32x4_t acc_x0_o0 = vld1q_f32(panel->constants[0].start);
+    float32x4_t acc_x1_o0 = vld1q_f32(panel->constants[0].start);
+    float32x4_t acc_x2_o0 = vld1q_f32(panel->constants[0].start);
+    float32x4_t acc_x3_o0 = vld1q_f32(panel->constants[0].start);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const float32x4_t w_o0 = vld1q_f32(w);
+      const float x0 = *(pixel0 + *step);
+      acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
+      const float x1 = *(pixel1 + *step);
+      acc_x1_o0 = vfmaq_n_f32(acc_x1_o0, w_o0, x1);
+      const float x2 = *(pixel2 + *step);
+      acc_x2_o0 = vfmaq_n_f32(acc_x2_o0, w_o0, x2);
+      const float x3 = *(pixel3 + *step);
+      acc_x3_o0 = vfmaq_n_f32(acc_x3_o0, w_o0, x3);
+      w += weight_pitch;
+    } while (++step != end);
+
+    const output_constants range = *output;
+    const channel_constants *constants = panel->constants;
+    store_first(y, activate(acc_x0_o0, &constants[0], range), channels);
+    store_first(y + 1 * pitch, activate(acc_x1_o0, &constants[0], range), channels);
+    store_first(y + 2 * pitch, activate(acc_x2_o0, &constants[0], range), channels);
+    store_first(y + 3 * pitch, activate(acc_x3_o0, &constants[0], range), channels);
+  }
+}
+
+static void tiles_folded_4x1(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    float32x4_t part_x0_o0 = vdupq_n_f32(0.0f);
+    float32x4_t part_x1_o0 = vdupq_n_f32(0.0f);
+    float32x4_t part_x2_o0 = vdupq_n_f32(0.0f);
+    float32x4_t part_x3_o0 = vdupq_n_f32(0.0f);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const float32x4_t w_o0 = vld1q_f32(w);
+      const float32x4_t x0 = vld1q_f32(pixel0 + *step);
+      part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);
+      const float32x4_t x1 = vld1q_f32(pixel1 + *step);
+      part_x1_o0 = vfmaq_f32(part_x1_o0, x1, w_o0);
+      const float32x4_t x2 = vld1q_f32(pixel2 + *step);
+      part_x2_o0 = vfmaq_f32(part_x2_o0, x2, w_o0);
+      const float32x4_t x3 = vld1q_f32(pixel3 + *step);
+      part_x3_o0 = vfmaq_f32(part_x3_o0, x3, w_o0);
+      w += weight_pitch;
+    } while (++step != end);
+    const float32x4_t total_x0 = fold_f32(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
+    const float32x4_t acc_x0_o0 = vaddq_f32(total_x0, vld1q_f32(panel->constants[0].start));
+    const float32x4_t total_x1 = fold_f32(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0);
+    const float32x4_t acc_x1_o0 = vaddq_f32(total_x1, vld1q_f32(panel->constants[0].start));
+    const float32x4_t total_x2 = fold_f32(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0);
+    const float32x4_t acc_x2_o0 = vaddq_f32(total_x2, vld1q_f32(panel->constants[0].start));
+    const float32x4_t total_x3 = fold_f32(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0);
+    const float32x4_t acc_x3_o0 = vaddq_f32(total_x3, vld1q_f32(panel->constants[0].start));
+
+    const output_constants range = *output;
+    const channel_constants *constants = panel->constants;
+    store_first(y, activate(acc_x0_o0, &constants[0], range), channels);
+    store_first(y + 1 * pitch, activate(acc_x1_o0, &constants[0], range), channels);
+    store_first(y + 2 * pitch, activate(acc_x2_o0, &constants[0], range), channels);
+    store_first(y + 3 * pitch, activate(acc_x3_o0, &constants[0], range), channels);
+  }
+}
+
+static void tiles_4x8(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                      size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    float32x4_t acc_x0_o0 = vld1q_f32(panel->constants[0].start);
+    float32x4_t acc_x0_o1 = vld1q_f32(panel->constants[1].start);
+    float32x4_t acc_x1_o0 = vld1q_f32(panel->constants[0].start);
+    float32x4_t acc_x1_o1 = vld1q_f32(panel->constants[1].start);
+    float32x4_t acc_x2_o0 = vld1q_f32(panel->constants[0].start);
+    float32x4_t acc_x2_o1 = vld1q_f32(panel->constants[1].start);
+    float32x4_t acc_x3_o0 = vld1q_f32(panel->constants[0].start);
+    float32x4_t acc_x3_o1 = vld1q_f32(panel->constants[1].start);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const float32x4_t w_o0 = vld1q_f32(w);
+      const float x0 = *(pixel0 + *step);
+      acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
+      const float32x4_t w_o1 = vld1q_f32(w + 4);
+      acc_x0_o1 = vfmaq_n_f32(acc_x0_o1, w_o1, x0);
+      const float x1 = *(pixel1 + *step);
+      acc_x1_o0 = vfmaq_n_f32(acc_x1_o0, w_o0, x1);
+      acc_x1_o1 = vfmaq_n_f32(acc_x1_o1, w_o1, x1);
+      const float x2 = *(pixel2 + *step);
+      acc_x2_o0 = vfmaq_n_f32(acc_x2_o0, w_o0, x2);
+      acc_x2_o1 = vfmaq_n_f32(acc_x2_o1, w_o1, x2);
+      const float x3 = *(pixel3 + *step);
+      acc_x3_o0 = vfmaq_n_f32(acc_x3_o0, w_o0, x3);
+      acc_x3_o1 = vfmaq_n_f32(acc_x3_o1, w_o1, x3);
+      w += weight_pitch;
+    } while (++step != end);
+
+    const output_constants range = *output;
+    const channel_constants *constants = panel->constants;
+    store(y, activate(acc_x0_o0, &constants[0], range));
+    store_first(y + 4, activate(acc_x0_o1, &constants[1], range), channels - 4);
+    store(y + 1 * pitch, activate(acc_x1_o0, &constants[0], range));
+    store_first(y + 1 * pitch + 4, activate(acc_x1_o1, &constants[1], range), channels - 4);
+    store(y + 2 * pitch, activate(acc_x2_o0, &constants[0], range));
+    store_first(y + 2 * pitch + 4, activate(acc_x2_o1, &constants[1], range), channels - 4);
+    store(y + 3 * pitch, activate(acc_x3_o0, &constants[0], range));
+    store_first(y + 3 * pitch + 4, activate(acc_x3_o1, &constants[1], range), channels - 4);
+  }
+}
+
+static void tiles_folded_4x2(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    float32x4_t part_x0_o0 = vdupq_n_f32(0.0f);
+    float32x4_t part_x0_o1 = vdupq_n_f32(0.0f);
+    float32x4_t part_x1_o0 = vdupq_n_f32(0.0f);
+    float32x4_t part_x1_o1 = vdupq_n_f32(0.0f);
+    float32x4_t part_x2_o0 = vdupq_n_f32(0.0f);
+    float32x4_t part_x2_o1 = vdupq_n_f32(0.0f);
+    float32x4_t part_x3_o0 = vdupq_n_f32(0.0f);
+    float32x4_t part_x3_o1 = vdupq_n_f32(0.0f);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const float32x4_t w_o0 = vld1q_f32(w);
+      const float32x4_t x0 = vld1q_f32(pixel0 + *step);
+      part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);
+      const float32x4_t w_o1 = vld1q_f32(w + 4);
+      part_x0_o1 = vfmaq_f32(part_x0_o1, x0, w_o1);
+      const float32x4_t x1 = vld1q_f32(pixel1 + *step);
+      part_x1_o0 = vfmaq_f32(part_x1_o0, x1, w_o0);
+      part_x1_o1 = vfmaq_f32(part_x1_o1, x1, w_o1);
+      const float32x4_t x2 = vld1q_f32(pixel2 + *step);
+      part_x2_o0 = vfmaq_f32(part_x2_o0, x2, w_o0);
+      part_x2_o1 = vfmaq_f32(part_x2_o1, x2, w_o1);
+      const float32x4_t x3 = vld1q_f32(pixel3 + *step);
+      part_x3_o0 = vfmaq_f32(part_x3_o0, x3, w_o0);
+      part_x3_o1 = vfmaq_f32(part_x3_o1, x3, w_o1);
+      w += weight_pitch;
+    } while (++step != end);
+    const float32x4_t total_x0 = fold_f32(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
+    const float32x4_t acc_x0_o0 = vaddq_f32(total_x0, vld1q_f32(panel->constants[0].start));
+    const float32x4_t total_x1 = fold_f32(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1);
+    const float32x4_t acc_x1_o0 = vaddq_f32(total_x1, vld1q_f32(panel->constants[0].start));
+    const float32x4_t total_x2 = fold_f32(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1);
+    const float32x4_t acc_x2_o0 = vaddq_f32(total_x2, vld1q_f32(panel->constants[0].start));
+    const float32x4_t total_x3 = fold_f32(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1);
+    const float32x4_t acc_x3_o0 = vaddq_f32(total_x3, vld1q_f32(panel->constants[0].start));
+
+    const output_constants range = *output;
+    const channel_constants *constants = panel->constants;
+    store_first(y, activate(acc_x0_o0, &constants[0], range), channels);
+    store_first(y + 1 * pitch, activate(acc_x1_o0, &constants[0], range), channels);
+    store_first(y + 2 * pitch, activate(acc_x2_o0, &constants[0], range), channels);
+    store_first(y + 3 * pitch, activate(acc_x3_o0, &constants[0], range), channels);
+  }
+}
+
+static void tiles_4x12(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                       size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    float32x4_t acc_x0_o0 = vld1q_f32(panel->constants[0].start);
+    float32x4_t acc_x0_o1 = vld1q_f32(panel->constants[1].start);
+    float32x4_t acc_x0_o2 = vld1q_f32(panel->constants[2].start);
+    float32x4_t acc_x1_o0 = vld1q_f32(panel->constants[0].start);
+    float32x4_t acc_x1_o1 = vld1q_f32(panel->constants[1].start);
+    float32x4_t acc_x1_o2 = vld1q_f32(panel->constants[2].start);
+    float32x4_t acc_x2_o0 = vld1q_f32(panel->constants[0].start);
+    float32x4_t acc_x2_o1 = vld1q_f32(panel->constants[1].start);
+    float32x4_t acc_x2_o2 = vld1q_f32(panel->constants[2].start);
+    float32x4_t acc_x3_o0 = vld1q_f32(panel->constants[0].start);
+    float32x4_t acc_x3_o1 = vld1q_f32(panel->constants[1].start);
+    float32x4_t acc_x3_o2 = vld1q_f32(panel->constants[2].start);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const float32x4_t w_o0 = vld1q_f32(w);
+      const float x0 = *(pixel0 + *step);
+      acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
+      const float32x4_t w_o1 = vld1q_f32(w + 4);
+      acc_x0_o1 = vfmaq_n_f32(acc_x0_o1, w_o1, x0);
+      const float32x4_t w_o2 = vld1q_f32(w + 8);
+      acc_x0_o2 = vfmaq_n_f32(acc_x0_o2, w_o2, x0);
+      const float x1 = *(pixel1 + *step);
+      acc_x1_o0 = vfmaq_n_f32(acc_x1_o0, w_o0, x1);
+      acc_x1_o1 = vfmaq_n_f32(acc_x1_o1, w_o1, x1);
+      acc_x1_o2 = vfmaq_n_f32(acc_x1_o2, w_o2, x1);
+      const float x2 = *(pixel2 + *step);
+      acc_x2_o0 = vfmaq_n_f32(acc_x2_o0, w_o0, x2);
+      acc_x2_o1 = vfmaq_n_f32(acc_x2_o1, w_o1, x2);
+      acc_x2_o2 = vfmaq_n_f32(acc_x2_o2, w_o2, x2);
+      const float x3 = *(pixel3 + *step);
+      acc_x3_o0 = vfmaq_n_f32(acc_x3_o0, w_o0, x3);
+      acc_x3_o1 = vfmaq_n_f32(acc_x3_o1, w_o1, x3);
+      acc_x3_o2 = vfmaq_n_f32(acc_x3_o2, w_o2, x3);
+      w += weight_pitch;
+    } while (++step != end);
+
+    const output_constants range = *output;
+    const channel_constants *constants = panel->constants;
+    store(y, activate(acc_x0_o0, &constants[0], range));
+    store(y + 4, activate(acc_x0_o1, &constants[1], range));
+    store_first(y + 8, activate(acc_x0_o2, &constants[2], range), channels - 8);
+    store(y + 1 * pitch, activate(acc_x1_o0, &constants[0], range));
+    store(y + 1 * pitch + 4, activate(acc_x1_o1, &constants[1], range));
+    store_first(y + 1 * pitch + 8, activate(acc_x1_o2, &constants[2], range), channels - 8);
+    store(y + 2 * pitch, activate(acc_x2_o0, &constants[0], range));
+    store(y + 2 * pitch + 4, activate(acc_x2_o1, &constants[1], range));
+    store_first(y + 2 * pitch + 8, activate(acc_x2_o2, &constants[2], range), channels - 8);
+    store(y + 3 * pitch, activate(acc_x3_o0, &constants[0], range));
+    store(y + 3 * pitch + 4, activate(acc_x3_o1, &constants[1], range));
+    store_first(y + 3 * pitch + 8, activate(acc_x3_o2, &constants[2], range), channels - 8);
+  }
+}
+
+static void tiles_folded_4x3(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    float32x4_t part_x0_o0 = vdupq_n_f32(0.0f);
+    float32x4_t part_x0_o1 = vdupq_n_f32(0.0f);
+    float32x4_t part_x0_o2 = vdupq_n_f32(0.0f);
+    float32x4_t part_x1_o0 = vdupq_n_f32(0.0f);
+    float32x4_t part_x1_o1 = vdupq_n_f32(0.0f);
+    float32x4_t part_x1_o2 = vdupq_n_f32(0.0f);
+    float32x4_t part_x2_o0 = vdupq_n_f32(0.0f);
+    float32x4_t part_x2_o1 = vdupq_n_f32(0.0f);
+    float32x4_t part_x2_o2 = vdupq_n_f32(0.0f);
+    float32x4_t part_x3_o0 = vdupq_n_f32(0.0f);
+    float32x4_t part_x3_o1 = vdupq_n_f32(0.0f);
+    float32x4_t part_x3_o2 = vdupq_n_f32(0.0f);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const float32x4_t w_o0 = vld1q_f32(w);
+      const float32x4_t x0 = vld1q_f32(pixel0 + *step);
+      part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);
+      const float32x4_t w_o1 = vld1q_f32(w + 4);
+      part_x0_o1 = vfmaq_f32(part_x0_o1, x0, w_o1);
+      const float32x4_t w_o2 = vld1q_f32(w + 8);
+      part_x0_o2 = vfmaq_f32(part_x0_o2, x0, w_o2);
+      const float32x4_t x1 = vld1q_f32(pixel1 + *step);
+      part_x1_o0 = vfmaq_f32(part_x1_o0, x1, w_o0);
+      part_x1_o1 = vfmaq_f32(part_x1_o1, x1, w_o1);
+      part_x1_o2 = vfmaq_f32(part_x1_o2, x1, w_o2);
+      const float32x4_t x2 = vld1q_f32(pixel2 + *step);
+      part_x2_o0 = vfmaq_f32(part_x2_o0, x2, w_o0);
+      part_x2_o1 = vfmaq_f32(part_x2_o1, x2, w_o1);
+      part_x2_o2 = vfmaq_f32(part_x2_o2, x2, w_o2);
+      const float32x4_t x3 = vld1q_f32(pixel3 + *step);
+      part_x3_o0 = vfmaq_f32(part_x3_o0, x3, w_o0);
+      part_x3_o1 = vfmaq_f32(part_x3_o1, x3, w_o1);
+      part_x3_o2 = vfmaq_f32(part_x3_o2, x3, w_o2);
+      w += weight_pitch;
+    } while (++step != end);
+    const float32x4_t total_x0 = fold_f32(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0);
+    const float32x4_t acc_x0_o0 = vaddq_f32(total_x0, vld1q_f32(panel->constants[0].start));
+    const float32x4_t total_x1 = fold_f32(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o0);
+    const float32x4_t acc_x1_o0 = vaddq_f32(total_x1, vld1q_f32(panel->constants[0].start));
+    const float32x4_t total_x2 = fold_f32(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o0);
+    const float32x4_t acc_x2_o0 = vaddq_f32(total_x2, vld1q_f32(panel->constants[0].start));
+    const float32x4_t total_x3 = fold_f32(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o0);
+    const float32x4_t acc_x3_o0 = vaddq_f32(total_x3, vld1q_f32(panel->constants[0].start));
+
+    const output_constants range = *output;
+    const channel_constants *constants = panel->constants;
+    store_first(y, activate(acc_x0_o0, &constants[0], range), channels);
+    store_first(y + 1 * pitch, activate(acc_x1_o0, &constants[0], range), channels);
+    store_first(y + 2 * pitch, activate(acc_x2_o0, &constants[0], range), channels);
+    store_first(y + 3 * pitch, activate(acc_x3_o0, &constants[0], range), channels);
+  }
+}
+
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_4x4, tiles_folded_4x1},
+    {tiles_4x8, tiles_folded_4x2},
+    {tiles_4x12, tiles_folded_4x3},
+};
+#else
 static void tiles_8x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                       size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
@@ -30,11 +355,11 @@ static void tiles_8x4(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const float32x4_t w_o0 = vld1q_f32(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const float32x4_t w_o0 = vld1q_f32(w);
       const float x0 = *(pixel0 + *step);
       acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
       const float x1 = *(pixel1 + *step);
@@ -51,6 +376,7 @@ static void tiles_8x4(const dot_panel *panel, const output_constants *output, co
       acc_x6_o0 = vfmaq_n_f32(acc_x6_o0, w_o0, x6);
       const float x7 = *(pixel7 + *step);
       acc_x7_o0 = vfmaq_n_f32(acc_x7_o0, w_o0, x7);
+      w += weight_pitch;
     } while (++step != end);
 
     const output_constants range = *output;
@@ -87,11 +413,11 @@ static void tiles_folded_8x1(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const float32x4_t w_o0 = vld1q_f32(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const float32x4_t w_o0 = vld1q_f32(w);
       const float32x4_t x0 = vld1q_f32(pixel0 + *step);
       part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);
       const float32x4_t x1 = vld1q_f32(pixel1 + *step);
@@ -108,6 +434,7 @@ static void tiles_folded_8x1(const dot_panel *panel, const output_constants *out
       part_x6_o0 = vfmaq_f32(part_x6_o0, x6, w_o0);
       const float32x4_t x7 = vld1q_f32(pixel7 + *step);
       part_x7_o0 = vfmaq_f32(part_x7_o0, x7, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     const float32x4_t total_x0 = fold_f32(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
     const float32x4_t acc_x0_o0 = vaddq_f32(total_x0, vld1q_f32(panel->constants[0].start));
@@ -168,14 +495,14 @@ static void tiles_8x8(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const float32x4_t w_o0 = vld1q_f32(w);
-      const float32x4_t w_o1 = vld1q_f32(w + 4);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const float32x4_t w_o0 = vld1q_f32(w);
       const float x0 = *(pixel0 + *step);
       acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
+      const float32x4_t w_o1 = vld1q_f32(w + 4);
       acc_x0_o1 = vfmaq_n_f32(acc_x0_o1, w_o1, x0);
       const float x1 = *(pixel1 + *step);
       acc_x1_o0 = vfmaq_n_f32(acc_x1_o0, w_o0, x1);
@@ -198,6 +525,7 @@ static void tiles_8x8(const dot_panel *panel, const output_constants *output, co
       const float x7 = *(pixel7 + *step);
       acc_x7_o0 = vfmaq_n_f32(acc_x7_o0, w_o0, x7);
       acc_x7_o1 = vfmaq_n_f32(acc_x7_o1, w_o1, x7);
+      w += weight_pitch;
     } while (++step != end);
 
     const output_constants range = *output;
@@ -250,14 +578,14 @@ static void tiles_folded_8x2(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const float32x4_t w_o0 = vld1q_f32(w);
-      const float32x4_t w_o1 = vld1q_f32(w + 4);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const float32x4_t w_o0 = vld1q_f32(w);
       const float32x4_t x0 = vld1q_f32(pixel0 + *step);
       part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);
+      const float32x4_t w_o1 = vld1q_f32(w + 4);
       part_x0_o1 = vfmaq_f32(part_x0_o1, x0, w_o1);
       const float32x4_t x1 = vld1q_f32(pixel1 + *step);
       part_x1_o0 = vfmaq_f32(part_x1_o0, x1, w_o0);
@@ -280,6 +608,7 @@ static void tiles_folded_8x2(const dot_panel *panel, const output_constants *out
       const float32x4_t x7 = vld1q_f32(pixel7 + *step);
       part_x7_o0 = vfmaq_f32(part_x7_o0, x7, w_o0);
       part_x7_o1 = vfmaq_f32(part_x7_o1, x7, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     const float32x4_t total_x0 = fold_f32(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
     const float32x4_t acc_x0_o0 = vaddq_f32(total_x0, vld1q_f32(panel->constants[0].start));
@@ -348,16 +677,16 @@ static void tiles_8x12(const dot_panel *panel, const output_constants *output, c
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const float32x4_t w_o0 = vld1q_f32(w);
-      const float32x4_t w_o1 = vld1q_f32(w + 4);
-      const float32x4_t w_o2 = vld1q_f32(w + 8);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const float32x4_t w_o0 = vld1q_f32(w);
       const float x0 = *(pixel0 + *step);
       acc_x0_o0 = vfmaq_n_f32(acc_x0_o0, w_o0, x0);
+      const float32x4_t w_o1 = vld1q_f32(w + 4);
       acc_x0_o1 = vfmaq_n_f32(acc_x0_o1, w_o1, x0);
+      const float32x4_t w_o2 = vld1q_f32(w + 8);
       acc_x0_o2 = vfmaq_n_f32(acc_x0_o2, w_o2, x0);
       const float x1 = *(pixel1 + *step);
       acc_x1_o0 = vfmaq_n_f32(acc_x1_o0, w_o0, x1);
@@ -387,6 +716,7 @@ static void tiles_8x12(const dot_panel *panel, const output_constants *output, c
       acc_x7_o0 = vfmaq_n_f32(acc_x7_o0, w_o0, x7);
       acc_x7_o1 = vfmaq_n_f32(acc_x7_o1, w_o1, x7);
       acc_x7_o2 = vfmaq_n_f32(acc_x7_o2, w_o2, x7);
+      w += weight_pitch;
     } while (++step != end);
 
     const output_constants range = *output;
@@ -455,16 +785,16 @@ static void tiles_folded_8x3(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const float32x4_t w_o0 = vld1q_f32(w);
-      const float32x4_t w_o1 = vld1q_f32(w + 4);
-      const float32x4_t w_o2 = vld1q_f32(w + 8);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const float32x4_t w_o0 = vld1q_f32(w);
       const float32x4_t x0 = vld1q_f32(pixel0 + *step);
       part_x0_o0 = vfmaq_f32(part_x0_o0, x0, w_o0);
+      const float32x4_t w_o1 = vld1q_f32(w + 4);
       part_x0_o1 = vfmaq_f32(part_x0_o1, x0, w_o1);
+      const float32x4_t w_o2 = vld1q_f32(w + 8);
       part_x0_o2 = vfmaq_f32(part_x0_o2, x0, w_o2);
       const float32x4_t x1 = vld1q_f32(pixel1 + *step);
       part_x1_o0 = vfmaq_f32(part_x1_o0, x1, w_o0);
@@ -494,6 +824,7 @@ static void tiles_folded_8x3(const dot_panel *panel, const output_constants *out
       part_x7_o0 = vfmaq_f32(part_x7_o0, x7, w_o0);
       part_x7_o1 = vfmaq_f32(part_x7_o1, x7, w_o1);
       part_x7_o2 = vfmaq_f32(part_x7_o2, x7, w_o2);
+      w += weight_pitch;
     } while (++step != end);
     const float32x4_t total_x0 = fold_f32(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0);
     const float32x4_t acc_x0_o0 = vaddq_f32(total_x0, vld1q_f32(panel->constants[0].start));
@@ -524,6 +855,13 @@ static void tiles_folded_8x3(const dot_panel *panel, const output_constants *out
     store_first(y + 7 * pitch, activate(acc_x7_o0, &constants[0], range), channels);
   }
 }
+
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_8x4, tiles_folded_8x1},
+    {tiles_8x8, tiles_folded_8x2},
+    {tiles_8x12, tiles_folded_8x3},
+};
+#endif
 
 // Other tiles leave their sums in memory, and these finish them.
 typedef void finish_sums(const dot_panel *panel, const output_constants *output, const sum_t *sums,
@@ -568,11 +906,6 @@ static void finish_sums_12(const dot_panel *panel, const output_constants *outpu
   }
 }
 
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_8x4, tiles_folded_8x1},
-    {tiles_8x8, tiles_folded_8x2},
-    {tiles_8x12, tiles_folded_8x3},
-};
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_4, finish_sums_8, finish_sums_12};
 
 // Writes y[pixel * pitch + channel] from sums[pixel][TILE_CHANNELS]. `input_sums` is NULL unless 8-bit

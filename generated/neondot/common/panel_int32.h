@@ -9,6 +9,325 @@
 typedef void full_tiles(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                         size_t tiles, output_t *y, size_t pitch);
 
+#if defined(__arm__)
+static void tiles_4x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                      size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    int32x4_t acc_x0_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x1_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x2_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x3_o0 = vld1q_s32(panel->constants[0].start);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const int8x16_t w_o0 = vld1q_s8(w);
+      const int8x8_t x0 = vld1_s8(pixel0 + *step);
+      acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+      const int8x8_t x1 = vld1_s8(pixel1 + *step);
+      acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
+      const int8x8_t x2 = vld1_s8(pixel2 + *step);
+      acc_x2_o0 = vdotq_lane_s32(acc_x2_o0, w_o0, x2, 0);
+      const int8x8_t x3 = vld1_s8(pixel3 + *step);
+      acc_x3_o0 = vdotq_lane_s32(acc_x3_o0, w_o0, x3, 0);
+      w += weight_pitch;
+    } while (++step != end);
+
+    const int32x4_t floor = vdupq_n_s32(output->min);
+    store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
+    store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
+    store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
+    store_first_i32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor), channels);
+  }
+}
+
+static void tiles_folded_4x1(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    int32x4_t part_x0_o0 = vdupq_n_s32(0);
+    int32x4_t part_x1_o0 = vdupq_n_s32(0);
+    int32x4_t part_x2_o0 = vdupq_n_s32(0);
+    int32x4_t part_x3_o0 = vdupq_n_s32(0);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const int8x16_t w_o0 = vld1q_s8(w);
+      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
+      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
+      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
+      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
+      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
+      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
+      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
+      w += weight_pitch;
+    } while (++step != end);
+    const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
+    const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(panel->constants[0].start));
+    const int32x4_t total_x1 = fold(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0);
+    const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(panel->constants[0].start));
+    const int32x4_t total_x2 = fold(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0);
+    const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(panel->constants[0].start));
+    const int32x4_t total_x3 = fold(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0);
+    const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(panel->constants[0].start));
+
+    const int32x4_t floor = vdupq_n_s32(output->min);
+    store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
+    store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
+    store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
+    store_first_i32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor), channels);
+  }
+}
+
+static void tiles_4x8(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                      size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    int32x4_t acc_x0_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x0_o1 = vld1q_s32(panel->constants[1].start);
+    int32x4_t acc_x1_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x1_o1 = vld1q_s32(panel->constants[1].start);
+    int32x4_t acc_x2_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x2_o1 = vld1q_s32(panel->constants[1].start);
+    int32x4_t acc_x3_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x3_o1 = vld1q_s32(panel->constants[1].start);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const int8x16_t w_o0 = vld1q_s8(w);
+      const int8x8_t x0 = vld1_s8(pixel0 + *step);
+      acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+      const int8x16_t w_o1 = vld1q_s8(w + 16);
+      acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+      const int8x8_t x1 = vld1_s8(pixel1 + *step);
+      acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
+      acc_x1_o1 = vdotq_lane_s32(acc_x1_o1, w_o1, x1, 0);
+      const int8x8_t x2 = vld1_s8(pixel2 + *step);
+      acc_x2_o0 = vdotq_lane_s32(acc_x2_o0, w_o0, x2, 0);
+      acc_x2_o1 = vdotq_lane_s32(acc_x2_o1, w_o1, x2, 0);
+      const int8x8_t x3 = vld1_s8(pixel3 + *step);
+      acc_x3_o0 = vdotq_lane_s32(acc_x3_o0, w_o0, x3, 0);
+      acc_x3_o1 = vdotq_lane_s32(acc_x3_o1, w_o1, x3, 0);
+      w += weight_pitch;
+    } while (++step != end);
+
+    const int32x4_t floor = vdupq_n_s32(output->min);
+    vst1q_s32(y, vmaxq_s32(acc_x0_o0, floor));
+    store_first_i32(y + 4, vmaxq_s32(acc_x0_o1, floor), channels - 4);
+    vst1q_s32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor));
+    store_first_i32(y + 1 * pitch + 4, vmaxq_s32(acc_x1_o1, floor), channels - 4);
+    vst1q_s32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor));
+    store_first_i32(y + 2 * pitch + 4, vmaxq_s32(acc_x2_o1, floor), channels - 4);
+    vst1q_s32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor));
+    store_first_i32(y + 3 * pitch + 4, vmaxq_s32(acc_x3_o1, floor), channels - 4);
+  }
+}
+
+static void tiles_folded_4x2(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    int32x4_t part_x0_o0 = vdupq_n_s32(0);
+    int32x4_t part_x0_o1 = vdupq_n_s32(0);
+    int32x4_t part_x1_o0 = vdupq_n_s32(0);
+    int32x4_t part_x1_o1 = vdupq_n_s32(0);
+    int32x4_t part_x2_o0 = vdupq_n_s32(0);
+    int32x4_t part_x2_o1 = vdupq_n_s32(0);
+    int32x4_t part_x3_o0 = vdupq_n_s32(0);
+    int32x4_t part_x3_o1 = vdupq_n_s32(0);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const int8x16_t w_o0 = vld1q_s8(w);
+      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
+      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+      const int8x16_t w_o1 = vld1q_s8(w + 16);
+      part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
+      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
+      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
+      part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
+      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
+      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
+      part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
+      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
+      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
+      part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
+      w += weight_pitch;
+    } while (++step != end);
+    const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
+    const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(panel->constants[0].start));
+    const int32x4_t total_x1 = fold(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1);
+    const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(panel->constants[0].start));
+    const int32x4_t total_x2 = fold(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1);
+    const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(panel->constants[0].start));
+    const int32x4_t total_x3 = fold(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1);
+    const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(panel->constants[0].start));
+
+    const int32x4_t floor = vdupq_n_s32(output->min);
+    store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
+    store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
+    store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
+    store_first_i32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor), channels);
+  }
+}
+
+static void tiles_4x12(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                       size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    int32x4_t acc_x0_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x0_o1 = vld1q_s32(panel->constants[1].start);
+    int32x4_t acc_x0_o2 = vld1q_s32(panel->constants[2].start);
+    int32x4_t acc_x1_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x1_o1 = vld1q_s32(panel->constants[1].start);
+    int32x4_t acc_x1_o2 = vld1q_s32(panel->constants[2].start);
+    int32x4_t acc_x2_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x2_o1 = vld1q_s32(panel->constants[1].start);
+    int32x4_t acc_x2_o2 = vld1q_s32(panel->constants[2].start);
+    int32x4_t acc_x3_o0 = vld1q_s32(panel->constants[0].start);
+    int32x4_t acc_x3_o1 = vld1q_s32(panel->constants[1].start);
+    int32x4_t acc_x3_o2 = vld1q_s32(panel->constants[2].start);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const int8x16_t w_o0 = vld1q_s8(w);
+      const int8x8_t x0 = vld1_s8(pixel0 + *step);
+      acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+      const int8x16_t w_o1 = vld1q_s8(w + 16);
+      acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+      const int8x16_t w_o2 = vld1q_s8(w + 32);
+      acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
+      const int8x8_t x1 = vld1_s8(pixel1 + *step);
+      acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
+      acc_x1_o1 = vdotq_lane_s32(acc_x1_o1, w_o1, x1, 0);
+      acc_x1_o2 = vdotq_lane_s32(acc_x1_o2, w_o2, x1, 0);
+      const int8x8_t x2 = vld1_s8(pixel2 + *step);
+      acc_x2_o0 = vdotq_lane_s32(acc_x2_o0, w_o0, x2, 0);
+      acc_x2_o1 = vdotq_lane_s32(acc_x2_o1, w_o1, x2, 0);
+      acc_x2_o2 = vdotq_lane_s32(acc_x2_o2, w_o2, x2, 0);
+      const int8x8_t x3 = vld1_s8(pixel3 + *step);
+      acc_x3_o0 = vdotq_lane_s32(acc_x3_o0, w_o0, x3, 0);
+      acc_x3_o1 = vdotq_lane_s32(acc_x3_o1, w_o1, x3, 0);
+      acc_x3_o2 = vdotq_lane_s32(acc_x3_o2, w_o2, x3, 0);
+      w += weight_pitch;
+    } while (++step != end);
+
+    const int32x4_t floor = vdupq_n_s32(output->min);
+    vst1q_s32(y, vmaxq_s32(acc_x0_o0, floor));
+    vst1q_s32(y + 4, vmaxq_s32(acc_x0_o1, floor));
+    store_first_i32(y + 8, vmaxq_s32(acc_x0_o2, floor), channels - 8);
+    vst1q_s32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor));
+    vst1q_s32(y + 1 * pitch + 4, vmaxq_s32(acc_x1_o1, floor));
+    store_first_i32(y + 1 * pitch + 8, vmaxq_s32(acc_x1_o2, floor), channels - 8);
+    vst1q_s32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor));
+    vst1q_s32(y + 2 * pitch + 4, vmaxq_s32(acc_x2_o1, floor));
+    store_first_i32(y + 2 * pitch + 8, vmaxq_s32(acc_x2_o2, floor), channels - 8);
+    vst1q_s32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor));
+    vst1q_s32(y + 3 * pitch + 4, vmaxq_s32(acc_x3_o1, floor));
+    store_first_i32(y + 3 * pitch + 8, vmaxq_s32(acc_x3_o2, floor), channels - 8);
+  }
+}
+
+static void tiles_folded_4x3(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
+                             size_t tiles, output_t *y, size_t pitch) {
+  const size_t channels = panel->channels;
+  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
+    int32x4_t part_x0_o0 = vdupq_n_s32(0);
+    int32x4_t part_x0_o1 = vdupq_n_s32(0);
+    int32x4_t part_x0_o2 = vdupq_n_s32(0);
+    int32x4_t part_x1_o0 = vdupq_n_s32(0);
+    int32x4_t part_x1_o1 = vdupq_n_s32(0);
+    int32x4_t part_x1_o2 = vdupq_n_s32(0);
+    int32x4_t part_x2_o0 = vdupq_n_s32(0);
+    int32x4_t part_x2_o1 = vdupq_n_s32(0);
+    int32x4_t part_x2_o2 = vdupq_n_s32(0);
+    int32x4_t part_x3_o0 = vdupq_n_s32(0);
+    int32x4_t part_x3_o1 = vdupq_n_s32(0);
+    int32x4_t part_x3_o2 = vdupq_n_s32(0);
+    const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+    const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+    const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+    const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+    const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
+    const uint32_t *step = panel->steps, *end = step + panel->depth;
+    do {
+      prefetch_ahead(w, WEIGHTS_AHEAD);
+      const int8x16_t w_o0 = vld1q_s8(w);
+      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
+      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+      const int8x16_t w_o1 = vld1q_s8(w + 16);
+      part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
+      const int8x16_t w_o2 = vld1q_s8(w + 32);
+      part_x0_o2 = vdotq_s32(part_x0_o2, w_o2, x0);
+      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
+      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
+      part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
+      part_x1_o2 = vdotq_s32(part_x1_o2, w_o2, x1);
+      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
+      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
+      part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
+      part_x2_o2 = vdotq_s32(part_x2_o2, w_o2, x2);
+      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
+      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
+      part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
+      part_x3_o2 = vdotq_s32(part_x3_o2, w_o2, x3);
+      w += weight_pitch;
+    } while (++step != end);
+    const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0);
+    const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(panel->constants[0].start));
+    const int32x4_t total_x1 = fold(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o0);
+    const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(panel->constants[0].start));
+    const int32x4_t total_x2 = fold(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o0);
+    const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(panel->constants[0].start));
+    const int32x4_t total_x3 = fold(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o0);
+    const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(panel->constants[0].start));
+
+    const int32x4_t floor = vdupq_n_s32(output->min);
+    store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
+    store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
+    store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
+    store_first_i32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor), channels);
+  }
+}
+
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_4x4, tiles_folded_4x1},
+    {tiles_4x8, tiles_folded_4x2},
+    {tiles_4x12, tiles_folded_4x3},
+};
+#else
 static void tiles_8x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                       size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
@@ -30,11 +349,11 @@ static void tiles_8x4(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const int8x16_t w_o0 = vld1q_s8(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const int8x16_t w_o0 = vld1q_s8(w);
       const int8x8_t x0 = vld1_s8(pixel0 + *step);
       acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
       const int8x8_t x1 = vld1_s8(pixel1 + *step);
@@ -51,6 +370,7 @@ static void tiles_8x4(const dot_panel *panel, const output_constants *output, co
       acc_x6_o0 = vdotq_lane_s32(acc_x6_o0, w_o0, x6, 0);
       const int8x8_t x7 = vld1_s8(pixel7 + *step);
       acc_x7_o0 = vdotq_lane_s32(acc_x7_o0, w_o0, x7, 0);
+      w += weight_pitch;
     } while (++step != end);
 
     const int32x4_t floor = vdupq_n_s32(output->min);
@@ -86,11 +406,11 @@ static void tiles_folded_8x1(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const int8x16_t w_o0 = vld1q_s8(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const int8x16_t w_o0 = vld1q_s8(w);
       const int8x16_t x0 = vld1q_s8(pixel0 + *step);
       part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
       const int8x16_t x1 = vld1q_s8(pixel1 + *step);
@@ -107,6 +427,7 @@ static void tiles_folded_8x1(const dot_panel *panel, const output_constants *out
       part_x6_o0 = vdotq_s32(part_x6_o0, w_o0, x6);
       const int8x16_t x7 = vld1q_s8(pixel7 + *step);
       part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
+      w += weight_pitch;
     } while (++step != end);
     const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
     const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(panel->constants[0].start));
@@ -166,14 +487,14 @@ static void tiles_8x8(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const int8x16_t w_o0 = vld1q_s8(w);
-      const int8x16_t w_o1 = vld1q_s8(w + 16);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const int8x16_t w_o0 = vld1q_s8(w);
       const int8x8_t x0 = vld1_s8(pixel0 + *step);
       acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+      const int8x16_t w_o1 = vld1q_s8(w + 16);
       acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
       const int8x8_t x1 = vld1_s8(pixel1 + *step);
       acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -196,6 +517,7 @@ static void tiles_8x8(const dot_panel *panel, const output_constants *output, co
       const int8x8_t x7 = vld1_s8(pixel7 + *step);
       acc_x7_o0 = vdotq_lane_s32(acc_x7_o0, w_o0, x7, 0);
       acc_x7_o1 = vdotq_lane_s32(acc_x7_o1, w_o1, x7, 0);
+      w += weight_pitch;
     } while (++step != end);
 
     const int32x4_t floor = vdupq_n_s32(output->min);
@@ -247,14 +569,14 @@ static void tiles_folded_8x2(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const int8x16_t w_o0 = vld1q_s8(w);
-      const int8x16_t w_o1 = vld1q_s8(w + 16);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const int8x16_t w_o0 = vld1q_s8(w);
       const int8x16_t x0 = vld1q_s8(pixel0 + *step);
       part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+      const int8x16_t w_o1 = vld1q_s8(w + 16);
       part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
       const int8x16_t x1 = vld1q_s8(pixel1 + *step);
       part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
@@ -277,6 +599,7 @@ static void tiles_folded_8x2(const dot_panel *panel, const output_constants *out
       const int8x16_t x7 = vld1q_s8(pixel7 + *step);
       part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
       part_x7_o1 = vdotq_s32(part_x7_o1, w_o1, x7);
+      w += weight_pitch;
     } while (++step != end);
     const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
     const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(panel->constants[0].start));
@@ -344,16 +667,16 @@ static void tiles_8x12(const dot_panel *panel, const output_constants *output, c
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const int8x16_t w_o0 = vld1q_s8(w);
-      const int8x16_t w_o1 = vld1q_s8(w + 16);
-      const int8x16_t w_o2 = vld1q_s8(w + 32);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const int8x16_t w_o0 = vld1q_s8(w);
       const int8x8_t x0 = vld1_s8(pixel0 + *step);
       acc_x0_o0 = vdotq_lane_s32(acc_x0_o0, w_o0, x0, 0);
+      const int8x16_t w_o1 = vld1q_s8(w + 16);
       acc_x0_o1 = vdotq_lane_s32(acc_x0_o1, w_o1, x0, 0);
+      const int8x16_t w_o2 = vld1q_s8(w + 32);
       acc_x0_o2 = vdotq_lane_s32(acc_x0_o2, w_o2, x0, 0);
       const int8x8_t x1 = vld1_s8(pixel1 + *step);
       acc_x1_o0 = vdotq_lane_s32(acc_x1_o0, w_o0, x1, 0);
@@ -383,6 +706,7 @@ static void tiles_8x12(const dot_panel *panel, const output_constants *output, c
       acc_x7_o0 = vdotq_lane_s32(acc_x7_o0, w_o0, x7, 0);
       acc_x7_o1 = vdotq_lane_s32(acc_x7_o1, w_o1, x7, 0);
       acc_x7_o2 = vdotq_lane_s32(acc_x7_o2, w_o2, x7, 0);
+      w += weight_pitch;
     } while (++step != end);
 
     const int32x4_t floor = vdupq_n_s32(output->min);
@@ -450,16 +774,16 @@ static void tiles_folded_8x3(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel6 = pinned(panel->input + pixels[6]);
     const dot_input_t *pixel7 = pinned(panel->input + pixels[7]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const int8x16_t w_o0 = vld1q_s8(w);
-      const int8x16_t w_o1 = vld1q_s8(w + 16);
-      const int8x16_t w_o2 = vld1q_s8(w + 32);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const int8x16_t w_o0 = vld1q_s8(w);
       const int8x16_t x0 = vld1q_s8(pixel0 + *step);
       part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
+      const int8x16_t w_o1 = vld1q_s8(w + 16);
       part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
+      const int8x16_t w_o2 = vld1q_s8(w + 32);
       part_x0_o2 = vdotq_s32(part_x0_o2, w_o2, x0);
       const int8x16_t x1 = vld1q_s8(pixel1 + *step);
       part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
@@ -489,6 +813,7 @@ static void tiles_folded_8x3(const dot_panel *panel, const output_constants *out
       part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
       part_x7_o1 = vdotq_s32(part_x7_o1, w_o1, x7);
       part_x7_o2 = vdotq_s32(part_x7_o2, w_o2, x7);
+      w += weight_pitch;
     } while (++step != end);
     const int32x4_t total_x0 = fold(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0);
     const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(panel->constants[0].start));
@@ -518,6 +843,13 @@ static void tiles_folded_8x3(const dot_panel *panel, const output_constants *out
     store_first_i32(y + 7 * pitch, vmaxq_s32(acc_x7_o0, floor), channels);
   }
 }
+
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_8x4, tiles_folded_8x1},
+    {tiles_8x8, tiles_folded_8x2},
+    {tiles_8x12, tiles_folded_8x3},
+};
+#endif
 
 // Other tiles leave their sums in memory, and these finish them.
 typedef void finish_sums(const dot_panel *panel, const output_constants *output, const sum_t *sums,
@@ -559,11 +891,6 @@ static void finish_sums_12(const dot_panel *panel, const output_constants *outpu
   }
 }
 
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_8x4, tiles_folded_8x1},
-    {tiles_8x8, tiles_folded_8x2},
-    {tiles_8x12, tiles_folded_8x3},
-};
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_4, finish_sums_8, finish_sums_12};
 
 KGEN_INLINE bool needs_correction(const dot_panel *panel) {

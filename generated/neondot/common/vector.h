@@ -4,11 +4,81 @@
 #ifndef KGEN_NEONDOT_COMMON_VECTOR_H
 #define KGEN_NEONDOT_COMMON_VECTOR_H
 
+// Left to itself, gcc moves all of a step's loads to its start, and then runs out of registers.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-schedule-insns")
+#endif
+
 #include <arm_neon.h>
 
 #include "base.h"
 
 enum { LANES = 4, VECTOR_BYTES = 16 };
+
+#if defined(__arm__)
+// What AArch64 has and 32-bit Arm lacks.
+#define vzip1q_u8(a, b) vzipq_u8(a, b).val[0]
+#define vzip2q_u8(a, b) vzipq_u8(a, b).val[1]
+#define vzip1q_u16(a, b) vzipq_u16(a, b).val[0]
+#define vzip2q_u16(a, b) vzipq_u16(a, b).val[1]
+#define vzip1q_u32(a, b) vzipq_u32(a, b).val[0]
+#define vzip2q_u32(a, b) vzipq_u32(a, b).val[1]
+#define vzip1q_u64(a, b) vcombine_u64(vget_low_u64(a), vget_low_u64(b))
+#define vzip2q_u64(a, b) vcombine_u64(vget_high_u64(a), vget_high_u64(b))
+#define vuzp1q_u8(a, b) vuzpq_u8(a, b).val[0]
+#define vpaddq_s32(a, b) \
+  vcombine_s32(vpadd_s32(vget_low_s32(a), vget_high_s32(a)), vpadd_s32(vget_low_s32(b), vget_high_s32(b)))
+#define vpaddq_f32(a, b) \
+  vcombine_f32(vpadd_f32(vget_low_f32(a), vget_high_f32(a)), vpadd_f32(vget_low_f32(b), vget_high_f32(b)))
+#define vqmovn_high_s64(low, v) vcombine_s32(low, vqmovn_s64(v))
+#define vqmovn_high_s32(low, v) vcombine_s16(low, vqmovn_s32(v))
+#define vqmovn_high_s16(low, v) vcombine_s8(low, vqmovn_s16(v))
+#define vqmovun_high_s16(low, v) vcombine_u8(low, vqmovun_s16(v))
+#define vmovn_high_s64(low, v) vcombine_s32(low, vmovn_s64(v))
+#define vmovn_high_u64(low, v) vcombine_u32(low, vmovn_u64(v))
+#define vmovn_high_s32(low, v) vcombine_s16(low, vmovn_s32(v))
+#define vmovn_high_s16(low, v) vcombine_s8(low, vmovn_s16(v))
+#define vmovl_high_s32(v) vmovl_s32(vget_high_s32(v))
+#define vfmaq_n_f32(acc, v, x) multiply_add_by(acc, v, x)
+#define vqtbl1q_s8(v, order) vreinterpretq_s8_u8(vqtbl1q_u8(vreinterpretq_u8_s8(v), order))
+
+// Given the intrinsic, clang spills an accumulator.
+KGEN_INLINE float32x4_t multiply_add_by(float32x4_t acc, float32x4_t v, float x) {
+  __asm__("vfma.f32 %q0, %q1, %q2" : "+w"(acc) : "w"(v), "w"(vdupq_n_f32(x)));
+  return acc;
+}
+
+KGEN_INLINE uint8x16_t vqtbl1q_u8(uint8x16_t v, uint8x16_t order) {
+  const uint8x8x2_t table = {.val = {vget_low_u8(v), vget_high_u8(v)}};
+  return vcombine_u8(vtbl2_u8(table, vget_low_u8(order)), vtbl2_u8(table, vget_high_u8(order)));
+}
+
+#ifndef __clang__
+#define vcvtnq_s32_f32 convert_n
+KGEN_INLINE int32x4_t convert_n(float32x4_t v) {
+  int32x4_t rounded;
+  __asm__("vcvtn.s32.f32 %q0, %q1" : "=w"(rounded) : "w"(v));
+  return rounded;
+}
+#define vcvtaq_s32_f32 convert_a
+KGEN_INLINE int32x4_t convert_a(float32x4_t v) {
+  int32x4_t rounded;
+  __asm__("vcvta.s32.f32 %q0, %q1" : "=w"(rounded) : "w"(v));
+  return rounded;
+}
+#endif
+
+// Its vector unit flushes subnormals to zero, and its scalar one does not.
+KGEN_INLINE float32x4_t vdivq_f32(float32x4_t a, float32x4_t b) {
+  return (float32x4_t){a[0] / b[0], a[1] / b[1], a[2] / b[2], a[3] / b[3]};
+}
+
+KGEN_INLINE float32x4_t multiply_subnormals(float32x4_t a, float32x4_t b) {
+  return (float32x4_t){a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]};
+}
+#else
+#define multiply_subnormals vmulq_f32
+#endif
 
 KGEN_INLINE int8x16_t permute_words(int8x16_t v, int32x4_t order) {
   const int32x4_t byte_order = vmlaq_n_s32(vdupq_n_s32(0x03020100), order, 0x04040404);

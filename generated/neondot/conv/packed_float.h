@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
   bool folded;
   size_t step_values, run_steps, depth;
-  size_t vector_channels, vectors, panels;
+  size_t vector_channels, vector_weights, vectors, panels;
 } conv_tiling;
 
 // The head of a packed layer.
@@ -52,13 +52,19 @@ enum {
 };
 
 KGEN_INLINE conv_tiling cover_group(bool folded, size_t runs, size_t run_values, size_t outputs) {
-  conv_tiling tiling = {.folded = folded, .step_values = DOT_DEPTH * (folded ? 4 : 1)};
+  conv_tiling tiling = {.folded = folded, .step_values = folded ? 4 * DOT_DEPTH : STEP_DEPTH};
   tiling.run_steps = divide_up(run_values, tiling.step_values);
   tiling.depth = runs * tiling.run_steps;
   tiling.vector_channels = LANES / (folded ? 4 : 1);
+  tiling.vector_weights = tiling.vector_channels * tiling.step_values;
   tiling.vectors = divide_up(outputs, tiling.vector_channels);
   tiling.panels = divide_up(tiling.vectors, TILE_VECTORS);
   return tiling;
+}
+
+// The weights of one vector over all steps.
+KGEN_INLINE size_t vector_bytes(const conv_tiling *tiling) {
+  return tiling->depth * tiling->vector_weights * sizeof(dot_weight_t);
 }
 
 // The time of a pixel, in thirds of a dot instruction. A lone vector waits for its loads.
@@ -91,7 +97,7 @@ KGEN_FUNCTION conv_packed conv_arrange(const conv_kernel *kernel, const kgen_con
 
   // Joined runs are padded once a filter row, not once a tap, so that few channels still fill the steps.
   // Splitting into phases ends that, so it is for wide pixels, and for NCHW where it skips every other one.
-  const bool wide_pixels = packed.block >= NARROW_PIXEL && packed.block % DOT_DEPTH == 0;
+  const bool wide_pixels = packed.block >= NARROW_PIXEL && packed.block % STEP_DEPTH == 0;
   const bool skips = layer->layout == KGEN_NCHW && !few && kernel->columns.stride == 2 && kernel->columns.taps == 1;
   const bool split = (kernel->columns.stride > 1 && wide_pixels) || skips;
   packed.joined = kernel->columns.dilation == 1 && !(nhwc && layer->groups > 1) && !split;
@@ -103,7 +109,7 @@ KGEN_FUNCTION conv_packed conv_arrange(const conv_kernel *kernel, const kgen_con
   const conv_tiling folded = cover_group(true, all_runs, run_values, packed.group_outputs);
   packed.tiling = run_values % 4 == 0 && tiling_cost(folded) < tiling_cost(wide) ? folded : wide;
 
-  const size_t vectors = packed.groups * packed.tiling.vectors, vector_size = packed.tiling.depth * VECTOR_BYTES;
+  const size_t vectors = packed.groups * packed.tiling.vectors, vector_size = vector_bytes(&packed.tiling);
   const bool may_have_residual =
       sizeof(dot_weight_t) == 1 && (layer->weight_zero_points || layer->weight_type == KGEN_UINT8);
   reserve(&packed.size, sizeof packed);
@@ -130,13 +136,13 @@ KGEN_INLINE conv_panel locate_panel(const conv_packed *packed, size_t group, siz
       .channels = min_size(end * tiling->vector_channels, packed->group_outputs) - start * tiling->vector_channels,
       .vectors = end - start,
       .constants_at = packed->constants_at + vector * sizeof(channel_constants),
-      .weights_at = packed->weights_at + vector * tiling->depth * VECTOR_BYTES,
+      .weights_at = packed->weights_at + vector * vector_bytes(tiling),
   };
 }
 
 // The panel of one channel whose weights are all 1.
 KGEN_INLINE conv_panel locate_ones(const conv_packed *packed, size_t group) {
-  const size_t weights_at = packed->ones_at + group * packed->tiling.depth * VECTOR_BYTES;
+  const size_t weights_at = packed->ones_at + group * vector_bytes(&packed->tiling);
   return (conv_panel){.first_channel = group * packed->group_outputs, .channels = 1, .vectors = 1,
                       .weights_at = weights_at};
 }

@@ -8,7 +8,7 @@ enum { TO_INT8 = 128 };
 
 KGEN_INLINE float32x4_t dequantize(const source_t *from, const block_context *context, size_t index) {
   const int32x4_t steps = vsubq_s32(load_uint8(from), zero_point_at(context, index));
-  return vmulq_f32(vcvtq_f32_s32(steps), scale_at(context, index));
+  return multiply_subnormals(vcvtq_f32_s32(steps), scale_at(context, index));
 }
 
 KGEN_INLINE void convert_block(int8x16_t *out, const source_t *from, const block_context *context, size_t index) {

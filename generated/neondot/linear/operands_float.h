@@ -21,7 +21,7 @@ typedef struct {
 KGEN_INLINE size_t count_steps(const product *p) { return p->packed->steps; }
 
 KGEN_FUNCTION input_strip open_input(const product *p, span rows, span steps, product_scratch *scratch) {
-  const size_t first = steps.first * DOT_DEPTH, count = min_size(steps.count * DOT_DEPTH, p->a.pitch - first);
+  const size_t first = steps.first * STEP_DEPTH, count = min_size(steps.count * STEP_DEPTH, p->a.pitch - first);
   const input_t *from = p->a.values + rows.first * p->a.pitch + first;
   if (sizeof(input_t) == sizeof(float)) return (input_strip){(const void *)from, p->a.pitch, 1};
   return stage_rows(make_stager(p->constants, p->a.end), from, p->a.pitch, rows.count, count, scratch->inputs);
@@ -46,7 +46,9 @@ KGEN_FUNCTION weight_block open_weights(const product *p, span columns, span ste
   const size_t pitch = steps.count * STEP_WEIGHTS;
   for (size_t panel = 0; panel * TILE_CHANNELS < columns.count; panel++) {
     const stored_t *from = (const stored_t *)stored.values + panel * stored.panel_pitch;
-    for (size_t i = 0; i < pitch; i += LANES * DOT_DEPTH) widen_weights(scratch->weights + panel * pitch + i, from + i);
+    for (size_t i = 0; i < pitch; i += LANES * STEP_DEPTH) {
+      widen_weights(scratch->weights + panel * pitch + i, from + i);
+    }
   }
   return (weight_block){scratch->weights, STEP_WEIGHTS, pitch, 0};
 }

@@ -3,7 +3,7 @@
 #ifndef KGEN_NEONDOT_MATMUL_INNER_H
 #define KGEN_NEONDOT_MATMUL_INNER_H
 
-enum { INNER_ROWS = 6, INNER_COLUMNS = 4 };
+enum { INNER_COLUMNS = 4, INNER_ROWS = TILE_PIXELS * TILE_VECTORS / INNER_COLUMNS };
 
 KGEN_INLINE float32x4_t masked(float32x4_t v, const int32_t *mask) {
   return vreinterpretq_f32_s32(vandq_s32(vreinterpretq_s32_f32(v), vld1q_s32(mask)));
@@ -51,12 +51,12 @@ KGEN_FUNCTION void add_inner_products(input_strip input, size_t rows, const stor
     input_strip x = input;
     for (size_t left = rows, height; left > 0; left -= height) {
       height = left == INNER_ROWS + 1 ? left / 2 : min_size(left, INNER_ROWS);
-      if (height == 1) inner_tile(1, x, columns, pitch, depth, to);
-      if (height == 2) inner_tile(2, x, columns, pitch, depth, to);
-      if (height == 3) inner_tile(3, x, columns, pitch, depth, to);
-      if (height == 4) inner_tile(4, x, columns, pitch, depth, to);
-      if (height == 5) inner_tile(5, x, columns, pitch, depth, to);
-      if (height == 6) inner_tile(6, x, columns, pitch, depth, to);
+      if (1 <= INNER_ROWS && height == 1) inner_tile(1, x, columns, pitch, depth, to);
+      if (2 <= INNER_ROWS && height == 2) inner_tile(2, x, columns, pitch, depth, to);
+      if (3 <= INNER_ROWS && height == 3) inner_tile(3, x, columns, pitch, depth, to);
+      if (4 <= INNER_ROWS && height == 4) inner_tile(4, x, columns, pitch, depth, to);
+      if (5 <= INNER_ROWS && height == 5) inner_tile(5, x, columns, pitch, depth, to);
+      if (6 <= INNER_ROWS && height == 6) inner_tile(6, x, columns, pitch, depth, to);
       x.values += height * x.row_pitch, to += height * TILE_CHANNELS;
     }
   }

@@ -25,12 +25,17 @@ KGEN_INLINE void sweep_step(size_t rows, size_t panels, int32x4_t (*acc)[TILE_VE
 
 KGEN_INLINE void sweep_tile(size_t rows, size_t panels, bool unrolled, input_strip input, const stored_t *w,
                             weight_block weights, size_t steps, sum_t *sums, size_t sums_pitch) {
-  int32x4_t acc[TILE_PIXELS][TILE_VECTORS];  // [panel * rows + row]
-  KGEN_UNROLL for (size_t i = 0; i < panels * rows; i++) {
-    const sum_t *from = sums + i / rows * sums_pitch + i % rows * TILE_CHANNELS;
-    acc[i][0] = vld1q_s32(from + 0);
-    acc[i][1] = vld1q_s32(from + 4);
-    acc[i][2] = vld1q_s32(from + 8);
+  int32x4_t acc[8][TILE_VECTORS];  // [panel * rows + row]
+  KGEN_UNROLL for (size_t panel = 0; panel < panels; panel++) {
+    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
+      const sum_t *from = sums + panel * sums_pitch;
+      acc[panel * rows + row][0] =
+          vld1q_s32(from + row * TILE_CHANNELS + 0);
+      acc[panel * rows + row][1] =
+          vld1q_s32(from + row * TILE_CHANNELS + 4);
+      acc[panel * rows + row][2] =
+          vld1q_s32(from + row * TILE_CHANNELS + 8);
+    }
   }
   const dot_input_t *x = input.values;
   if (unrolled) {
@@ -55,8 +60,8 @@ KGEN_INLINE void sweep_tile(size_t rows, size_t panels, bool unrolled, input_str
 typedef void sweeper(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *sums,
                      size_t sums_pitch);
 
-static void sweep_1(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_1(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 4; panels -= 4, w += 4 * weights.panel_pitch, sums += 4 * sums_pitch) {
     sweep_tile(1, 4, false, input, w, weights, steps, sums, sums_pitch);
@@ -66,8 +71,8 @@ static void sweep_1(input_strip input, weight_block weights, size_t panels, size
   }
 }
 
-static void sweep_2(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_2(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 2; panels -= 2, w += 2 * weights.panel_pitch, sums += 2 * sums_pitch) {
     sweep_tile(2, 2, false, input, w, weights, steps, sums, sums_pitch);
@@ -77,57 +82,61 @@ static void sweep_2(input_strip input, weight_block weights, size_t panels, size
   }
 }
 
-static void sweep_3(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_3(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
     sweep_tile(3, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
-static void sweep_4(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_4(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
     sweep_tile(4, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
-static void sweep_5(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_5(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
     sweep_tile(5, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
-static void sweep_6(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_6(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
     sweep_tile(6, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
-static void sweep_7(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_7(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
     sweep_tile(7, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
-static void sweep_8(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_8(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
     sweep_tile(8, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
+#if defined(__arm__)
+static sweeper *const SWEEPERS[TILE_PIXELS] = {sweep_1, sweep_2, sweep_3, sweep_4};
+#else
+static sweeper *const SWEEPERS[TILE_PIXELS] = {sweep_1, sweep_2, sweep_3, sweep_4, sweep_5, sweep_6, sweep_7, sweep_8};
+#endif
+
 KGEN_INLINE void sweep(input_strip input, size_t rows, weight_block weights, size_t panels, size_t steps, sum_t *sums) {
-  static sweeper *const SWEEPERS[TILE_PIXELS] =
-      {sweep_1, sweep_2, sweep_3, sweep_4, sweep_5, sweep_6, sweep_7, sweep_8};
   for (size_t row = 0, height; row < rows; row += height, input.values += height * input.row_pitch) {
     height = next_width(rows - row);
     SWEEPERS[height - 1](input, weights, panels, steps, sums + row * TILE_CHANNELS, rows * TILE_CHANNELS);

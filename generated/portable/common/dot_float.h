@@ -10,6 +10,7 @@
 #include "stager_float.h"
 
 enum { TILE_PIXELS = 4, TILE_VECTORS = 2, TILE_CHANNELS = TILE_VECTORS * LANES };
+enum { STEP_DEPTH = 1 };  // the inputs that a pixel gives a step, unless the tile is folded
 enum { WEIGHTS_AHEAD = 8 << 10 };  // bytes: the first tile to meet a panel may find it in memory
 
 // Up to TILE_VECTORS vectors of output channels, and the input that they meet.
@@ -27,43 +28,48 @@ typedef struct {
 // sums[pixel][TILE_CHANNELS] = start[pixel * pitch] + the products, for the pixels at the given offsets.
 typedef void dot_tile(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums);
 
-static void dot_1x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_1x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   (void)pitch;
   vector_f32 acc_x0_o0 = load_f32(start);
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const vector_f32 w_o0 = load_f32(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const vector_f32 w_o0 = load_f32(w);
     const vector_f32 x0 = splat_f32(*(pixel0 + *step));
     acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
+    w += weight_pitch;
   } while (++step != end);
   store_f32(sums + 0, acc_x0_o0);
 }
 
-static void dot_2x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_2x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   vector_f32 acc_x0_o0 = load_f32(start);
   vector_f32 acc_x1_o0 = load_f32(start + 1 * pitch);
   const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const vector_f32 w_o0 = load_f32(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const vector_f32 w_o0 = load_f32(w);
     const vector_f32 x0 = splat_f32(*(pixel0 + *step));
     acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
     const vector_f32 x1 = splat_f32(*(pixel1 + *step));
     acc_x1_o0 = fma_f32(x1, w_o0, acc_x1_o0);
+    w += weight_pitch;
   } while (++step != end);
   store_f32(sums + 0, acc_x0_o0);
   store_f32(sums + 8, acc_x1_o0);
 }
 
-static void dot_3x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_3x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   vector_f32 acc_x0_o0 = load_f32(start);
   vector_f32 acc_x1_o0 = load_f32(start + 1 * pitch);
   vector_f32 acc_x2_o0 = load_f32(start + 2 * pitch);
@@ -71,24 +77,26 @@ static void dot_3x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const vector_f32 w_o0 = load_f32(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const vector_f32 w_o0 = load_f32(w);
     const vector_f32 x0 = splat_f32(*(pixel0 + *step));
     acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
     const vector_f32 x1 = splat_f32(*(pixel1 + *step));
     acc_x1_o0 = fma_f32(x1, w_o0, acc_x1_o0);
     const vector_f32 x2 = splat_f32(*(pixel2 + *step));
     acc_x2_o0 = fma_f32(x2, w_o0, acc_x2_o0);
+    w += weight_pitch;
   } while (++step != end);
   store_f32(sums + 0, acc_x0_o0);
   store_f32(sums + 8, acc_x1_o0);
   store_f32(sums + 16, acc_x2_o0);
 }
 
-static void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
+KGEN_FUNCTION void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
   vector_f32 acc_x0_o0 = load_f32(start);
   vector_f32 acc_x1_o0 = load_f32(start + 1 * pitch);
   vector_f32 acc_x2_o0 = load_f32(start + 2 * pitch);
@@ -98,11 +106,11 @@ static void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const vector_f32 w_o0 = load_f32(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const vector_f32 w_o0 = load_f32(w);
     const vector_f32 x0 = splat_f32(*(pixel0 + *step));
     acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
     const vector_f32 x1 = splat_f32(*(pixel1 + *step));
@@ -111,6 +119,7 @@ static void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
     acc_x2_o0 = fma_f32(x2, w_o0, acc_x2_o0);
     const vector_f32 x3 = splat_f32(*(pixel3 + *step));
     acc_x3_o0 = fma_f32(x3, w_o0, acc_x3_o0);
+    w += weight_pitch;
   } while (++step != end);
   store_f32(sums + 0, acc_x0_o0);
   store_f32(sums + 8, acc_x1_o0);
@@ -118,8 +127,141 @@ static void dot_4x4(const dot_panel *panel, const uint32_t *pixels, const sum_t 
   store_f32(sums + 24, acc_x3_o0);
 }
 
-static void dot_folded_4x1(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+KGEN_FUNCTION void dot_1x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
                            sum_t *sums) {
+  (void)pitch;
+  vector_f32 acc_x0_o0 = load_f32(start);
+  vector_f32 acc_x0_o1 = load_f32(start + 4);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const vector_f32 w_o0 = load_f32(w);
+    const vector_f32 x0 = splat_f32(*(pixel0 + *step));
+    acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
+    const vector_f32 w_o1 = load_f32(w + 4);
+    acc_x0_o1 = fma_f32(x0, w_o1, acc_x0_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  store_f32(sums + 0, acc_x0_o0);
+  store_f32(sums + 4, acc_x0_o1);
+}
+
+KGEN_FUNCTION void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
+  vector_f32 acc_x0_o0 = load_f32(start);
+  vector_f32 acc_x0_o1 = load_f32(start + 4);
+  vector_f32 acc_x1_o0 = load_f32(start + 1 * pitch);
+  vector_f32 acc_x1_o1 = load_f32(start + 1 * pitch + 4);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const vector_f32 w_o0 = load_f32(w);
+    const vector_f32 x0 = splat_f32(*(pixel0 + *step));
+    acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
+    const vector_f32 w_o1 = load_f32(w + 4);
+    acc_x0_o1 = fma_f32(x0, w_o1, acc_x0_o1);
+    const vector_f32 x1 = splat_f32(*(pixel1 + *step));
+    acc_x1_o0 = fma_f32(x1, w_o0, acc_x1_o0);
+    acc_x1_o1 = fma_f32(x1, w_o1, acc_x1_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  store_f32(sums + 0, acc_x0_o0);
+  store_f32(sums + 4, acc_x0_o1);
+  store_f32(sums + 8, acc_x1_o0);
+  store_f32(sums + 12, acc_x1_o1);
+}
+
+KGEN_FUNCTION void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
+  vector_f32 acc_x0_o0 = load_f32(start);
+  vector_f32 acc_x0_o1 = load_f32(start + 4);
+  vector_f32 acc_x1_o0 = load_f32(start + 1 * pitch);
+  vector_f32 acc_x1_o1 = load_f32(start + 1 * pitch + 4);
+  vector_f32 acc_x2_o0 = load_f32(start + 2 * pitch);
+  vector_f32 acc_x2_o1 = load_f32(start + 2 * pitch + 4);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const vector_f32 w_o0 = load_f32(w);
+    const vector_f32 x0 = splat_f32(*(pixel0 + *step));
+    acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
+    const vector_f32 w_o1 = load_f32(w + 4);
+    acc_x0_o1 = fma_f32(x0, w_o1, acc_x0_o1);
+    const vector_f32 x1 = splat_f32(*(pixel1 + *step));
+    acc_x1_o0 = fma_f32(x1, w_o0, acc_x1_o0);
+    acc_x1_o1 = fma_f32(x1, w_o1, acc_x1_o1);
+    const vector_f32 x2 = splat_f32(*(pixel2 + *step));
+    acc_x2_o0 = fma_f32(x2, w_o0, acc_x2_o0);
+    acc_x2_o1 = fma_f32(x2, w_o1, acc_x2_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  store_f32(sums + 0, acc_x0_o0);
+  store_f32(sums + 4, acc_x0_o1);
+  store_f32(sums + 8, acc_x1_o0);
+  store_f32(sums + 12, acc_x1_o1);
+  store_f32(sums + 16, acc_x2_o0);
+  store_f32(sums + 20, acc_x2_o1);
+}
+
+KGEN_FUNCTION void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                           sum_t *sums) {
+  vector_f32 acc_x0_o0 = load_f32(start);
+  vector_f32 acc_x0_o1 = load_f32(start + 4);
+  vector_f32 acc_x1_o0 = load_f32(start + 1 * pitch);
+  vector_f32 acc_x1_o1 = load_f32(start + 1 * pitch + 4);
+  vector_f32 acc_x2_o0 = load_f32(start + 2 * pitch);
+  vector_f32 acc_x2_o1 = load_f32(start + 2 * pitch + 4);
+  vector_f32 acc_x3_o0 = load_f32(start + 3 * pitch);
+  vector_f32 acc_x3_o1 = load_f32(start + 3 * pitch + 4);
+  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
+  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
+  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
+  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
+  const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
+  const uint32_t *step = panel->steps, *end = step + panel->depth;
+  do {
+    prefetch_ahead(w, WEIGHTS_AHEAD);
+    const vector_f32 w_o0 = load_f32(w);
+    const vector_f32 x0 = splat_f32(*(pixel0 + *step));
+    acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
+    const vector_f32 w_o1 = load_f32(w + 4);
+    acc_x0_o1 = fma_f32(x0, w_o1, acc_x0_o1);
+    const vector_f32 x1 = splat_f32(*(pixel1 + *step));
+    acc_x1_o0 = fma_f32(x1, w_o0, acc_x1_o0);
+    acc_x1_o1 = fma_f32(x1, w_o1, acc_x1_o1);
+    const vector_f32 x2 = splat_f32(*(pixel2 + *step));
+    acc_x2_o0 = fma_f32(x2, w_o0, acc_x2_o0);
+    acc_x2_o1 = fma_f32(x2, w_o1, acc_x2_o1);
+    const vector_f32 x3 = splat_f32(*(pixel3 + *step));
+    acc_x3_o0 = fma_f32(x3, w_o0, acc_x3_o0);
+    acc_x3_o1 = fma_f32(x3, w_o1, acc_x3_o1);
+    w += weight_pitch;
+  } while (++step != end);
+  store_f32(sums + 0, acc_x0_o0);
+  store_f32(sums + 4, acc_x0_o1);
+  store_f32(sums + 8, acc_x1_o0);
+  store_f32(sums + 12, acc_x1_o1);
+  store_f32(sums + 16, acc_x2_o0);
+  store_f32(sums + 20, acc_x2_o1);
+  store_f32(sums + 24, acc_x3_o0);
+  store_f32(sums + 28, acc_x3_o1);
+}
+
+KGEN_FUNCTION void dot_folded_4x1(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
   vector_f32 part_x0_o0 = splat_f32(0.0f);
   vector_f32 part_x1_o0 = splat_f32(0.0f);
   vector_f32 part_x2_o0 = splat_f32(0.0f);
@@ -129,11 +271,11 @@ static void dot_folded_4x1(const dot_panel *panel, const uint32_t *pixels, const
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const vector_f32 w_o0 = load_f32(w);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const vector_f32 w_o0 = load_f32(w);
     const vector_f32 x0 = load_f32(pixel0 + *step);
     part_x0_o0 = fma_f32(x0, w_o0, part_x0_o0);
     const vector_f32 x1 = load_f32(pixel1 + *step);
@@ -142,6 +284,7 @@ static void dot_folded_4x1(const dot_panel *panel, const uint32_t *pixels, const
     part_x2_o0 = fma_f32(x2, w_o0, part_x2_o0);
     const vector_f32 x3 = load_f32(pixel3 + *step);
     part_x3_o0 = fma_f32(x3, w_o0, part_x3_o0);
+    w += weight_pitch;
   } while (++step != end);
   const vector_f32 total_x0 = fold_f32(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
   const vector_f32 acc_x0_o0 = add_f32(total_x0, load_f32(start));
@@ -157,133 +300,8 @@ static void dot_folded_4x1(const dot_panel *panel, const uint32_t *pixels, const
   store_f32(sums + 24, acc_x3_o0);
 }
 
-static void dot_1x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  (void)pitch;
-  vector_f32 acc_x0_o0 = load_f32(start);
-  vector_f32 acc_x0_o1 = load_f32(start + 4);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const vector_f32 w_o0 = load_f32(w);
-    const vector_f32 w_o1 = load_f32(w + 4);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const vector_f32 x0 = splat_f32(*(pixel0 + *step));
-    acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
-    acc_x0_o1 = fma_f32(x0, w_o1, acc_x0_o1);
-  } while (++step != end);
-  store_f32(sums + 0, acc_x0_o0);
-  store_f32(sums + 4, acc_x0_o1);
-}
-
-static void dot_2x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  vector_f32 acc_x0_o0 = load_f32(start);
-  vector_f32 acc_x0_o1 = load_f32(start + 4);
-  vector_f32 acc_x1_o0 = load_f32(start + 1 * pitch);
-  vector_f32 acc_x1_o1 = load_f32(start + 1 * pitch + 4);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const vector_f32 w_o0 = load_f32(w);
-    const vector_f32 w_o1 = load_f32(w + 4);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const vector_f32 x0 = splat_f32(*(pixel0 + *step));
-    acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
-    acc_x0_o1 = fma_f32(x0, w_o1, acc_x0_o1);
-    const vector_f32 x1 = splat_f32(*(pixel1 + *step));
-    acc_x1_o0 = fma_f32(x1, w_o0, acc_x1_o0);
-    acc_x1_o1 = fma_f32(x1, w_o1, acc_x1_o1);
-  } while (++step != end);
-  store_f32(sums + 0, acc_x0_o0);
-  store_f32(sums + 4, acc_x0_o1);
-  store_f32(sums + 8, acc_x1_o0);
-  store_f32(sums + 12, acc_x1_o1);
-}
-
-static void dot_3x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  vector_f32 acc_x0_o0 = load_f32(start);
-  vector_f32 acc_x0_o1 = load_f32(start + 4);
-  vector_f32 acc_x1_o0 = load_f32(start + 1 * pitch);
-  vector_f32 acc_x1_o1 = load_f32(start + 1 * pitch + 4);
-  vector_f32 acc_x2_o0 = load_f32(start + 2 * pitch);
-  vector_f32 acc_x2_o1 = load_f32(start + 2 * pitch + 4);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const vector_f32 w_o0 = load_f32(w);
-    const vector_f32 w_o1 = load_f32(w + 4);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const vector_f32 x0 = splat_f32(*(pixel0 + *step));
-    acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
-    acc_x0_o1 = fma_f32(x0, w_o1, acc_x0_o1);
-    const vector_f32 x1 = splat_f32(*(pixel1 + *step));
-    acc_x1_o0 = fma_f32(x1, w_o0, acc_x1_o0);
-    acc_x1_o1 = fma_f32(x1, w_o1, acc_x1_o1);
-    const vector_f32 x2 = splat_f32(*(pixel2 + *step));
-    acc_x2_o0 = fma_f32(x2, w_o0, acc_x2_o0);
-    acc_x2_o1 = fma_f32(x2, w_o1, acc_x2_o1);
-  } while (++step != end);
-  store_f32(sums + 0, acc_x0_o0);
-  store_f32(sums + 4, acc_x0_o1);
-  store_f32(sums + 8, acc_x1_o0);
-  store_f32(sums + 12, acc_x1_o1);
-  store_f32(sums + 16, acc_x2_o0);
-  store_f32(sums + 20, acc_x2_o1);
-}
-
-static void dot_4x8(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch, sum_t *sums) {
-  vector_f32 acc_x0_o0 = load_f32(start);
-  vector_f32 acc_x0_o1 = load_f32(start + 4);
-  vector_f32 acc_x1_o0 = load_f32(start + 1 * pitch);
-  vector_f32 acc_x1_o1 = load_f32(start + 1 * pitch + 4);
-  vector_f32 acc_x2_o0 = load_f32(start + 2 * pitch);
-  vector_f32 acc_x2_o1 = load_f32(start + 2 * pitch + 4);
-  vector_f32 acc_x3_o0 = load_f32(start + 3 * pitch);
-  vector_f32 acc_x3_o1 = load_f32(start + 3 * pitch + 4);
-  const dot_input_t *pixel0 = pinned(panel->input + pixels[0]);
-  const dot_input_t *pixel1 = pinned(panel->input + pixels[1]);
-  const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
-  const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
-  const dot_weight_t *w = panel->weights;
-  const uint32_t *step = panel->steps, *end = step + panel->depth;
-  do {
-    const vector_f32 w_o0 = load_f32(w);
-    const vector_f32 w_o1 = load_f32(w + 4);
-    prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
-    const vector_f32 x0 = splat_f32(*(pixel0 + *step));
-    acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
-    acc_x0_o1 = fma_f32(x0, w_o1, acc_x0_o1);
-    const vector_f32 x1 = splat_f32(*(pixel1 + *step));
-    acc_x1_o0 = fma_f32(x1, w_o0, acc_x1_o0);
-    acc_x1_o1 = fma_f32(x1, w_o1, acc_x1_o1);
-    const vector_f32 x2 = splat_f32(*(pixel2 + *step));
-    acc_x2_o0 = fma_f32(x2, w_o0, acc_x2_o0);
-    acc_x2_o1 = fma_f32(x2, w_o1, acc_x2_o1);
-    const vector_f32 x3 = splat_f32(*(pixel3 + *step));
-    acc_x3_o0 = fma_f32(x3, w_o0, acc_x3_o0);
-    acc_x3_o1 = fma_f32(x3, w_o1, acc_x3_o1);
-  } while (++step != end);
-  store_f32(sums + 0, acc_x0_o0);
-  store_f32(sums + 4, acc_x0_o1);
-  store_f32(sums + 8, acc_x1_o0);
-  store_f32(sums + 12, acc_x1_o1);
-  store_f32(sums + 16, acc_x2_o0);
-  store_f32(sums + 20, acc_x2_o1);
-  store_f32(sums + 24, acc_x3_o0);
-  store_f32(sums + 28, acc_x3_o1);
-}
-
-static void dot_folded_4x2(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
-                           sum_t *sums) {
+KGEN_FUNCTION void dot_folded_4x2(const dot_panel *panel, const uint32_t *pixels, const sum_t *start, size_t pitch,
+                                  sum_t *sums) {
   vector_f32 part_x0_o0 = splat_f32(0.0f);
   vector_f32 part_x0_o1 = splat_f32(0.0f);
   vector_f32 part_x1_o0 = splat_f32(0.0f);
@@ -297,14 +315,14 @@ static void dot_folded_4x2(const dot_panel *panel, const uint32_t *pixels, const
   const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
   const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
   const dot_weight_t *w = panel->weights;
+  const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
   do {
-    const vector_f32 w_o0 = load_f32(w);
-    const vector_f32 w_o1 = load_f32(w + 4);
     prefetch_ahead(w, WEIGHTS_AHEAD);
-    w += panel->weight_pitch;
+    const vector_f32 w_o0 = load_f32(w);
     const vector_f32 x0 = load_f32(pixel0 + *step);
     part_x0_o0 = fma_f32(x0, w_o0, part_x0_o0);
+    const vector_f32 w_o1 = load_f32(w + 4);
     part_x0_o1 = fma_f32(x0, w_o1, part_x0_o1);
     const vector_f32 x1 = load_f32(pixel1 + *step);
     part_x1_o0 = fma_f32(x1, w_o0, part_x1_o0);
@@ -315,6 +333,7 @@ static void dot_folded_4x2(const dot_panel *panel, const uint32_t *pixels, const
     const vector_f32 x3 = load_f32(pixel3 + *step);
     part_x3_o0 = fma_f32(x3, w_o0, part_x3_o0);
     part_x3_o1 = fma_f32(x3, w_o1, part_x3_o1);
+    w += weight_pitch;
   } while (++step != end);
   const vector_f32 total_x0 = fold_f32(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
   const vector_f32 acc_x0_o0 = add_f32(total_x0, load_f32(start));

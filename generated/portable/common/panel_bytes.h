@@ -22,11 +22,11 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_pairs w_o0 = load_pairs(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_pairs w_o0 = load_pairs(w);
       const vector_pairs x0 = load_pair(pixel0 + *step);
       acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
       const vector_pairs x1 = load_pair(pixel1 + *step);
@@ -35,6 +35,7 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
       acc_x2_o0 = dot(acc_x2_o0, x2, w_o0);
       const vector_pairs x3 = load_pair(pixel3 + *step);
       acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
+      w += weight_pitch;
     } while (++step != end);
 
     const output_vectors range = load_output_vectors(output);
@@ -64,11 +65,11 @@ static void tiles_folded_4x1(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_pairs w_o0 = load_pairs(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_pairs w_o0 = load_pairs(w);
       const vector_pairs x0 = load_pairs(pixel0 + *step);
       part_x0_o0 = dot(part_x0_o0, x0, w_o0);
       const vector_pairs x1 = load_pairs(pixel1 + *step);
@@ -77,6 +78,7 @@ static void tiles_folded_4x1(const dot_panel *panel, const output_constants *out
       part_x2_o0 = dot(part_x2_o0, x2, w_o0);
       const vector_pairs x3 = load_pairs(pixel3 + *step);
       part_x3_o0 = dot(part_x3_o0, x3, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     const vector_i32 total_x0 = fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
     const vector_i32 acc_x0_o0 = add_i32(total_x0, load_i32(panel->constants[0].start));
@@ -118,14 +120,14 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_pairs w_o0 = load_pairs(w);
-      const vector_pairs w_o1 = load_pairs(w + 8);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_pairs w_o0 = load_pairs(w);
       const vector_pairs x0 = load_pair(pixel0 + *step);
       acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
+      const vector_pairs w_o1 = load_pairs(w + 8);
       acc_x0_o1 = dot(acc_x0_o1, x0, w_o1);
       const vector_pairs x1 = load_pair(pixel1 + *step);
       acc_x1_o0 = dot(acc_x1_o0, x1, w_o0);
@@ -136,6 +138,7 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
       const vector_pairs x3 = load_pair(pixel3 + *step);
       acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
       acc_x3_o1 = dot(acc_x3_o1, x3, w_o1);
+      w += weight_pitch;
     } while (++step != end);
 
     const output_vectors range = load_output_vectors(output);
@@ -175,14 +178,14 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_pairs w_o0 = load_pairs(w);
-      const vector_pairs w_o1 = load_pairs(w + 8);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_pairs w_o0 = load_pairs(w);
       const vector_pairs x0 = load_pairs(pixel0 + *step);
       part_x0_o0 = dot(part_x0_o0, x0, w_o0);
+      const vector_pairs w_o1 = load_pairs(w + 8);
       part_x0_o1 = dot(part_x0_o1, x0, w_o1);
       const vector_pairs x1 = load_pairs(pixel1 + *step);
       part_x1_o0 = dot(part_x1_o0, x1, w_o0);
@@ -193,6 +196,7 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
       const vector_pairs x3 = load_pairs(pixel3 + *step);
       part_x3_o0 = dot(part_x3_o0, x3, w_o0);
       part_x3_o1 = dot(part_x3_o1, x3, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     const vector_i32 total_x0 = fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
     const vector_i32 acc_x0_o0 = add_i32(total_x0, load_i32(panel->constants[0].start));
@@ -216,6 +220,11 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
     store_first_bytes(y + 3 * pitch, bytes_x0123.lane + 12, channels);
   }
 }
+
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_4x4, tiles_folded_4x1},
+    {tiles_4x8, tiles_folded_4x2},
+};
 
 // Other tiles leave their sums in memory, and these finish them.
 typedef void finish_sums(const dot_panel *panel, const output_constants *output, const sum_t *sums,
@@ -278,10 +287,6 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   }
 }
 
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_4x4, tiles_folded_4x1},
-    {tiles_4x8, tiles_folded_4x2},
-};
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_4, finish_sums_8};
 
 KGEN_INLINE bool needs_correction(const dot_panel *panel) {

@@ -22,11 +22,11 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_f32 w_o0 = load_f32(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_f32 w_o0 = load_f32(w);
       const vector_f32 x0 = splat_f32(*(pixel0 + *step));
       acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
       const vector_f32 x1 = splat_f32(*(pixel1 + *step));
@@ -35,6 +35,7 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
       acc_x2_o0 = fma_f32(x2, w_o0, acc_x2_o0);
       const vector_f32 x3 = splat_f32(*(pixel3 + *step));
       acc_x3_o0 = fma_f32(x3, w_o0, acc_x3_o0);
+      w += weight_pitch;
     } while (++step != end);
 
     const output_constants range = *output;
@@ -59,11 +60,11 @@ static void tiles_folded_4x1(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_f32 w_o0 = load_f32(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_f32 w_o0 = load_f32(w);
       const vector_f32 x0 = load_f32(pixel0 + *step);
       part_x0_o0 = fma_f32(x0, w_o0, part_x0_o0);
       const vector_f32 x1 = load_f32(pixel1 + *step);
@@ -72,6 +73,7 @@ static void tiles_folded_4x1(const dot_panel *panel, const output_constants *out
       part_x2_o0 = fma_f32(x2, w_o0, part_x2_o0);
       const vector_f32 x3 = load_f32(pixel3 + *step);
       part_x3_o0 = fma_f32(x3, w_o0, part_x3_o0);
+      w += weight_pitch;
     } while (++step != end);
     const vector_f32 total_x0 = fold_f32(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
     const vector_f32 acc_x0_o0 = add_f32(total_x0, load_f32(panel->constants[0].start));
@@ -108,14 +110,14 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_f32 w_o0 = load_f32(w);
-      const vector_f32 w_o1 = load_f32(w + 4);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_f32 w_o0 = load_f32(w);
       const vector_f32 x0 = splat_f32(*(pixel0 + *step));
       acc_x0_o0 = fma_f32(x0, w_o0, acc_x0_o0);
+      const vector_f32 w_o1 = load_f32(w + 4);
       acc_x0_o1 = fma_f32(x0, w_o1, acc_x0_o1);
       const vector_f32 x1 = splat_f32(*(pixel1 + *step));
       acc_x1_o0 = fma_f32(x1, w_o0, acc_x1_o0);
@@ -126,6 +128,7 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
       const vector_f32 x3 = splat_f32(*(pixel3 + *step));
       acc_x3_o0 = fma_f32(x3, w_o0, acc_x3_o0);
       acc_x3_o1 = fma_f32(x3, w_o1, acc_x3_o1);
+      w += weight_pitch;
     } while (++step != end);
 
     const output_constants range = *output;
@@ -158,14 +161,14 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_f32 w_o0 = load_f32(w);
-      const vector_f32 w_o1 = load_f32(w + 4);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_f32 w_o0 = load_f32(w);
       const vector_f32 x0 = load_f32(pixel0 + *step);
       part_x0_o0 = fma_f32(x0, w_o0, part_x0_o0);
+      const vector_f32 w_o1 = load_f32(w + 4);
       part_x0_o1 = fma_f32(x0, w_o1, part_x0_o1);
       const vector_f32 x1 = load_f32(pixel1 + *step);
       part_x1_o0 = fma_f32(x1, w_o0, part_x1_o0);
@@ -176,6 +179,7 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
       const vector_f32 x3 = load_f32(pixel3 + *step);
       part_x3_o0 = fma_f32(x3, w_o0, part_x3_o0);
       part_x3_o1 = fma_f32(x3, w_o1, part_x3_o1);
+      w += weight_pitch;
     } while (++step != end);
     const vector_f32 total_x0 = fold_f32(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
     const vector_f32 acc_x0_o0 = add_f32(total_x0, load_f32(panel->constants[0].start));
@@ -194,6 +198,11 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
     store_first(y + 3 * pitch, activate(acc_x3_o0, &constants[0], range), channels);
   }
 }
+
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_4x4, tiles_folded_4x1},
+    {tiles_4x8, tiles_folded_4x2},
+};
 
 // Other tiles leave their sums in memory, and these finish them.
 typedef void finish_sums(const dot_panel *panel, const output_constants *output, const sum_t *sums,
@@ -223,10 +232,6 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   }
 }
 
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_4x4, tiles_folded_4x1},
-    {tiles_4x8, tiles_folded_4x2},
-};
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_4, finish_sums_8};
 
 // Writes y[pixel * pitch + channel] from sums[pixel][TILE_CHANNELS]. `input_sums` is NULL unless 8-bit

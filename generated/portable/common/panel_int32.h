@@ -22,11 +22,11 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_pairs w_o0 = load_pairs(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_pairs w_o0 = load_pairs(w);
       const vector_pairs x0 = load_pair(pixel0 + *step);
       acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
       const vector_pairs x1 = load_pair(pixel1 + *step);
@@ -35,6 +35,7 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
       acc_x2_o0 = dot(acc_x2_o0, x2, w_o0);
       const vector_pairs x3 = load_pair(pixel3 + *step);
       acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
+      w += weight_pitch;
     } while (++step != end);
 
     const vector_i32 floor = splat_i32(output->min);
@@ -58,11 +59,11 @@ static void tiles_folded_4x1(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_pairs w_o0 = load_pairs(w);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_pairs w_o0 = load_pairs(w);
       const vector_pairs x0 = load_pairs(pixel0 + *step);
       part_x0_o0 = dot(part_x0_o0, x0, w_o0);
       const vector_pairs x1 = load_pairs(pixel1 + *step);
@@ -71,6 +72,7 @@ static void tiles_folded_4x1(const dot_panel *panel, const output_constants *out
       part_x2_o0 = dot(part_x2_o0, x2, w_o0);
       const vector_pairs x3 = load_pairs(pixel3 + *step);
       part_x3_o0 = dot(part_x3_o0, x3, w_o0);
+      w += weight_pitch;
     } while (++step != end);
     const vector_i32 total_x0 = fold(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
     const vector_i32 acc_x0_o0 = add_i32(total_x0, load_i32(panel->constants[0].start));
@@ -106,14 +108,14 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_pairs w_o0 = load_pairs(w);
-      const vector_pairs w_o1 = load_pairs(w + 8);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_pairs w_o0 = load_pairs(w);
       const vector_pairs x0 = load_pair(pixel0 + *step);
       acc_x0_o0 = dot(acc_x0_o0, x0, w_o0);
+      const vector_pairs w_o1 = load_pairs(w + 8);
       acc_x0_o1 = dot(acc_x0_o1, x0, w_o1);
       const vector_pairs x1 = load_pair(pixel1 + *step);
       acc_x1_o0 = dot(acc_x1_o0, x1, w_o0);
@@ -124,6 +126,7 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
       const vector_pairs x3 = load_pair(pixel3 + *step);
       acc_x3_o0 = dot(acc_x3_o0, x3, w_o0);
       acc_x3_o1 = dot(acc_x3_o1, x3, w_o1);
+      w += weight_pitch;
     } while (++step != end);
 
     const vector_i32 floor = splat_i32(output->min);
@@ -155,14 +158,14 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel2 = pinned(panel->input + pixels[2]);
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_weight_t *w = panel->weights;
+    const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      const vector_pairs w_o0 = load_pairs(w);
-      const vector_pairs w_o1 = load_pairs(w + 8);
       prefetch_ahead(w, WEIGHTS_AHEAD);
-      w += panel->weight_pitch;
+      const vector_pairs w_o0 = load_pairs(w);
       const vector_pairs x0 = load_pairs(pixel0 + *step);
       part_x0_o0 = dot(part_x0_o0, x0, w_o0);
+      const vector_pairs w_o1 = load_pairs(w + 8);
       part_x0_o1 = dot(part_x0_o1, x0, w_o1);
       const vector_pairs x1 = load_pairs(pixel1 + *step);
       part_x1_o0 = dot(part_x1_o0, x1, w_o0);
@@ -173,6 +176,7 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
       const vector_pairs x3 = load_pairs(pixel3 + *step);
       part_x3_o0 = dot(part_x3_o0, x3, w_o0);
       part_x3_o1 = dot(part_x3_o1, x3, w_o1);
+      w += weight_pitch;
     } while (++step != end);
     const vector_i32 total_x0 = fold(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
     const vector_i32 acc_x0_o0 = add_i32(total_x0, load_i32(panel->constants[0].start));
@@ -190,6 +194,11 @@ static void tiles_folded_4x2(const dot_panel *panel, const output_constants *out
     store_first_i32(y + 3 * pitch, max_i32(acc_x3_o0, floor), channels);
   }
 }
+
+static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
+    {tiles_4x4, tiles_folded_4x1},
+    {tiles_4x8, tiles_folded_4x2},
+};
 
 // Other tiles leave their sums in memory, and these finish them.
 typedef void finish_sums(const dot_panel *panel, const output_constants *output, const sum_t *sums,
@@ -217,10 +226,6 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   }
 }
 
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_4x4, tiles_folded_4x1},
-    {tiles_4x8, tiles_folded_4x2},
-};
 static finish_sums *const FINISH_SUMS[TILE_VECTORS] = {finish_sums_4, finish_sums_8};
 
 KGEN_INLINE bool needs_correction(const dot_panel *panel) {

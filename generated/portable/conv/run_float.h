@@ -14,7 +14,7 @@ KGEN_INLINE dot_panel open_panel(const conv_packed *packed, conv_panel panel, co
       .steps = steps,
       .depth = packed->tiling.depth,
       .weights = (const void *)((const uint8_t *)packed + panel.weights_at),
-      .weight_pitch = panel.vectors * LANES * DOT_DEPTH,
+      .weight_pitch = panel.vectors * packed->tiling.vector_weights,
       .constants = (const void *)((const uint8_t *)packed + panel.constants_at),
       .vectors = panel.vectors,
       .channels = panel.channels,

@@ -22,7 +22,7 @@ KGEN_FUNCTION linear_packed linear_arrange(uint32_t id, const kgen_conv_layer *l
       .kernel_id = ~id,  // until packing has succeeded
       .inputs = layer->input_channels,
       .outputs = layer->output_channels,
-      .steps = divide_up(layer->input_channels, DOT_DEPTH),
+      .steps = divide_up(layer->input_channels, STEP_DEPTH),
   };
   const size_t panels = divide_up(packed.outputs, TILE_CHANNELS);
   reserve(&packed.size, sizeof packed);
@@ -48,14 +48,14 @@ KGEN_FUNCTION kgen_status linear_pack(uint32_t id, const kgen_conv_layer *layer,
     if (status != KGEN_OK) return status;
     packed->has_residual |= offsets.has_residual;
 
-    for (size_t input = 0; input < inputs; input += DOT_DEPTH, to += STEP_WEIGHTS) {
+    for (size_t input = 0; input < inputs; input += STEP_DEPTH, to += STEP_WEIGHTS) {
       dot_weight_t step[STEP_WEIGHTS] = {0};
       for (size_t o = 0; o < channels; o++) {
-        for (size_t i = 0; i < DOT_DEPTH && input + i < inputs; i++) {
-          step[o * DOT_DEPTH + i] = panel_weight(layer, &offsets, o, (first + o) * inputs + input + i);
+        for (size_t i = 0; i < STEP_DEPTH && input + i < inputs; i++) {
+          step[o * STEP_DEPTH + i] = panel_weight(layer, &offsets, o, (first + o) * inputs + input + i);
         }
       }
-      for (size_t i = 0; i < STEP_WEIGHTS; i += LANES * DOT_DEPTH) narrow_weights(to + i, step + i);
+      for (size_t i = 0; i < STEP_WEIGHTS; i += LANES * STEP_DEPTH) narrow_weights(to + i, step + i);
     }
   }
   packed->kernel_id = id;

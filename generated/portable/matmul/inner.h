@@ -3,7 +3,7 @@
 #ifndef KGEN_PORTABLE_MATMUL_INNER_H
 #define KGEN_PORTABLE_MATMUL_INNER_H
 
-enum { INNER_ROWS = 2, INNER_COLUMNS = 4 };
+enum { INNER_COLUMNS = 4, INNER_ROWS = TILE_PIXELS * TILE_VECTORS / INNER_COLUMNS };
 
 KGEN_INLINE vector_f32 masked(vector_f32 v, const int32_t *mask) {
   return mask_f32(v, load_i32(mask));

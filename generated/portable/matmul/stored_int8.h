@@ -10,11 +10,11 @@ KGEN_INLINE vector_pairs load_stored(const stored_t *from) {
 }
 
 KGEN_INLINE void widen_weights(dot_weight_t *restrict to, const stored_t *restrict from) {
-  for (size_t i = 0; i < LANES * DOT_DEPTH; i++) to[i] = from[i];
+  for (size_t i = 0; i < LANES * STEP_DEPTH; i++) to[i] = from[i];
 }
 
 KGEN_INLINE void narrow_weights(stored_t *restrict to, const dot_weight_t *restrict from) {
-  for (size_t i = 0; i < LANES * DOT_DEPTH; i++) to[i] = (stored_t)from[i];
+  for (size_t i = 0; i < LANES * STEP_DEPTH; i++) to[i] = (stored_t)from[i];
 }
 
 #endif  // KGEN_PORTABLE_MATMUL_STORED_INT8_H

@@ -23,11 +23,15 @@ KGEN_INLINE void sweep_step(size_t rows, size_t panels, vector_i32 (*acc)[TILE_V
 
 KGEN_INLINE void sweep_tile(size_t rows, size_t panels, bool unrolled, input_strip input, const stored_t *w,
                             weight_block weights, size_t steps, sum_t *sums, size_t sums_pitch) {
-  vector_i32 acc[TILE_PIXELS][TILE_VECTORS];  // [panel * rows + row]
-  KGEN_UNROLL for (size_t i = 0; i < panels * rows; i++) {
-    const sum_t *from = sums + i / rows * sums_pitch + i % rows * TILE_CHANNELS;
-    acc[i][0] = load_i32(from + 0);
-    acc[i][1] = load_i32(from + 4);
+  vector_i32 acc[4][TILE_VECTORS];  // [panel * rows + row]
+  KGEN_UNROLL for (size_t panel = 0; panel < panels; panel++) {
+    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
+      const sum_t *from = sums + panel * sums_pitch;
+      acc[panel * rows + row][0] =
+          load_i32(from + row * TILE_CHANNELS + 0);
+      acc[panel * rows + row][1] =
+          load_i32(from + row * TILE_CHANNELS + 4);
+    }
   }
   const dot_input_t *x = input.values;
   if (unrolled) {
@@ -51,8 +55,8 @@ KGEN_INLINE void sweep_tile(size_t rows, size_t panels, bool unrolled, input_str
 typedef void sweeper(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *sums,
                      size_t sums_pitch);
 
-static void sweep_1(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_1(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 4; panels -= 4, w += 4 * weights.panel_pitch, sums += 4 * sums_pitch) {
     sweep_tile(1, 4, false, input, w, weights, steps, sums, sums_pitch);
@@ -62,8 +66,8 @@ static void sweep_1(input_strip input, weight_block weights, size_t panels, size
   }
 }
 
-static void sweep_2(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_2(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 2; panels -= 2, w += 2 * weights.panel_pitch, sums += 2 * sums_pitch) {
     sweep_tile(2, 2, false, input, w, weights, steps, sums, sums_pitch);
@@ -73,25 +77,25 @@ static void sweep_2(input_strip input, weight_block weights, size_t panels, size
   }
 }
 
-static void sweep_3(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_3(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
     sweep_tile(3, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
-static void sweep_4(input_strip input, weight_block weights, size_t panels, size_t steps, sum_t *restrict sums,
-                    size_t sums_pitch) {
+KGEN_FUNCTION void sweep_4(input_strip input, weight_block weights, size_t panels, size_t steps,
+                           sum_t *restrict sums, size_t sums_pitch) {
   const stored_t *w = weights.values;
   for (; panels >= 1; panels -= 1, w += 1 * weights.panel_pitch, sums += 1 * sums_pitch) {
     sweep_tile(4, 1, false, input, w, weights, steps, sums, sums_pitch);
   }
 }
 
+static sweeper *const SWEEPERS[TILE_PIXELS] = {sweep_1, sweep_2, sweep_3, sweep_4};
+
 KGEN_INLINE void sweep(input_strip input, size_t rows, weight_block weights, size_t panels, size_t steps, sum_t *sums) {
-  static sweeper *const SWEEPERS[TILE_PIXELS] =
-      {sweep_1, sweep_2, sweep_3, sweep_4};
   for (size_t row = 0, height; row < rows; row += height, input.values += height * input.row_pitch) {
     height = next_width(rows - row);
     SWEEPERS[height - 1](input, weights, panels, steps, sums + row * TILE_CHANNELS, rows * TILE_CHANNELS);

@@ -1,0 +1,106 @@
+// Stands in for the compiler's header: SIMDe, and lane by lane what SIMDe 0.7.4 lacks.
+#ifdef INSIDE_SIMDE
+#include_next <immintrin.h>
+#elif !defined(OVER_SIMDE)
+#define OVER_SIMDE
+#define INSIDE_SIMDE
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#include <simde/x86/f16c.h>
+#undef INSIDE_SIMDE
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#define EMULATED static __attribute__((noinline, unused))
+
+// A function of one vector. Lane `i` of the result is `value`, from `x`, the same lane of the argument.
+#define LANEWISE(name, result, to, argument, from, value, ...) \
+  EMULATED result name(argument v, ##__VA_ARGS__) { \
+    enum { COUNT = sizeof(result) / sizeof(to) }; \
+    from in[COUNT]; \
+    to out[COUNT]; \
+    memcpy(in, &v, sizeof in); \
+    for (int i = 0; i < COUNT; i++) { \
+      const from x = in[i]; \
+      out[i] = (to)(value); \
+    } \
+    result r; \
+    memcpy(&r, out, sizeof r); \
+    return r; \
+  }
+
+// NaN and whatever is out of range give the smallest integer.
+#define TO_INT32(x) ((x) > -2147483649.0 && (x) < 2147483648.0 ? (int32_t)(x) : INT32_MIN)
+#define TO_INT64(x) ((x) >= -0x1p63 && (x) < 0x1p63 ? (int64_t)(x) : INT64_MIN)
+
+LANEWISE(i32_to_i16, simde__m256i, int16_t, simde__m512i, int32_t, x)
+LANEWISE(i32_to_i64_lanes, simde__m512i, int64_t, simde__m256i, int32_t, x)
+LANEWISE(i32_to_double, simde__m512d, double, simde__m256i, int32_t, x)
+LANEWISE(i32_to_float, simde__m512, float, simde__m512i, int32_t, x)
+LANEWISE(i64_to_double, simde__m512d, double, simde__m512i, int64_t, x)
+LANEWISE(i8_to_i32, simde__m512i, int32_t, simde__m128i, int8_t, x)
+LANEWISE(u8_to_i32, simde__m512i, int32_t, simde__m128i, uint8_t, x)
+LANEWISE(u16_to_i32, simde__m512i, int32_t, simde__m256i, uint16_t, x)
+LANEWISE(double_to_float, simde__m256, float, simde__m512d, double, x)
+LANEWISE(float_to_double, simde__m512d, double, simde__m256, float, x)
+LANEWISE(half_to_float, simde__m512, float, simde__m256i, _Float16, x)
+LANEWISE(float_to_half, simde__m256i, _Float16, simde__m512, float, x)
+LANEWISE(round_floats, simde__m512i, int32_t, simde__m512, float, TO_INT32(rintf(x)))
+LANEWISE(truncate_floats, simde__m512i, int32_t, simde__m512, float, mask >> i & 1 ? TO_INT32(x) : 0, int mask)
+LANEWISE(truncate_doubles, simde__m256i, int32_t, simde__m512d, double, mask >> i & 1 ? TO_INT32(x) : 0, int mask)
+LANEWISE(truncate_to_i64, simde__m512i, int64_t, simde__m512d, double, mask >> i & 1 ? TO_INT64(x) : 0, int mask)
+LANEWISE(shift_signed, simde__m512i, int32_t, simde__m512i, int32_t, x >> count, int count)
+
+EMULATED void store_masked(void *to, uint64_t mask, const void *from, size_t lanes, size_t size) {
+  for (size_t i = 0; i < lanes; i++) {
+    if (mask >> i & 1) memcpy((char *)to + i * size, (const char *)from + i * size, size);
+  }
+}
+
+#define STORE_MASKED(type, size, to, mask, v) \
+  do { \
+    const type stored = (v); \
+    store_masked(to, mask, &stored, sizeof stored / size, size); \
+  } while (0)
+
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#define _mm256_dpwssd_avx_epi32(acc, a, b) simde_mm256_add_epi32(acc, simde_mm256_madd_epi16(a, b))
+#define _mm512_cvtepi32_epi16 i32_to_i16
+#define _mm512_cvtepi32_epi64 i32_to_i64_lanes
+#define _mm512_cvtepi32_pd i32_to_double
+#define _mm512_cvtepi32_ps i32_to_float
+#define _mm512_cvtepi64_pd i64_to_double
+#define _mm512_cvtepi8_epi32 i8_to_i32
+#define _mm512_cvtepu8_epi32 u8_to_i32
+#define _mm512_cvtepu16_epi32 u16_to_i32
+#define _mm512_cvtpd_ps double_to_float
+#define _mm512_cvtps_pd float_to_double
+#define _mm512_cvtph_ps half_to_float
+#define _mm512_cvtps_epi32 round_floats
+#define _mm512_cvttps_epi32(v) truncate_floats(v, -1)
+#define _mm512_cvttpd_epi32(v) truncate_doubles(v, -1)
+#define _mm512_maskz_cvttps_epi32(mask, v) truncate_floats(v, mask)
+#define _mm512_maskz_cvttpd_epi32(mask, v) truncate_doubles(v, mask)
+#define _mm512_maskz_cvttpd_epi64(mask, v) truncate_to_i64(v, mask)
+#define _mm512_stream_si512 simde_mm512_storeu_si512
+#define _mm512_cmpgt_epu64_mask(a, b) (uint8_t) ~simde_mm512_cmpge_epu64_mask(b, a)
+#define _mm512_testn_epi32_mask(a, b) (uint16_t) ~simde_mm512_test_epi32_mask(a, b)
+#define _mm_mask_storeu_epi8(to, mask, v) STORE_MASKED(simde__m128i, 1, to, mask, v)
+#define _mm256_mask_storeu_epi8(to, mask, v) STORE_MASKED(simde__m256i, 1, to, mask, v)
+#define _mm512_mask_storeu_epi8(to, mask, v) STORE_MASKED(simde__m512i, 1, to, mask, v)
+#define _mm512_mask_storeu_epi32(to, mask, v) STORE_MASKED(simde__m512i, 4, to, mask, v)
+
+// The compiler's own header may have these as macros.
+#undef _mm512_cvtps_ph
+#undef _mm512_extractf32x8_ps
+#undef _mm512_srai_epi32
+#define _mm512_cvtps_ph(v, rounding) float_to_half(v)
+#define _mm512_extractf32x8_ps(v, half) simde_mm256_castsi256_ps(simde_mm512_extracti64x4_epi64(simde_mm512_castps_si512(v), half))
+#define _mm512_srai_epi32 shift_signed
+
+#define __mmask8 uint8_t
+#define __mmask16 uint16_t
+#define __mmask32 uint32_t
+#endif
