@@ -9,7 +9,8 @@ BIN := .venv/bin
 	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter-out nothing,$*),[$*])"
 	touch $@
 
-demo: .venv/with-nothing
+# With no C compiler, the demo brings its own.
+demo: .venv/with-$(shell for c in $(firstword $(CC)) gcc clang; do command -v $$c >/dev/null && echo nothing && exit; done; echo cc)
 	$(BIN)/kgen generate
 	$(BIN)/python examples/demo.py
 

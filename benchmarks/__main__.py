@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import conv, conversions, depthwise, latency, matmul
+from benchmarks import conv, conversions, depthwise, latency, matmul, scaling
 from benchmarks.race import Setting
 from kgen.cli.options import TARGET
 from kgen.runtime.cpu import choose_target
@@ -24,6 +24,7 @@ SUITES: dict[str, Callable[[Setting, int], None]] = {
     "casts": conversions.casts,
     "quantize": conversions.quantization,
     "relayout": conversions.layouts,
+    "scaling": scaling.main,
     "latency": latency.main,
 }
 
@@ -31,7 +32,9 @@ SUITES: dict[str, Callable[[Setting, int], None]] = {
 @click.command()
 @click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
 @click.option(
-    "--target", type=TARGET, help="Default: the best. With avx2, the peers are held to AVX2 as well."
+    "--target",
+    type=TARGET,
+    help="Default: the best. With avx2 or avxvnni, the peers are held to that as well.",
 )
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
 @click.option("--seed", type=int, help="Draws the fresh shapes. Default: a new one each run.")

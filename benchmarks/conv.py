@@ -56,9 +56,8 @@ def main(setting: Setting, seed: int, chart: Path | None = None) -> None:
     speed_ups = compare(
         {"Convolution, listed layers": LAYERS, f"Convolution, shapes from seed {seed}": fresh_layers(seed)},
         kgen_conv,
-        {"XNNPACK": xnnpack_conv, "ORT u8×u8": ort_u8u8_conv, "ncnn": ncnn_conv},
+        {"XNNPACK": xnnpack_conv, "ORT u8×u8": ort_u8u8_conv, "ncnn": ncnn_conv, "ORT u8×s8": ort_conv},
         setting,
-        shown={"ORT u8×s8": ort_conv},
     )
     if chart:
         title = f"int8 convolution on {setting.target}: speed-up over the fastest right library"

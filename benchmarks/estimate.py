@@ -1,4 +1,4 @@
-"""python -m benchmarks.estimate: llvm-mca's estimate of the main loops, for targets that cannot be timed here."""
+"""python -m benchmarks.estimate: llvm-mca's estimate of the main loops on Arm."""
 
 import re
 import shutil
@@ -40,7 +40,7 @@ def main_loop(target: str, machine: str, compiler: str, dtype: str, instruction:
     facts = TARGETS[target]
     tile = facts.port.tile if facts.port and facts.port.machine == machine else facts.tile
     source = render_standalone(ConvSpec(target=target, filter=(3, 3), dtype=dtype))
-    assembly = find_compiler(compiler).compile(source, [*facts.flags_on(machine), "-S"], "-")
+    assembly = find_compiler(compiler).assemble(source, facts.flags_on(machine))
     loops = innermost_loops(assembly, f"tiles_{tile.pixels}x{tile.vectors * facts.lanes}")
     (loop,) = (loop for loop in loops if instruction in loop)
     return loop

@@ -1,5 +1,5 @@
-// Makes CPUID describe this processor as one with AVX2 and nothing newer, so that libraries
-// with no switch for it pick their AVX2 kernels. Linux on x86-64, in the calling process only.
+// Makes CPUID describe this processor as one with AVX2, AVX-VNNI if asked, and nothing newer, so that
+// libraries with no switch for it pick those kernels. Linux on x86-64, in the calling process only.
 #define _GNU_SOURCE
 #include <asm/prctl.h>
 #include <cpuid.h>
@@ -11,6 +11,9 @@
 
 // The bits of leaf 7 that announce AVX-512, GFNI, VAES and AMX.
 static const unsigned WIDE_EBX = 0xdc230000, WIDE_ECX = 0x00005f42, WIDE_EDX = 0x03c0010c;
+
+static const unsigned AVX_VNNI = 1 << 4;
+static unsigned kept_vnni;
 
 static long allow_cpuid(int allowed) { return syscall(SYS_arch_prctl, ARCH_SET_CPUID, allowed); }
 
@@ -26,13 +29,14 @@ static void answer_cpuid(int number, siginfo_t *info, void *context) {
   __cpuid_count(leaf, subleaf, a, b, c, d);
   allow_cpuid(0);
   if (leaf == 7 && subleaf == 0) b &= ~WIDE_EBX, c &= ~WIDE_ECX, d &= ~WIDE_EDX;
-  if (leaf == 7 && subleaf == 1) a = d = 0;  // AVX-VNNI, BF16 and AVX10
+  if (leaf == 7 && subleaf == 1) a &= kept_vnni, d = 0;  // BF16 and AVX10 go too
   registers[REG_RAX] = a, registers[REG_RBX] = b, registers[REG_RCX] = c, registers[REG_RDX] = d;
   registers[REG_RIP] += 2;
 }
 
 // Returns 0, or -1 if the processor or the kernel cannot trap CPUID.
-int hide_avx512(void) {
+int hide_avx512(int keep_avx_vnni) {
+  kept_vnni = keep_avx_vnni ? AVX_VNNI : 0;
   const struct sigaction action = {.sa_sigaction = answer_cpuid, .sa_flags = SA_SIGINFO};
   sigaction(SIGSEGV, &action, NULL);
   return (int)allow_cpuid(0);

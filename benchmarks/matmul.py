@@ -18,7 +18,7 @@ from benchmarks.race import Contender, Entry, Setting
 from benchmarks.report import compare
 from kgen.ops.arrays import Array, aligned_empty, numpy_dtype
 from kgen.reference.matmul import matmul, matmul_error_bound
-from kgen.runtime.cache import build_library
+from kgen.runtime.libraries import build_library
 from kgen.targets import TARGETS
 
 SIZES = [(1, 768, 3072), (1, 4096, 4096), (4, 768, 3072), (16, 768, 768), (64, 64, 64)]

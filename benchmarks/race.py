@@ -14,8 +14,8 @@ from typing import Any, Protocol, Self
 from unittest.mock import patch
 
 import kgen
-from kgen.runtime.cache import build_library
 from kgen.runtime.cpu import host
+from kgen.runtime.libraries import build_library
 
 ROUNDS = 5
 TURN_SECONDS = 0.025
@@ -70,9 +70,9 @@ def median_microseconds(run: Callable[[], object]) -> float:
     return statistics.median(times) * 1e6
 
 
-def _hold_to_avx2() -> None:
+def _hold_to(target: str) -> None:
     library = build_library(Path(__file__).with_name("hide_avx512.c").read_text(), [])
-    if ctypes.CDLL(str(library)).hide_avx512():
+    if ctypes.CDLL(str(library)).hide_avx512(target == "avxvnni"):
         raise SystemExit(
             "This machine cannot hide AVX-512 from the peers; benchmark its best target instead."
         )
@@ -92,7 +92,7 @@ def _serve(name: str, contender: Contender, setting: Setting, held: bool, pipe: 
     os.environ["KGEN_TARGET"] = setting.target
     kgen.set_num_threads(setting.threads)
     if held:
-        _hold_to_avx2()
+        _hold_to(setting.target)
     entry = None
     while True:
         problem: Problem | None = pipe.recv()
@@ -111,7 +111,7 @@ class _Runner:
     def __init__(self, name: str, contender: Contender, setting: Setting) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        held = setting.target == "avx2" != host().targets[-1]
+        held = setting.target in ("avx2", "avxvnni") and setting.target != host().targets[-1]
         self.process = context.Process(target=_serve, args=(name, contender, setting, held, theirs))
         # NumPy reads these as it is imported, which is before the process can hide anything.
         with patch.dict(os.environ, _numpy_settings(setting, held)):

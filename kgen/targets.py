@@ -51,9 +51,15 @@ class Target:
     def machines(self) -> tuple[str | None, ...]:
         return (self.machine, self.port.machine) if self.port else (self.machine,)
 
+    def builds_on(self, machine: str) -> bool:
+        return self.machine is None or machine in self.machines
+
     def flags_on(self, machine: str) -> tuple[str, ...]:
         return self.port.flags if self.port and self.port.machine == machine else self.flags
 
+
+# For every target. Fast math would change results, and the floating-point mode of whoever loads the code.
+OPTIMIZATION = ("-O2", "-fno-fast-math")
 
 _PORTABLE = Target(
     name="portable",

@@ -1,5 +1,6 @@
 """Choosing a target, compiling, and the cache."""
 
+import ctypes
 import os
 import shlex
 import shutil
@@ -7,20 +8,21 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 import kgen
 from kgen.paths import ROOT
 from kgen.runtime import cpu
-from kgen.runtime.cache import build_library, cache_folder
+from kgen.runtime.cache import cache_folder
 from kgen.runtime.compiler import find_compiler
-from kgen.targets import TARGETS
+from kgen.runtime.libraries import build_library
 
 SOURCE = "int answer(void) { return 42; }"
 BUILD = f"""
 import ctypes
-from kgen.runtime.cache import build_library
+from kgen.runtime.libraries import build_library
 print(ctypes.CDLL(build_library({SOURCE!r}, [])).answer())
 """
 CONVOLVE = """
@@ -42,21 +44,6 @@ def wrapper(path, before):
     path.chmod(0o755)
     os.utime(path, (0, 0))
     return path
-
-
-@pytest.mark.parametrize(
-    ("machine", "features", "best"),
-    [
-        ("x86_64", {"avx2"}, "portable"),
-        ("x86_64", TARGETS["avx2"].features | {"avx512f", "avx512bw"}, "avx2"),
-        ("x86_64", TARGETS["avx512vnni"].features, "avx512vnni"),
-        ("aarch64", {"dotprod"}, "neondot"),
-        ("riscv64", {"dotprod"}, "portable"),
-    ],
-)
-def test_best_target_of_pretend_cpus(monkeypatch, machine, features, best):
-    monkeypatch.setattr(cpu, "host", lambda: cpu.Cpu(machine, frozenset(features)))
-    assert cpu.choose_target() == best
 
 
 def test_forced_targets(monkeypatch):
@@ -132,11 +119,58 @@ def test_a_truncated_library_is_rebuilt(python):
     assert python(BUILD) == "42"
 
 
-def test_a_cache_that_others_can_write_is_refused():
-    build_library(SOURCE, [])
+def test_a_cache_that_others_can_write_is_not_loaded_from():
+    library = build_library(SOURCE, [])
     cache_folder().chmod(0o777)
-    with pytest.raises(kgen.BuildError, match="another user can write"):
+    with pytest.warns(RuntimeWarning, match="cannot use the cache"):
+        assert build_library(SOURCE, []).parent != library.parent
+
+
+def test_a_full_disk(monkeypatch):
+    def write_bytes(path, content):
+        with Path("/dev/full" if path.is_relative_to(full) else path).open("wb") as file:
+            file.write(content)
+
+    monkeypatch.setattr(Path, "write_bytes", write_bytes)
+    full = cache_folder()
+    with pytest.warns(RuntimeWarning, match="cannot use the cache"):
+        assert ctypes.CDLL(build_library(SOURCE, ["-DFULL"])).answer() == 42
+    full = Path("/")
+    with pytest.raises(kgen.BuildError, match="No space left on device"):
         build_library(SOURCE, [])
+    assert {path.suffix for path in cache_folder().iterdir()} <= {".lock"}
+
+
+@pytest.mark.parametrize("home", ["/proc/read-only", "/dev/null", ""])
+def test_no_usable_home(python, tmp_path, home):
+    """With no HOME and no entry in the password file, "~" stays as it is."""
+    forget_home = (
+        "import os, pwd\npwd.getpwuid = {}.__getitem__\nos.environ['HOME'] or os.environ.pop('HOME')\n"
+    )
+    settings = {
+        "KGEN_CACHE_DIR": "",
+        "XDG_CACHE_HOME": "",
+        "HOME": home,
+        "PYTHONPATH": ROOT,
+        "TMPDIR": tmp_path,
+    }
+    (work := tmp_path / "work").mkdir()
+    assert python(forget_home + BUILD, root=work, **settings) == "42"
+    assert not list(work.iterdir())
+
+
+def test_fast_math_in_cc_changes_no_mode(python):
+    code = CONVOLVE + "print(np.float32(1e-40) * np.float32(2) > 0)"
+    assert python(code, CC=f"{shlex.join(find_compiler().command)} -ffast-math").split() == ["-6", "True"]
+
+
+def test_the_cache_command(cli):
+    build_library(SOURCE, [])
+    (mine := cache_folder().parent / "built" / "mine.so").parent.mkdir()
+    mine.touch()
+    assert f"{cache_folder()} (1 libraries" in cli("cache").output
+    assert f"{cache_folder()} (0 libraries" in cli("cache", "--clear").output
+    assert mine.exists()
 
 
 def test_compiler_errors(monkeypatch):

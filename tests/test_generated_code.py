@@ -12,11 +12,10 @@ from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
 from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.matmul import LinearSpec, MatmulSpec
-from kgen.families.quantize import QuantizeSpec
+from kgen.families.quantize import DequantizeSpec, QuantizeSpec
 from kgen.families.relayout import RelayoutSpec
 from kgen.families.winograd import WinogradSpec
-from kgen.paths import GENERATED, ROOT
-from kgen.runtime.compiler import find_compiler
+from kgen.paths import GENERATED
 from kgen.runtime.table import all_rows
 from kgen.targets import TARGETS
 from kgen.verify import cases
@@ -38,6 +37,7 @@ SANITIZED = [
     (RelayoutSpec, {"bits": 16}),
     (ConvSpec, {"filter": 3, "stride": 2, "dtype": "bfloat16"}),
     (LinearSpec, {}),
+    (DequantizeSpec, {"source": "int8", "to": "float16"}),
     (WinogradSpec, {"filter": (5, 3), "stride": (1, 2)}),
     (MatmulSpec, {"dtype": "float16", "activation": "prelu"}),
 ]
@@ -94,13 +94,6 @@ def test_clean_under_sanitizers(servers, native_target, kind, parameters):
     remote = servers(native_target, family="gcc", flags=SANITIZERS)
     for case in cases(kind(target=native_target, **parameters), 100, seed=1):
         remote.check(case)
-
-
-def test_the_c_example(tmp_path):
-    kernel = GENERATED / "portable/conv/q8_3x3_s1_int32.c"
-    command = [*find_compiler().command, *WARNINGS, "-O1", "-I", GENERATED, ROOT / "examples/conv.c", kernel]
-    subprocess.run([*command, "-o", tmp_path / "conv"], check=True)
-    assert subprocess.run([tmp_path / "conv"], capture_output=True, text=True).stdout == "right\n"
 
 
 def test_the_header_is_valid_cpp():

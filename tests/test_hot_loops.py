@@ -42,7 +42,7 @@ def test_the_dot_tile_has_its_instruction_and_no_spills(name, dtype, family):
 
 
 def assembly(build, spec):
-    return find_compiler(build.compiler("gcc")).compile(render_standalone(spec), [*build.flags, "-S"], "-")
+    return find_compiler(build.compiler("gcc")).assemble(render_standalone(spec), build.flags)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import kgen
 from kgen.ops.geometry import LAYOUTS
 from kgen.reference.conv import to_layout
 from kgen.reference.layer import conv2d
+from kgen.runtime.quota import cpu_quota
 
 rng = np.random.default_rng(0)
 WEIGHT = rng.integers(-128, 128, (70, 48, 3, 3), np.int8)
@@ -73,6 +74,54 @@ def test_default_count(python):
     assert python(code, KGEN_NUM_THREADS=5) == "5"
     if hasattr(os, "sched_setaffinity"):
         assert python(f"import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); {code}") == "1"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cpus"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/pod/a b", {"pod/cpu.max": "300000 100000", "pod/a b/cpu.max": "800000 100000"}, 3),
+        ("0::/hidden", {"cpu.max": "50000 100000"}, 1),
+        (
+            "5:cpuset:/x\n4:cpu,cpuacct:/x",
+            {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"},
+            4,
+        ),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)
+def test_container_quotas(tmp_path, groups, files, cpus):
+    for name, text in [("proc/self/cgroup", groups), *((f"sys/fs/cgroup/{k}", v) for k, v in files.items())]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cpu_quota(tmp_path) == cpus
+
+
+def test_the_floating_point_mode_is_left_as_found(python):
+    code = """
+import ctypes
+libm = ctypes.CDLL("libm.so.6")
+print(libm.fegetround(), np.float32(1e-40) * np.float32(2) > 0)
+"""
+    assert python(THREADED_CALL + code) == "0 True"
+
+
+def test_beside_another_librarys_threads(python):
+    """PyTorch's, if it is installed, and otherwise those of NumPy's BLAS."""
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+ones = np.ones((300, 300), np.float32)
+if find_spec("torch"):
+    import torch
+    ones = torch.from_numpy(ones)
+def turn(i):
+    return float((ones @ ones).max()) == 300 and (op(x) == 576).all()
+with ThreadPoolExecutor(2) as callers:
+    print(all(callers.map(turn, range(60))))
+"""
+    assert python(THREADED_CALL + code) == "True"
 
 
 @pytest.mark.parametrize("count", [0, -1, 2.0, "2", None, 10**6])

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from kgen.cli.build import build, cache
 from kgen.cli.generate import generate
 from kgen.cli.inspect import info, list_rows, show
 from kgen.cli.verify import verify
@@ -21,7 +22,7 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Commands, commands=[generate, list_rows, show, info, verify])
+@click.group(cls=_Commands, commands=[generate, list_rows, show, info, verify, build, cache])
 @click.version_option(package_name="kgen")
 def main() -> None:
-    """Generate, inspect and verify inference kernels."""
+    """Generate, build, inspect and verify inference kernels."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from kgen.cli.options import TARGET
+from kgen.cli.options import TARGET, matrix_option
 from kgen.codegen.matrix import read_matrix
 from kgen.codegen.render import render_folder
 from kgen.codegen.writer import apply_changes, plan_changes, symbol_changes, written_before
@@ -13,12 +13,7 @@ from kgen.paths import DEFAULT_MATRIX, GENERATED, IN_CHECKOUT
 
 
 @click.command()
-@click.option(
-    "--matrix",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    default=DEFAULT_MATRIX,
-    help="The matrix file. Default: kgen's own.",
-)
+@matrix_option
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

@@ -4,6 +4,7 @@ from itertools import groupby
 
 import click
 
+from kgen.cli.build import describe_folder
 from kgen.cli.options import TARGET, family_option
 from kgen.codegen.render import render_standalone
 from kgen.families import spec_of_symbol
@@ -49,9 +50,9 @@ def show(symbol: str, asm: bool) -> None:
     elif asm:
         target = TARGETS[spec.target]
         try:
-            text = find_compiler().compile(text, [*target.flags_on(host().machine), "-S"], "-")
+            text = find_compiler().assemble(text, target.flags_on(host().machine))
         except BuildError as error:
-            if target.machine is None or host().machine in target.machines:
+            if target.builds_on(host().machine):
                 raise
             raise BuildError(
                 f"{target.name} needs CC set to a compiler for {target.machine}; {error}"
@@ -70,10 +71,8 @@ def info() -> None:
         compiler_line = f"{' '.join(compiler.command)} ({compiler.version.partition(chr(10))[0]})"
     except BuildError as error:
         compiler_line = str(error)
-    libraries = [*cache_folder().glob("*.so"), *cache_folder().glob("*.cubin")]
-    megabytes = sum(library.stat().st_size for library in libraries) / 1e6
     click.echo(f"CPU       {host().machine} {' '.join(sorted(host().features))}")
     click.echo(f"target    {target} (runs {', '.join(host().targets)})")
     click.echo(f"threads   {get_num_threads()}")
     click.echo(f"compiler  {compiler_line}")
-    click.echo(f"cache     {cache_folder()} ({len(libraries)} libraries, {megabytes:.1f} MB)")
+    click.echo(f"cache     {describe_folder(cache_folder())}")

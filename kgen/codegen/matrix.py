@@ -33,6 +33,7 @@ class _Table:
 class Matrix:
     path: Path
     targets: tuple[str, ...]
+    names_targets: bool
     tables: tuple[_Table, ...]
 
     def expand(self, targets: Sequence[str] = ()) -> list[Spec]:
@@ -61,12 +62,13 @@ def read_matrix(path: Path) -> Matrix:
         if len(data) > MAX_FILE_BYTES:
             raise ValueError(f"is larger than the limit of {MAX_FILE_BYTES} bytes")
         document = _parse(data.decode("utf-8-sig"))
+        names_targets = "targets" in document
         targets = _values("targets", document.pop("targets", list(DEFAULT_TARGETS)))
         tables = [table for name, entry in document.items() for table in _tables(name, entry)]
         if not tables:
             raise ValueError(f"asks for no kernels; add a table for one of {listing(FAMILIES)}")
         names = dict.fromkeys(TARGET_AXIS.parse("targets", target) for target in targets)
-        return Matrix(path, tuple(names), tuple(tables))
+        return Matrix(path, tuple(names), names_targets, tuple(tables))
     except UnicodeDecodeError:
         raise MatrixError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
     except (OSError, ValueError) as error:

@@ -74,6 +74,14 @@ class WinogradSpec(ConvSpec):
     }
 
     @classmethod
+    def of(cls, direct: ConvSpec) -> "WinogradSpec":
+        """The same layer. Raises ValueError if there is no Winograd kernel for it."""
+        parameters = direct.parameters
+        if parameters.pop("dilation") != (1, 1):
+            raise ValueError("dilation: winograd has none")
+        return cls(**parameters)
+
+    @classmethod
     def runs_on(cls, target: str) -> bool:
         return target in TARGETS and TARGETS[target].has_pair_dot
 

@@ -35,6 +35,7 @@ class PRelu:
         slope = as_float32("slope", self.slope)
         if not np.isfinite(slope).all():
             raise ValueError(f"slope: got {slope[~np.isfinite(slope)][0]}; give finite numbers")
+        slope.flags.writeable = False
         object.__setattr__(self, "slope", slope)
 
 

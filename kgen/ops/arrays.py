@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 _CACHE_LINE = 64
+MAX_BYTES = min(1 << 40, sys.maxsize)
 
 
 def numpy_dtype(name: Any) -> np.dtype[Any]:
@@ -83,6 +84,11 @@ def per_channel(name: str, values: Array, channels: int) -> Array:
     if values.size not in (1, channels) or values.size != max(values.shape, default=1):
         raise ValueError(f"{name}: got shape {values.shape}; give one value, or {channels}: one per channel")
     return np.ascontiguousarray(np.broadcast_to(values.reshape(-1), channels))
+
+
+def require_size(name: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"{name}: would take {size} bytes; the limit is {MAX_BYTES}")
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

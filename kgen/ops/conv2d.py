@@ -1,5 +1,6 @@
 """Two-dimensional convolution."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,7 @@ class Conv2d:
             weight_layout=weight_layout,
             target=target,
         )
+        self._forced_target = target
         self._dtype = np.dtype(convolution.spec.dtype)
         self._choice = None if convolution.spec.target == CUDA else CpuChoice(convolution)
         self._backend: Backend = self._choice.likely if self._choice else CudaDepthwise(convolution)
@@ -94,6 +96,23 @@ class Conv2d:
     def _prepare(self, x_shape: tuple[int, ...]) -> tuple[Backend, Runner]:
         backend = self._choice.choose(x_shape) if self._choice else self._backend
         return remember(self._launches, x_shape, (backend, backend.prepare(x_shape)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels as its parameters, and is prepared again for the CPU where it arrives."""
+        convolution, layer = self._convolution, self._convolution.layer
+        axes = (convolution.rows, convolution.columns)
+        make = partial(
+            Conv2d,
+            **layer.arguments,
+            stride=(axes[0].stride, axes[1].stride),
+            dilation=(axes[0].dilation, axes[1].dilation),
+            padding=convolution.padding,
+            groups=layer.groups,
+            layout=layer.layout,
+            weight_layout="ohwi",
+            target=self._forced_target,
+        )
+        return make, (layer.weight,)
 
     def __repr__(self) -> str:
         layer = self._convolution.layer

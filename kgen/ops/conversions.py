@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from kgen.ops.arrays import Array
+from kgen.ops.arrays import Array, require_size
 from kgen.ops.conversion import Conversion, plan_cast, plan_quantization, plan_relayout
 from kgen.ops.cuda.arrays import DeviceArray, as_operand
 from kgen.ops.cuda.conversions import conversion_launch
@@ -41,6 +41,7 @@ def _run(request: tuple[Any, ...], name: str, x: Any, out: Any) -> Any:
     try:
         launch = _launches[request, x.shape, x.dtype]
     except (KeyError, TypeError):  # planning refuses whatever cannot be hashed
+        require_size(name, x.nbytes)
         if not x.dtype.isnative:
             return _run(request, name, x.astype(x.dtype.newbyteorder("=")), out)
         plan, *arguments = request

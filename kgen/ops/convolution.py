@@ -90,14 +90,11 @@ class Convolution:
     @cached_property
     def winograd(self) -> "Convolution | None":
         """The same layer on a Winograd kernel, if there is one for it."""
-        if (
-            self.spec.family == "conv"
-            and self.layer.groups == 1
-            and self.rows.dilation == self.columns.dilation == 1
-        ):
-            parameters = {key: value for key, value in self.spec.parameters.items() if key != "dilation"}
+        if self.spec.family == "conv" and self.layer.groups == 1:
             with suppress(ValueError):
-                return replace(self, row=lookup("winograd", **parameters))
+                return replace(
+                    self, row=lookup("winograd", **WinogradSpec.of(cast(ConvSpec, self.spec)).parameters)
+                )
         return None
 
     def fastest(self, batch: int, height: int, width: int, other_bytes: int = 0) -> "Convolution":

@@ -7,6 +7,7 @@ import numpy as np
 
 from kgen.ops.convolution import Convolution
 from kgen.ops.launch import Launch, count_parts
+from kgen.runtime.compiler import BuildError
 from kgen.runtime.loader import ffi, kernel
 
 _DEPTHWISE_COST = 4  # in dense products
@@ -63,7 +64,7 @@ class CpuChoice:
         if convolution is not self._direct and not self._needs_direct:
             try:
                 return self._backend(convolution)
-            except ValueError:  # the direct kernel takes more, and refuses the rest in the same words
+            except (ValueError, BuildError):  # the direct kernel gives the same result, or the same refusal
                 self._needs_direct = True
         return self._backend(self._direct)
 

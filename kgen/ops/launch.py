@@ -7,9 +7,9 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy import empty, ndarray
 
-from kgen.ops.arrays import Array, aligned_empty, as_array
+from kgen.ops.arrays import Array, aligned_empty, as_array, require_size
 from kgen.runtime.loader import c_struct, ffi
-from kgen.runtime.threads import pool
+from kgen.runtime.threads import MAX_THREADS, pool
 
 # Going straight to the backend saves FFI.from_buffer's own Python, a third of a tiny call.
 from_buffer = ffi._backend.from_buffer  # type: ignore[attr-defined]
@@ -71,9 +71,15 @@ class Launch:
         """`entry` has the fields of a kgen_job that name the kernel's function and its arguments."""
         self.shape, self.dtype = shape, dtype
         input_size, output_size = prod(x_shape) * x_dtype.itemsize, prod(shape) * dtype.itemsize
+        require_size("x", input_size)
+        require_size("out", output_size)
         self._allocate = aligned_empty if output_size >= _WORTH_ALIGNING else empty
         self._launch = pool().kgen_launch
-        sizes = {"input_size": input_size, "output_size": output_size, "max_parts": max_parts}
+        sizes = {
+            "input_size": input_size,
+            "output_size": output_size,
+            "max_parts": min(max_parts, MAX_THREADS),
+        }
         alignments = {"input_alignment": x_dtype.itemsize, "output_alignment": dtype.itemsize}
         self._job = c_struct("kgen_job", entry | sizes | alignments)
 

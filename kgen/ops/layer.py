@@ -113,6 +113,19 @@ class Layer:
                 parameters |= {"output": quants.output.dtype, "rounding": quants.output.rounding}
         return parameters
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those of its op, but for the weights."""
+        arguments: dict[str, Any] = {"bias": self.bias, "activation": self.activation}
+        if quants := self.quantization:
+            weight_quant = Quant(quants.weight_scales, quants.weight_zero_points)
+            arguments |= {
+                "input_quant": quants.input,
+                "weight_quant": weight_quant,
+                "output_quant": quants.output,
+            }
+        return arguments
+
     def c_fields(self) -> dict[str, Any]:
         """The fields of its kgen_conv_layer, with arrays for the pointers that are not null."""
         fields: dict[str, Any] = {

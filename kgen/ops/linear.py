@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from kgen.ops.activations import Activation
-from kgen.ops.arrays import Array, as_array
+from kgen.ops.arrays import Array, as_array, require_size
 from kgen.ops.convolution import Convolution
 from kgen.ops.cpu_convolution import CpuConvolution
 from kgen.ops.launch import check_plain_result, remember
@@ -51,6 +52,7 @@ class Linear:
         self._convolution = Convolution.of_linear(
             weight, bias, activation=activation, target=target, **quants
         )
+        self._forced_target = target
         layer, spec = self._convolution.layer, self._convolution.spec
         narrow = not layer.quantization and _is_narrow(len(layer.weight), layer.input_channels, spec.target)
         self._backend = None if narrow else CpuConvolution(self._convolution)
@@ -74,6 +76,11 @@ class Linear:
         self._symbol, run = self._runs.get(key) or remember(self._runs, key, self._prepare(x))
         return run(x, out)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels as its parameters, and is prepared again for the CPU where it arrives."""
+        layer = self._convolution.layer
+        return partial(Linear, **layer.arguments, target=self._forced_target), (layer.weight[:, 0, 0],)
+
     def __repr__(self) -> str:
         layer = self._convolution.layer
         return f"<kgen.Linear from {layer.input_channels} to {len(layer.weight)} channels: {self.symbol}>"
@@ -87,6 +94,7 @@ class Linear:
             raise TypeError(f"x: got dtype {x.dtype}; with its {source} this op takes {' or '.join(allowed)}")
         if x.shape[-1:] != (layer.input_channels,):
             raise ValueError(f"x: got shape {x.shape}; give one whose last axis has {layer.input_channels}")
+        require_size("x", x.nbytes)
         if backend is None:
             return self._prepare_narrow(x)
         if x.dtype.name != spec.dtype:

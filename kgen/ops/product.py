@@ -9,7 +9,7 @@ import numpy as np
 from kgen.families.dtypes import FLOAT_DTYPES
 from kgen.families.matmul import MAX_BATCH_AXES
 from kgen.ops.activations import Activation, activation_fields, activation_name
-from kgen.ops.arrays import Array
+from kgen.ops.arrays import Array, require_size
 from kgen.runtime.table import Row, lookup
 
 
@@ -18,6 +18,7 @@ def _as_matrices(name: str, array: Array, transposed: bool, vector_axis: int) ->
         raise ValueError(f"{name}: got a scalar; give an array with at least one axis")
     if array.dtype.name not in FLOAT_DTYPES:
         raise TypeError(f"{name}: got dtype {array.dtype}; give {', '.join(FLOAT_DTYPES)}")
+    require_size(name, array.nbytes)
     if array.ndim == 1:
         return np.expand_dims(array, vector_axis)
     return array.mT if transposed else array

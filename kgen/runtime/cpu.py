@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from kgen.families.spec import TARGET_AXIS
+from kgen.runtime.compiler import BuildError, find_compiler
 from kgen.runtime.features import System, detect_features, detect_machine
+from kgen.runtime.libraries import built_targets
 from kgen.targets import TARGETS, Target
 
 
@@ -19,9 +21,7 @@ class Cpu:
         return cls(detect_machine(system), detect_features(system))
 
     def runs(self, target: Target) -> bool:
-        return (
-            target.machine is None or self.machine in target.machines
-        ) and target.features <= self.features
+        return target.builds_on(self.machine) and target.features <= self.features
 
     @property
     def targets(self) -> list[str]:
@@ -40,7 +40,19 @@ def choose_target(name: str | None = None) -> str:
         return TARGET_AXIS.parse("target", name)
     if forced := os.environ.get("KGEN_TARGET"):
         return TARGET_AXIS.parse("KGEN_TARGET", forced)
-    return host().targets[-1]
+    return _best_target(host())
+
+
+@cache
+def _best_target(cpu: Cpu) -> str:
+    """Without a compiler, the best of those that were built ahead of time."""
+    built = [name for name in cpu.targets if name in built_targets()]
+    if built and built[-1] != cpu.targets[-1]:
+        try:
+            find_compiler()
+        except BuildError:
+            return built[-1]
+    return cpu.targets[-1]
 
 
 def require_runnable(name: str) -> None:

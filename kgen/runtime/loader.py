@@ -1,5 +1,6 @@
 """Loads compiled kernels with cffi."""
 
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -11,13 +12,17 @@ from cffi import FFI
 from kgen.codegen.render import render_standalone, render_text
 from kgen.families import spec_of_symbol
 from kgen.families.spec import Spec
-from kgen.runtime.cache import build_library
 from kgen.runtime.cpu import host, require_runnable
+from kgen.runtime.libraries import find_library
 from kgen.targets import CUDA, TARGETS
 
 ffi = FFI()
 _declared: set[str] = set()
 _declaring = threading.Lock()
+# A fork waits for it, or the child could inherit it held.
+os.register_at_fork(
+    before=_declaring.acquire, after_in_parent=_declaring.release, after_in_child=_declaring.release
+)
 
 
 @cache
@@ -51,7 +56,7 @@ def c_struct(c_type: str, fields: Mapping[str, Any]) -> Any:
 
 
 def load_library(source: str, flags: Sequence[str]) -> Any:
-    return ffi.dlopen(str(build_library(source, flags)))
+    return ffi.dlopen(str(find_library(source, flags)))
 
 
 class Kernel:

@@ -1,17 +1,15 @@
 """The thread count, and the pool that runs kernels."""
 
 import os
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from kgen.codegen.render import render_text
 from kgen.families.axes import is_integer
 from kgen.runtime.loader import declare, load_library
+from kgen.runtime.quota import cpu_quota
 
 MAX_THREADS = 1024
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 _count: int | None = None
 
@@ -26,10 +24,7 @@ def _default_count() -> int:
     if text := os.environ.get("KGEN_NUM_THREADS", "").strip():
         return _checked("KGEN_NUM_THREADS", int(text) if text.isdecimal() else text)
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # no container, or a quota of "max"
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
-        count = min(count, max(1, quota // period))
-    return min(count, MAX_THREADS)
+    return min(count, cpu_quota() or count, MAX_THREADS)
 
 
 def get_num_threads() -> int:
@@ -48,9 +43,14 @@ def set_num_threads(n: int) -> None:
         pool().kgen_set_threads(_count)
 
 
+def pool_source() -> tuple[str, tuple[str, ...]]:
+    """Its C, and its flags."""
+    return render_text("runtime/pool.c"), ("-pthread", "-lm")
+
+
 @cache
 def pool() -> Any:
     declare("runtime/pool_interface.h")
-    library = load_library(render_text("runtime/pool.c"), ["-pthread", "-lm"])
+    library = load_library(*pool_source())
     library.kgen_set_threads(get_num_threads())
     return library

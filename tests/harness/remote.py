@@ -17,8 +17,8 @@ from numpy.lib.array_utils import byte_bounds
 from harness.tools import SIMDE, Build
 from kgen.codegen.render import render_standalone
 from kgen.ops.convolution import Convolution
-from kgen.runtime.cache import build_library
 from kgen.runtime.compiler import FLAGS, find_compiler
+from kgen.runtime.libraries import build_library
 from kgen.runtime.loader import declare_interface, ffi
 from kgen.runtime.table import lookup
 from kgen.verify.conv import WinogradCase

@@ -1,0 +1,90 @@
+"""`kgen build` and `kgen cache`."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+import click
+
+from kgen.cli.options import TARGET, matrix_option
+from kgen.codegen.matrix import read_matrix
+from kgen.codegen.render import render_standalone
+from kgen.families.companions import with_companions
+from kgen.paths import DEFAULT_MATRIX
+from kgen.runtime.cache import cache_folder, cache_root, clear_cache
+from kgen.runtime.compiler import find_compiler
+from kgen.runtime.cpu import choose_target, host
+from kgen.runtime.libraries import BUILT, build_ahead, note_built_target, open_built_folder
+from kgen.runtime.threads import get_num_threads, pool_source
+from kgen.targets import TARGETS
+
+
+def _can_build(name: str) -> bool:
+    return name in TARGETS and TARGETS[name].builds_on(host().machine)
+
+
+@click.command()
+@matrix_option
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), help="The folder. Default: the cache."
+)
+@click.option(
+    "--target",
+    "targets",
+    type=TARGET,
+    multiple=True,
+    help="Repeatable. Default: those that your matrix names for this architecture, or else the best.",
+)
+@click.option("--jobs", "-j", type=click.IntRange(1), help="Compilers at a time. Default: the thread count.")
+def build(matrix: Path, out: Path | None, targets: tuple[str, ...], jobs: int | None) -> None:
+    """Compile a matrix ahead of time, for machines with no compiler."""
+    parsed = read_matrix(matrix)
+    named = parsed.targets if parsed.names_targets and matrix != DEFAULT_MATRIX else ()
+    targets = targets or tuple(filter(_can_build, named)) or named or (choose_target(),)
+    for target in targets:
+        if not _can_build(target):
+            raise click.ClickException(
+                f"{target} cannot be built here; give a CPU target for {host().machine}"
+            )
+    specs = with_companions(parsed.expand(targets))
+    find_compiler()
+    root = out or cache_root()
+    folder = open_built_folder(root)
+
+    texts = [(render_standalone(spec), TARGETS[spec.target].flags_on(host().machine)) for spec in specs]
+    builders = ThreadPoolExecutor(jobs or get_num_threads())
+    try:
+        builds = [
+            builders.submit(build_ahead, source, flags, folder) for source, flags in [pool_source(), *texts]
+        ]
+        with click.progressbar(as_completed(builds), len(builds), "Compiling", file=sys.stderr) as progress:
+            for finished in progress:
+                finished.result()
+    finally:
+        builders.shutdown(cancel_futures=True)
+    for target in targets:
+        note_built_target(target, folder)
+    click.echo(
+        f"{root}: {len(specs)} kernels for {', '.join(targets)}. KGEN_CACHE_DIR set to it serves them."
+    )
+
+
+def describe_folder(folder: Path) -> str:
+    libraries = [*folder.glob("*.so"), *folder.glob("*.cubin")]
+    megabytes = sum(library.stat().st_size for library in libraries) / 1e6
+    return f"{folder} ({len(libraries)} libraries, {megabytes:.1f} MB)"
+
+
+@click.command()
+@click.option("--clear", is_flag=True, help="Remove the compiled kernels, also those from `kgen build`.")
+def cache(clear: bool) -> None:
+    """Show or clear the cache."""
+    built = cache_root() / BUILT
+    if clear:
+        clear_cache()
+        # The name is a common one, so only kgen's own files go.
+        for pattern in ("*.target", *(f"{'[0-9a-f]' * 32}.{suffix}" for suffix in ("so", "sha256"))):
+            for path in built.glob(pattern):
+                path.unlink()
+    click.echo(f"compiled on use  {describe_folder(cache_folder())}")
+    click.echo(f"built ahead      {describe_folder(built)}")

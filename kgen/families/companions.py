@@ -1,0 +1,32 @@
+"""The other kernels that an op may choose in place of the one that its parameters name."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from kgen.families.conv import ConvSpec
+from kgen.families.depthwise import DepthwiseSpec
+from kgen.families.matmul import LinearSpec, MatmulSpec
+from kgen.families.spec import Spec
+from kgen.families.winograd import WinogradSpec
+
+
+def _companions(spec: Spec) -> Iterator[Spec]:
+    parameters = spec.parameters
+    if isinstance(spec, WinogradSpec):
+        yield ConvSpec(**parameters)
+    elif isinstance(spec, ConvSpec) and not isinstance(spec, DepthwiseSpec) and spec.filter != (1, 1):
+        with suppress(ValueError):
+            yield WinogradSpec.of(spec)
+    elif isinstance(spec, LinearSpec):
+        weights = parameters.pop("weights")
+        if spec.quantized:
+            yield ConvSpec(filter=(1, 1), **parameters)
+        else:
+            yield MatmulSpec(target=spec.target, dtype=spec.dtype, activation=spec.activation)
+        if weights != "same":
+            yield from with_companions([LinearSpec(**parameters | {"dtype": weights, "output": weights})])
+
+
+def with_companions(specs: Iterable[Spec]) -> list[Spec]:
+    """One spec for each symbol."""
+    return list({each.symbol: each for spec in specs for each in (spec, *_companions(spec))}.values())
