@@ -28,6 +28,7 @@ if(KGEN_ON_x86_64)
 endif()
 if(DEFINED flags)
   kgen_add_target(avx2 FLAGS ${flags} SOURCES
+    binary/f32_add.c binary/f32_mul.c binary/i8_add.c binary/i8_mul.c binary/u8_add.c binary/u8_mul.c
     cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c cast/bf16_to_f32.c cast/bf16_to_f64.c
     cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c cast/bool_to_bf16.c
     cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c cast/bool_to_i32.c
@@ -70,14 +71,15 @@ if(DEFINED flags)
     depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c dequantize/i8_to_f16.c dequantize/i8_to_f32.c
     dequantize/u8_to_bf16.c dequantize/u8_to_f16.c dequantize/u8_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c
     linear/f32_by_bf16_clamp.c linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/q8_clamp.c linear/q8_int32.c
-    matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c quantize/bf16_to_i8.c quantize/bf16_to_i8_half_away.c
-    quantize/bf16_to_u8.c quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c
-    quantize/f16_to_u8.c quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c
-    quantize/f32_to_u8.c quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c
-    winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c winograd/q8_3x3_s1_hswish.c
-    winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c
-    winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c
-    winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c)
+    matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c place/f32.c place/i8.c place/u8.c pool/f32_average.c
+    pool/f32_max.c pool/i8_average.c pool/i8_max.c pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c
+    quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c
+    quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c
+    quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c
+    relayout/x8.c softmax/f32.c table/u8.c winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c
+    winograd/q8_3x3_s1_clamp.c winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c
+    winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c
+    winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c)
 endif()
 
 unset(flags)
@@ -88,6 +90,7 @@ elseif(KGEN_ON_arm)
 endif()
 if(DEFINED flags)
   kgen_add_target(neondot FLAGS ${flags} SOURCES
+    binary/f32_add.c binary/f32_mul.c binary/i8_add.c binary/i8_mul.c binary/u8_add.c binary/u8_mul.c
     cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c cast/bf16_to_f32.c cast/bf16_to_f64.c
     cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c cast/bool_to_bf16.c
     cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c cast/bool_to_i32.c
@@ -130,15 +133,18 @@ if(DEFINED flags)
     depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c dequantize/i8_to_f16.c dequantize/i8_to_f32.c
     dequantize/u8_to_bf16.c dequantize/u8_to_f16.c dequantize/u8_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c
     linear/f32_by_bf16_clamp.c linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/q8_clamp.c linear/q8_int32.c
-    matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c quantize/bf16_to_i8.c quantize/bf16_to_i8_half_away.c
-    quantize/bf16_to_u8.c quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c
-    quantize/f16_to_u8.c quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c
-    quantize/f32_to_u8.c quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c)
+    matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c place/f32.c place/i8.c place/u8.c pool/f32_average.c
+    pool/f32_max.c pool/i8_average.c pool/i8_max.c pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c
+    quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c
+    quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c
+    quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c
+    relayout/x8.c softmax/f32.c table/u8.c)
 endif()
 
 set(flags "")
 if(DEFINED flags)
   kgen_add_target(portable FLAGS ${flags} SOURCES
+    binary/f32_add.c binary/f32_mul.c binary/i8_add.c binary/i8_mul.c binary/u8_add.c binary/u8_mul.c
     cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c cast/bf16_to_f32.c cast/bf16_to_f64.c
     cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c cast/bool_to_bf16.c
     cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c cast/bool_to_i32.c
@@ -181,8 +187,10 @@ if(DEFINED flags)
     depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c dequantize/i8_to_f16.c dequantize/i8_to_f32.c
     dequantize/u8_to_bf16.c dequantize/u8_to_f16.c dequantize/u8_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c
     linear/f32_by_bf16_clamp.c linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/q8_clamp.c linear/q8_int32.c
-    matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c quantize/bf16_to_i8.c quantize/bf16_to_i8_half_away.c
-    quantize/bf16_to_u8.c quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c
-    quantize/f16_to_u8.c quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c
-    quantize/f32_to_u8.c quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c)
+    matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c place/f32.c place/i8.c place/u8.c pool/f32_average.c
+    pool/f32_max.c pool/i8_average.c pool/i8_max.c pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c
+    quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c
+    quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c
+    quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c
+    relayout/x8.c softmax/f32.c table/u8.c)
 endif()

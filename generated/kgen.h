@@ -21,7 +21,8 @@ typedef enum {
   KGEN_SUM_TOO_WIDE,    // a channel's weights could overflow an int32 sum
   KGEN_WRONG_KERNEL,    // the weights were not packed by this kernel
   KGEN_BAD_PART,        // part is not below parts
-  KGEN_NEEDS_DIRECT     // Winograd cannot prove these weights exact; the conv kernel can take them
+  KGEN_NEEDS_DIRECT,    // Winograd cannot prove these weights exact; the conv kernel can take them
+  KGEN_NO_ROOM          // an exported model's arena is too small
 } kgen_status;
 
 typedef enum {
@@ -40,6 +41,19 @@ typedef struct {
   bool bounded;  // whether min and max narrow the type's range
   int32_t min, max;
 } kgen_quant;
+
+// y = clamp(a + b) or clamp(a * b). `a` and `y` are [outer][repeats][inner], and `b` has a row of
+// `inner` for each of `outer`. 8-bit values are dequantized, and the result quantized, rounding half_even.
+typedef struct {
+  size_t outer, repeats, inner;
+  size_t b_pitch;  // between its rows; 0 if it has only one
+  float min, max;
+  kgen_quant a, b, y;  // for 8 bits: only the scales and zero points count
+} kgen_binary_shape;
+
+// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the inputs.
+typedef kgen_status kgen_binary_run_fn(const kgen_binary_shape *shape, const void *a, const void *b, void *y,
+                                       size_t part, size_t parts);
 
 // Converts share `part` of `parts` of `count` elements: 0 of 1 is all of them. The 16-bit floats are
 // uint16_t, and bool is one byte. The output must not overlap the input.
@@ -141,6 +155,38 @@ typedef size_t kgen_matmul_workspace_size_fn(const kgen_matmul_shape *shape);
 typedef kgen_status kgen_matmul_run_fn(const kgen_matmul_shape *shape, const void *a, const void *b, const float *bias,
                                        void *y, void *workspace, size_t part, size_t parts);
 
+// Copies an array of four axes into a larger one: a padding, or one input of a concatenation.
+typedef struct {
+  size_t sizes[4], output_sizes[4], offsets[4];
+  bool fills;  // whether the rest of the output is set, or left alone
+  float fill;
+} kgen_place_shape;
+
+// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
+typedef kgen_status kgen_place_run_fn(const kgen_place_shape *shape, const void *input, void *output, size_t part,
+                                      size_t parts);
+
+// The windows along one axis.
+typedef struct {
+  size_t inputs, outputs, taps, stride, dilation;
+  size_t pad_before, pad_after;
+} kgen_pool_axis;
+
+// The maximum or the average of each window of NHWC images. Padding is left out of both.
+typedef struct {
+  size_t batch, channels;
+  kgen_pool_axis rows, columns;
+
+  // For averages only.
+  bool counts_padding;  // in the divisor
+  float min, max;
+  kgen_quant input, output;  // for 8 bits: only the scales and zero points count
+} kgen_pool_shape;
+
+// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
+typedef kgen_status kgen_pool_run_fn(const kgen_pool_shape *shape, const void *input, void *output, size_t part,
+                                     size_t parts);
+
 typedef struct {
   kgen_layout source, to;
   size_t batch, channels, pixels;  // pixels is height times width
@@ -150,6 +196,79 @@ typedef struct {
 // The output must not overlap the input.
 typedef kgen_status kgen_relayout_run_fn(const kgen_relayout_shape *shape, const void *input, void *output,
                                          size_t part, size_t parts);
+
+// The softmax of each row.
+typedef struct {
+  size_t rows, columns;
+} kgen_softmax_shape;
+
+// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
+typedef kgen_status kgen_softmax_run_fn(const kgen_softmax_shape *shape, const void *input, void *output,
+                                        size_t part, size_t parts);
+
+// output[i] = entries[input[i]], on bytes.
+typedef struct {
+  size_t count;
+  const uint8_t *entries;  // [256]
+} kgen_table_shape;
+
+// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
+typedef kgen_status kgen_table_run_fn(const kgen_table_shape *shape, const void *input, void *output, size_t part,
+                                      size_t parts);
+
+// avx2/binary/f32_add.c
+kgen_binary_run_fn kgen_binary_f32_add_avx2_run;
+
+// avx2/binary/i8_add.c
+kgen_binary_run_fn kgen_binary_i8_add_avx2_run;
+
+// avx2/binary/u8_add.c
+kgen_binary_run_fn kgen_binary_u8_add_avx2_run;
+
+// avx2/binary/f32_mul.c
+kgen_binary_run_fn kgen_binary_f32_mul_avx2_run;
+
+// avx2/binary/i8_mul.c
+kgen_binary_run_fn kgen_binary_i8_mul_avx2_run;
+
+// avx2/binary/u8_mul.c
+kgen_binary_run_fn kgen_binary_u8_mul_avx2_run;
+
+// neondot/binary/f32_add.c
+kgen_binary_run_fn kgen_binary_f32_add_neondot_run;
+
+// neondot/binary/i8_add.c
+kgen_binary_run_fn kgen_binary_i8_add_neondot_run;
+
+// neondot/binary/u8_add.c
+kgen_binary_run_fn kgen_binary_u8_add_neondot_run;
+
+// neondot/binary/f32_mul.c
+kgen_binary_run_fn kgen_binary_f32_mul_neondot_run;
+
+// neondot/binary/i8_mul.c
+kgen_binary_run_fn kgen_binary_i8_mul_neondot_run;
+
+// neondot/binary/u8_mul.c
+kgen_binary_run_fn kgen_binary_u8_mul_neondot_run;
+
+// portable/binary/f32_add.c
+kgen_binary_run_fn kgen_binary_f32_add_portable_run;
+
+// portable/binary/i8_add.c
+kgen_binary_run_fn kgen_binary_i8_add_portable_run;
+
+// portable/binary/u8_add.c
+kgen_binary_run_fn kgen_binary_u8_add_portable_run;
+
+// portable/binary/f32_mul.c
+kgen_binary_run_fn kgen_binary_f32_mul_portable_run;
+
+// portable/binary/i8_mul.c
+kgen_binary_run_fn kgen_binary_i8_mul_portable_run;
+
+// portable/binary/u8_mul.c
+kgen_binary_run_fn kgen_binary_u8_mul_portable_run;
 
 // avx2/cast/bf16_to_bf16.c
 kgen_cast_run_fn kgen_cast_bf16_to_bf16_avx2_run;
@@ -2644,6 +2763,87 @@ kgen_matmul_run_fn kgen_matmul_f16_clamp_portable_run;
 kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_portable_workspace_size;
 kgen_matmul_run_fn kgen_matmul_f32_clamp_portable_run;
 
+// avx2/place/f32.c
+kgen_place_run_fn kgen_place_f32_avx2_run;
+
+// avx2/place/i8.c
+kgen_place_run_fn kgen_place_i8_avx2_run;
+
+// avx2/place/u8.c
+kgen_place_run_fn kgen_place_u8_avx2_run;
+
+// neondot/place/f32.c
+kgen_place_run_fn kgen_place_f32_neondot_run;
+
+// neondot/place/i8.c
+kgen_place_run_fn kgen_place_i8_neondot_run;
+
+// neondot/place/u8.c
+kgen_place_run_fn kgen_place_u8_neondot_run;
+
+// portable/place/f32.c
+kgen_place_run_fn kgen_place_f32_portable_run;
+
+// portable/place/i8.c
+kgen_place_run_fn kgen_place_i8_portable_run;
+
+// portable/place/u8.c
+kgen_place_run_fn kgen_place_u8_portable_run;
+
+// avx2/pool/f32_average.c
+kgen_pool_run_fn kgen_pool_f32_average_avx2_run;
+
+// avx2/pool/i8_average.c
+kgen_pool_run_fn kgen_pool_i8_average_avx2_run;
+
+// avx2/pool/u8_average.c
+kgen_pool_run_fn kgen_pool_u8_average_avx2_run;
+
+// avx2/pool/f32_max.c
+kgen_pool_run_fn kgen_pool_f32_max_avx2_run;
+
+// avx2/pool/i8_max.c
+kgen_pool_run_fn kgen_pool_i8_max_avx2_run;
+
+// avx2/pool/u8_max.c
+kgen_pool_run_fn kgen_pool_u8_max_avx2_run;
+
+// neondot/pool/f32_average.c
+kgen_pool_run_fn kgen_pool_f32_average_neondot_run;
+
+// neondot/pool/i8_average.c
+kgen_pool_run_fn kgen_pool_i8_average_neondot_run;
+
+// neondot/pool/u8_average.c
+kgen_pool_run_fn kgen_pool_u8_average_neondot_run;
+
+// neondot/pool/f32_max.c
+kgen_pool_run_fn kgen_pool_f32_max_neondot_run;
+
+// neondot/pool/i8_max.c
+kgen_pool_run_fn kgen_pool_i8_max_neondot_run;
+
+// neondot/pool/u8_max.c
+kgen_pool_run_fn kgen_pool_u8_max_neondot_run;
+
+// portable/pool/f32_average.c
+kgen_pool_run_fn kgen_pool_f32_average_portable_run;
+
+// portable/pool/i8_average.c
+kgen_pool_run_fn kgen_pool_i8_average_portable_run;
+
+// portable/pool/u8_average.c
+kgen_pool_run_fn kgen_pool_u8_average_portable_run;
+
+// portable/pool/f32_max.c
+kgen_pool_run_fn kgen_pool_f32_max_portable_run;
+
+// portable/pool/i8_max.c
+kgen_pool_run_fn kgen_pool_i8_max_portable_run;
+
+// portable/pool/u8_max.c
+kgen_pool_run_fn kgen_pool_u8_max_portable_run;
+
 // avx2/quantize/bf16_to_i8_half_away.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_avx2_run;
 
@@ -2778,6 +2978,24 @@ kgen_relayout_run_fn kgen_relayout_x16_portable_run;
 
 // portable/relayout/x32.c
 kgen_relayout_run_fn kgen_relayout_x32_portable_run;
+
+// avx2/softmax/f32.c
+kgen_softmax_run_fn kgen_softmax_f32_avx2_run;
+
+// neondot/softmax/f32.c
+kgen_softmax_run_fn kgen_softmax_f32_neondot_run;
+
+// portable/softmax/f32.c
+kgen_softmax_run_fn kgen_softmax_f32_portable_run;
+
+// avx2/table/u8.c
+kgen_table_run_fn kgen_table_u8_avx2_run;
+
+// neondot/table/u8.c
+kgen_table_run_fn kgen_table_u8_neondot_run;
+
+// portable/table/u8.c
+kgen_table_run_fn kgen_table_u8_portable_run;
 
 // avx2/winograd/q8_2x2_s1_hswish.c
 kgen_conv_packed_size_fn kgen_winograd_q8_2x2_s1_hswish_avx2_packed_size;

@@ -1,5 +1,6 @@
 """kgen: generated inference kernels that are exact, fast and readable."""
 
+from kgen.loading import load
 from kgen.ops.activations import Clamp, PRelu
 from kgen.ops.conv2d import Conv2d
 from kgen.ops.conversions import cast, dequantize, quantize, relayout
@@ -24,6 +25,7 @@ __all__ = [
     "dequantize",
     "get_num_threads",
     "kernel",
+    "load",
     "lookup",
     "matmul",
     "quantize",

@@ -27,7 +27,10 @@ def kernels_of(name, simde=False):
     """All of them for the committed targets, and for the others one of each kind and each epilogue."""
     by_symbol, seen = defaultdict(list), set()
     for row in reversed(rows_for(Build(name).target.name)):
-        kinds = {kind_of(row.spec), (row.spec.family, getattr(row.spec, "epilogue", None))}
+        kinds = {
+            kind_of(row.spec),
+            (row.spec.family, getattr(row.spec, "epilogue", getattr(row.spec, "operation", ""))),
+        }
         if (name in COMMITTED and not simde) or row.symbol in by_symbol or not kinds <= seen:
             by_symbol[row.symbol].append(row.spec)
             seen |= kinds

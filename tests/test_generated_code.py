@@ -14,6 +14,7 @@ from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.matmul import LinearSpec, MatmulSpec
 from kgen.families.quantize import DequantizeSpec, QuantizeSpec
 from kgen.families.relayout import RelayoutSpec
+from kgen.families.small import BinarySpec, PlaceSpec, PoolSpec, SoftmaxSpec, TableSpec
 from kgen.families.winograd import WinogradSpec
 from kgen.paths import GENERATED
 from kgen.runtime.table import all_rows
@@ -29,6 +30,7 @@ FUSABLE = [
     (ConvSpec, {"filter": 2, "activation": "prelu", "rounding": "half_away"}),
     (DepthwiseSpec, {"filter": 3, "activation": "hswish", "rounding": "half_away"}),
     (DepthwiseSpec, {"filter": 3, "stride": 2, "activation": "tanh", "dtype": "float16"}),
+    (BinarySpec, {"operation": "add", "dtype": "uint8"}),
 ]
 SANITIZED = [
     *FUSABLE[1:],
@@ -37,6 +39,10 @@ SANITIZED = [
     (RelayoutSpec, {"bits": 16}),
     (ConvSpec, {"filter": 3, "stride": 2, "dtype": "bfloat16"}),
     (LinearSpec, {}),
+    (PoolSpec, {"operation": "average", "dtype": "int8"}),
+    (PlaceSpec, {"dtype": "float32"}),
+    (TableSpec, {}),
+    (SoftmaxSpec, {}),
     (DequantizeSpec, {"source": "int8", "to": "float16"}),
     (WinogradSpec, {"filter": (5, 3), "stride": (1, 2)}),
     (MatmulSpec, {"dtype": "float16", "activation": "prelu"}),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from kgen.cli.model import MODEL, program_of
 from kgen.cli.options import TARGET, matrix_option
 from kgen.codegen.matrix import read_matrix
 from kgen.codegen.render import render_standalone
@@ -25,6 +26,7 @@ def _can_build(name: str) -> bool:
 
 @click.command()
 @matrix_option
+@click.option("--model", type=MODEL, help="Build the kernels of this ONNX model instead.")
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), help="The folder. Default: the cache."
 )
@@ -36,7 +38,9 @@ def _can_build(name: str) -> bool:
     help="Repeatable. Default: those that your matrix names for this architecture, or else the best.",
 )
 @click.option("--jobs", "-j", type=click.IntRange(1), help="Compilers at a time. Default: the thread count.")
-def build(matrix: Path, out: Path | None, targets: tuple[str, ...], jobs: int | None) -> None:
+def build(
+    matrix: Path, model: Path | None, out: Path | None, targets: tuple[str, ...], jobs: int | None
+) -> None:
     """Compile a matrix ahead of time, for machines with no compiler."""
     parsed = read_matrix(matrix)
     named = parsed.targets if parsed.names_targets and matrix != DEFAULT_MATRIX else ()
@@ -46,7 +50,10 @@ def build(matrix: Path, out: Path | None, targets: tuple[str, ...], jobs: int | 
             raise click.ClickException(
                 f"{target} cannot be built here; give a CPU target for {host().machine}"
             )
-    specs = with_companions(parsed.expand(targets))
+    if model:
+        specs = with_companions(step.spec for target in targets for step in program_of(model, target).steps)
+    else:
+        specs = with_companions(parsed.expand(targets))
     find_compiler()
     root = out or cache_root()
     folder = open_built_folder(root)

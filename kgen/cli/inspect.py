@@ -1,10 +1,12 @@
 """`kgen list`, `kgen show` and `kgen info`."""
 
 from itertools import groupby
+from pathlib import Path
 
 import click
 
 from kgen.cli.build import describe_folder
+from kgen.cli.model import MODEL, layer_table
 from kgen.cli.options import TARGET, family_option
 from kgen.codegen.render import render_standalone
 from kgen.families import spec_of_symbol
@@ -21,21 +23,30 @@ def _cell(value: object) -> str:
     return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
+def _print_table(table: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
 @click.command("list")
 @family_option
 @click.option("--target", type=TARGET, help="The rows on this target. Default: all of the dispatch table.")
-def list_rows(family: str | None, target: str | None) -> None:
-    """List the dispatch rows and their symbols."""
+@click.option("--model", type=MODEL, help="List this ONNX model's layers and their kernels instead.")
+@click.option("--profile", is_flag=True, help="With --model: run it, and show each layer's time.")
+def list_rows(family: str | None, target: str | None, model: Path | None, profile: bool) -> None:
+    """List the dispatch rows and their symbols, or a model's layers."""
+    if model:
+        _print_table(layer_table(model, target, profile))
+        return
+    if profile:
+        raise click.UsageError("--profile needs --model")
     rows = [row for row in (rows_for(target) if target else all_rows()) if family in (None, row.spec.family)]
     for name, group in groupby(rows, key=lambda row: row.spec.family):
         members = list(group)
         table = [["family", *members[0].spec.parameters, "symbol"]]
         table += [[name, *map(_cell, row.spec.parameters.values()), row.symbol] for row in members]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for line in table:
-            click.echo(
-                "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
-            )
+        _print_table(table)
 
 
 @click.command()

@@ -101,6 +101,6 @@ def render_strided_copy() -> str:
     return _paste_headers(_render_with_headers(path, "strided.cu", CUDA), path)
 
 
-def render_text(template: str) -> str:
+def render_text(template: str, **context: Any) -> str:
     """A template that depends on no spec."""
-    return _render(template, {})
+    return _render(template, context)

@@ -10,6 +10,7 @@ from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.matmul import LinearSpec, MatmulSpec
 from kgen.families.quantize import DequantizeSpec, QuantizeSpec
 from kgen.families.relayout import RelayoutSpec
+from kgen.families.small import BinarySpec, PlaceSpec, PoolSpec, SoftmaxSpec, TableSpec
 from kgen.families.spec import Spec
 from kgen.families.winograd import WinogradSpec
 
@@ -25,6 +26,11 @@ FAMILIES: dict[str, type[Spec]] = {
         QuantizeSpec,
         DequantizeSpec,
         RelayoutSpec,
+        BinarySpec,
+        PoolSpec,
+        PlaceSpec,
+        TableSpec,
+        SoftmaxSpec,
     )
 }
 

@@ -78,10 +78,15 @@ class Convolution:
             raise ValueError(f"weight: got shape {weight.shape}; give (outputs, inputs), with no size 0")
         layer = Layer.checked(weight[:, None, None], bias, 1, "nhwc", **arithmetic)
         row = lookup("linear", target=target, **layer.parameters)
+        return cls(layer, (0, 0, 0, 0), FilterAxis(1, 1, 1), FilterAxis(1, 1, 1), row).as_linear()
+
+    def as_linear(self) -> "Convolution":
+        """For a 1x1 filter that visits every pixel of NHWC."""
+        layer, target = self.layer, self.spec.target
         # Only a convolution has tiles that fold a few outputs into whole vectors.
-        if layer.quantization and 2 * len(weight) <= TARGETS[row.spec.target].lanes:
-            row = lookup("conv", filter=1, target=target, **layer.parameters)
-        return cls(layer, (0, 0, 0, 0), FilterAxis(1, 1, 1), FilterAxis(1, 1, 1), row)
+        if layer.quantization and 2 * len(layer.weight) <= TARGETS[target].lanes:
+            return replace(self, row=lookup("conv", filter=1, target=target, **layer.parameters))
+        return replace(self, row=lookup("linear", target=target, **layer.parameters))
 
     @property
     def spec(self) -> LayerSpec:
@@ -96,6 +101,16 @@ class Convolution:
                     self, row=lookup("winograd", **WinogradSpec.of(cast(ConvSpec, self.spec)).parameters)
                 )
         return None
+
+    @property
+    def surely_fits_winograd(self) -> bool:
+        """Whether a Winograd kernel takes these weights, as far as can be told without packing them."""
+        if not (self.winograd and (quants := self.layer.quantization)):
+            return False
+        weight, zero_points = self.layer.weight.reshape(len(self.layer.weight), -1), quants.weight_zero_points
+        widest = max((weight.max(axis=1) - zero_points).max(), (zero_points - weight.min(axis=1)).max())
+        # The channels of narrow pixels cannot be split.
+        return bool(widest <= 128) and (self.layer.input_channels >= 32 or weight.shape[1] < 2048)
 
     def fastest(self, batch: int, height: int, width: int, other_bytes: int = 0) -> "Convolution":
         """Itself or its Winograd form, for an output of this size."""

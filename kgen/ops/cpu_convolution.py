@@ -6,12 +6,20 @@ from typing import Any
 import numpy as np
 
 from kgen.ops.convolution import Convolution
+from kgen.ops.geometry import Image
 from kgen.ops.launch import Launch, count_parts
 from kgen.runtime.compiler import BuildError
 from kgen.runtime.loader import ffi, kernel
 
 _DEPTHWISE_COST = 4  # in dense products
 _TYPICAL_SIDE = 28  # of an output
+
+
+def count_layer_parts(convolution: Convolution, y: Image) -> int:
+    weight, depthwise = convolution.layer.weight, convolution.spec.family == "depthwise"
+    products = y.batch * y.height * y.width * weight.size * (_DEPTHWISE_COST if depthwise else 1)
+    floats = not convolution.spec.quantized and not depthwise
+    return count_parts(products, prod(y.shape("nhwc")), weight.nbytes, floats)
 
 
 class CpuConvolution:
@@ -32,10 +40,7 @@ class CpuConvolution:
             "shape": c_shape,
             "workspace_size": self._kernel.workspace_size(self.packed, c_shape),
         }
-        depthwise = spec.family == "depthwise"
-        products = y.batch * y.height * y.width * layer.weight.size * (_DEPTHWISE_COST if depthwise else 1)
-        floats = not spec.quantized and not depthwise
-        parts = count_parts(products, prod(y.shape("nhwc")), len(self.packed), floats)
+        parts = count_layer_parts(self._convolution, y)
         return Launch(
             entry,
             x_shape,

@@ -11,8 +11,9 @@ from kgen.families.spec import Spec
 from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.conversions import ConversionCase, draw_cast, draw_quantization, draw_relayout
 from kgen.verify.matmul import MatmulCase, draw_linear, draw_matmul
+from kgen.verify.small import SmallCase, draw_small
 
-Case = ConvCase | ConversionCase | MatmulCase
+Case = ConvCase | ConversionCase | MatmulCase | SmallCase
 
 _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "conv": draw_conv,
@@ -24,6 +25,7 @@ _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "quantize": draw_quantization,
     "dequantize": draw_quantization,
     "relayout": draw_relayout,
+    **dict.fromkeys(("binary", "pool", "place", "table", "softmax"), draw_small),
 }
 
 

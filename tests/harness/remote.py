@@ -24,6 +24,7 @@ from kgen.runtime.table import lookup
 from kgen.verify.conv import WinogradCase
 from kgen.verify.conversions import ConversionCase
 from kgen.verify.matmul import LinearCase, MatmulCase
+from kgen.verify.small import SmallCase
 
 PUT, GET, CALL, FREE_ALL, FILL = range(5)
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
@@ -189,7 +190,18 @@ class Remote:
         self.run_in_parts(spec, shape, self.put_view(case.a), self.put_view(case.b), bias, output, workspace)
         return self.get(output, product.shape, case.a.dtype)
 
+    def small(self, case):
+        self.begin()
+        step = case.step
+        declare_interface(step.spec)
+        inputs = [self.put(case.x), *(self.put(other.buffer.constant) for other in step.inputs[1:])]
+        output = self.scratch(step.output.buffer.size)
+        self.run_in_parts(step.spec, self.put_struct(step.c_type, step.fields), *inputs, output)
+        return self.get(output, case.expected.shape, step.output.dtype)
+
     def result(self, case):
+        if isinstance(case, SmallCase):
+            return self.small(case)
         if isinstance(case, MatmulCase):
             return self.matmul(case)
         if isinstance(case, WinogradCase):

@@ -40,6 +40,11 @@ KGEN_INLINE size_t share_start(size_t count, size_t index, size_t shares) {
   return (size_t)((uint64_t)count * index / shares);
 }
 
+// Of `length` positions `step` apart from `first`, how many come before `limit`.
+KGEN_INLINE size_t count_before(ptrdiff_t first, size_t step, size_t length, size_t limit) {
+  return first >= (ptrdiff_t)limit ? 0 : min_size(length, divide_up((size_t)((ptrdiff_t)limit - first), step));
+}
+
 // Takes `bytes` from a buffer of `*size` bytes so far, and returns where they start.
 KGEN_INLINE size_t reserve(size_t *size, size_t bytes) {
   const size_t start = *size;

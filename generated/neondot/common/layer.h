@@ -17,9 +17,4 @@ KGEN_INLINE bool is_empty(const kgen_conv_shape *shape) {
   return shape->batch == 0 || shape->output_height == 0 || shape->output_width == 0;
 }
 
-// Of `length` positions `step` apart from `first`, how many come before `limit`.
-KGEN_INLINE size_t count_before(ptrdiff_t first, size_t step, size_t length, size_t limit) {
-  return first >= (ptrdiff_t)limit ? 0 : min_size(length, divide_up((size_t)((ptrdiff_t)limit - first), step));
-}
-
 #endif  // KGEN_NEONDOT_COMMON_LAYER_H

@@ -1,0 +1,105 @@
+"""python -m benchmarks.models PHOTOS.npy MODEL.onnx...: whole models against ONNX Runtime, at batch 1."""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import partial
+from os import environ
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import kgen
+from benchmarks.race import Entry, Race, Setting
+from kgen.cli.options import TARGET
+from kgen.ops.arrays import Array
+from kgen.runtime.cpu import choose_target
+
+_LOAD = "import sys, time, kgen; start = time.time(); kgen.load(sys.argv[1]); print(time.time() - start)"
+
+
+def _session(path: Path, threads: int, exact: bool = False, optimized: bool = True) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    return lambda x: session.run(None, {name: x})[0]
+
+
+@dataclass(frozen=True)
+class Network:
+    path: Path
+    photos: Path
+
+    def entry(self, model: Any) -> Entry:
+        photos = np.load(self.photos)[:, None]
+        return Entry(partial(model, photos[0]), lambda: np.concatenate([model(photo) for photo in photos]))
+
+    def share_wrong(self, result: Array, exact: bool) -> float:
+        """The relative L2 distance from ONNX Runtime with every optimization off."""
+        plain = self.entry(_session(self.path, 1, optimized=False))
+        assert plain.result
+        expected = plain.result()
+        return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
+
+
+def kgen_model(network: Network, setting: Setting) -> Entry:
+    return network.entry(kgen.load(network.path))
+
+
+def ort_model(network: Network, setting: Setting, exact: bool) -> Entry:
+    return network.entry(_session(network.path, setting.threads, exact))
+
+
+def _load_seconds(path: Path, target: str) -> list[float]:
+    """In a new process, with the import of onnx: on an empty cache, then at best on a warm one."""
+    with tempfile.TemporaryDirectory() as cache:
+        settings = environ | {"KGEN_CACHE_DIR": cache, "KGEN_TARGET": target}
+        command = [sys.executable, "-c", _LOAD, str(path)]
+        times = [
+            float(subprocess.run(command, env=settings, capture_output=True, check=True).stdout)
+            for _ in range(4)
+        ]
+    return [times[0], min(times[1:])]
+
+
+@click.command()
+@click.argument("photos", type=Path)
+@click.argument("models", type=Path, nargs=-1)
+@click.option("--target", type=TARGET, help="Default: the best.")
+@click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
+@click.option("--loading", is_flag=True, help="Also time kgen.load.")
+def main(photos: Path, models: tuple[Path, ...], target: str | None, threads: int, loading: bool) -> None:
+    """PHOTOS holds a batch of the models' inputs. Each cell has milliseconds, and the error of the logits."""
+    setting = Setting(choose_target(target), threads)
+    contenders: dict[str, Any] = {
+        "kgen": (kgen_model, setting),
+        "ORT exact": (partial(ort_model, exact=True), setting),
+        "ORT default": (partial(ort_model, exact=False), setting),
+    }
+    if threads > 1:
+        contenders["kgen, 1 thread"] = (kgen_model, Setting(setting.target, 1))
+    with Race(contenders) as race:
+        for path in models:
+            outcomes = race.time(Network(path, photos))
+            cells = [
+                f"{name} {o.microseconds / 1e3:.2f} ({o.share_wrong:.2%})" for name, o in outcomes.items()
+            ]
+            cells.append(f"speed-up {outcomes['ORT exact'].microseconds / outcomes['kgen'].microseconds:.2f}")
+            if loading:
+                cells.append(
+                    "loads in {:.1f} s cold, {:.2f} s warm".format(*_load_seconds(path, setting.target))
+                )
+            print(f"{path.name:30}", " | ".join(cells), flush=True)
+
+
+if __name__ == "__main__":
+    main()

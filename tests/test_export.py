@@ -1,0 +1,108 @@
+"""kgen export: the same bits as kgen.load, from C that stands alone."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from harness.graphs import Graph, mobile, quantize, residual
+from harness.remote import WARNINGS
+from harness.tools import Build, require
+
+import kgen
+from kgen.model.builder import Builder
+from kgen.model.program import Program, Tensor
+from kgen.model.room import packed_bound, workspace_bound
+from kgen.ops.convolution import Convolution
+from kgen.runtime.cpu import host
+from kgen.runtime.loader import declare_interface
+from kgen.verify.draw import pick
+
+
+def run(*command):
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def exported_result(cli, path, build, x):
+    folder = path.parent / "the model"
+    assert cli("export", path, "--target", build.target.name, "--out", folder).exit_code == 0
+    options = [f"-DCMAKE_C_COMPILER={build.compiler('gcc')}", f"-DCMAKE_C_FLAGS={' '.join(WARNINGS)}"]
+    run(require("cmake"), "-S", folder, "-B", folder / "build", *options)
+    run("cmake", "--build", folder / "build")
+    x.tofile(folder / "input")
+    run(*build.emulator, folder / "build/example", folder / "input", folder / "output")
+    assert "alloc" not in run(require("nm"), "--undefined-only", folder / "build/libmodel.a")
+    return (folder / "output").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("network", "name"),
+    [(residual, host().targets[-1]), (mobile, "neondot"), (residual, "neon"), (mobile, "neondot-arm")],
+)
+def test_int8_gives_the_same_bits_on_any_target(cli, tmp_path, network, name):
+    graph, outputs = network()
+    path, x = quantize(graph, graph.save(tmp_path / "model.onnx", *outputs), "QDQ"), graph.images()
+    assert exported_result(cli, path, Build(name), x) == b"".join(y.tobytes() for y in kgen.load(path)(x))
+
+
+def test_float32_gives_the_same_bits_on_the_host(cli, tmp_path):
+    graph, outputs = mobile(2)
+    path, x = graph.save(tmp_path / "model.onnx", *outputs), graph.images()
+    expected = b"".join(y.tobytes() for y in kgen.load(path)(x))
+    assert exported_result(cli, path, Build(host().targets[-1]), x) == expected
+
+
+def test_only_its_kernels_and_none_of_its_names(cli, tmp_path):
+    graph, name = Graph([1, 8, 9, 9]), '../../evil */ "\n#error'
+    path = graph.save(tmp_path / "secret.onnx", graph.Conv("x", graph.random(8, 8, 3, 3), name=name))
+    assert cli("export", path, "--target", "avx2", "--out", tmp_path / "out", "--name", "net").exit_code == 0
+    files = [file for file in (tmp_path / "out").rglob("*") if file.is_file()]
+    assert {file.name for file in files if file.suffix == ".c"} == {
+        *("net.c", "weights.c", "example.c", "f32_3x3_s1_clamp.c", "x32.c")
+    }
+    assert not [file for file in files if "evil" in file.read_text() or "secret" in file.read_text()]
+    assert "name: got 'a b'" in cli("export", path, "--out", tmp_path / "other", "--name", "a b").output
+
+
+def test_the_arena_has_room_for_any_layer(remote):
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        channels, outputs = (
+            int(pick(rng, rng.integers(1, 9), rng.integers(1, 100), rng.integers(1, 1400))) for _ in "io"
+        )
+        groups, size, stride = pick(
+            rng, (1, 1, 1), (1, 3, 1), (1, 7, 2), (2, 3, 2), (channels, 3, 1), (channels, 7, 2)
+        )
+        inputs, outputs = (
+            (1, channels * pick(rng, 1, 2))
+            if groups == channels
+            else (channels, groups * (outputs // size + 1))
+        )
+        side, dtype = (
+            int(pick(rng, rng.integers(1, 9), rng.integers(1, 900))),
+            pick(rng, "int8", "int8", "float32"),
+        )
+        quants = {"output_quant": kgen.Quant(1), "weight_quant": kgen.Quant(1, pick(rng, 0, -128))}
+        convolution = Convolution.checked(
+            np.full((outputs, inputs, size, size), 127, dtype),
+            stride=stride,
+            padding="same",
+            groups=groups,
+            target=remote.target,
+            **quants if dtype == "int8" else {},
+        )
+        x = Tensor.new((1, inputs * groups, side, side), dtype, True)
+        builder = Builder(Program(x), remote.target, 0)
+        builder.convolve(x, convolution, x.in_memory_order(x.shape), (1,))
+        (step,) = builder.program.steps
+
+        remote.begin()
+        declare_interface(step.spec)
+        layer = remote.put_struct("kgen_conv_layer", step.layer.c_fields())
+        size = remote.call(step.spec, "packed_size", layer)
+        assert size + 63 <= packed_bound(step)
+        packed = remote.scratch(size)
+        assert remote.call(step.spec, "pack", layer, packed) & 0xFFFFFFFF == 0
+        shape = remote.put_struct("kgen_conv_shape", step.fields)
+        assert remote.call(step.spec, "workspace_size", packed, shape) <= workspace_bound(step)

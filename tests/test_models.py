@@ -1,0 +1,252 @@
+"""kgen.load against ONNX Runtime, on small graphs."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from harness.graphs import Graph, judge, mobile, quantize, residual
+
+import kgen
+from kgen.model.file import read_model
+from kgen.model.lower import lower
+from kgen.model.program import ModelError
+
+f32, u8, i8 = np.float32, np.uint8, np.int8
+MIDDLE = u8(128)
+
+
+def outputs_of(model, x):
+    result = model(x)
+    return result if isinstance(result, tuple) else (result,)
+
+
+def assert_close(path, x, error=1e-5, model=None):
+    """`error` is the relative L2 distance."""
+    for ours, theirs in zip(outputs_of(model or kgen.load(path), x), judge(path, x), strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert np.linalg.norm(ours.astype(float) - theirs) <= error * np.linalg.norm(theirs)
+
+
+def families(path):
+    return [layer.symbol.split("_")[1] for layer in kgen.load(path).layers]
+
+
+@pytest.mark.parametrize("network", [residual, mobile])
+def test_float_networks_with_a_free_batch(tmp_path, network):
+    graph, outputs = network("batch")
+    model = kgen.load(path := graph.save(tmp_path / "model.onnx", *outputs))
+    for batch in (1, 3, 2):
+        assert_close(path, graph.images(batch), model=model)
+    assert [y.shape[0] for y in model(graph.images(0))] == [0, 0]
+
+
+@pytest.mark.parametrize("network", [residual, mobile])
+@pytest.mark.parametrize(
+    ("form", "activations", "per_channel"),
+    [
+        ("QDQ", "QUInt8", True),
+        ("QDQ", "QInt8", False),
+        ("QOperator", "QUInt8", True),
+        ("QOperator", "QInt8", False),
+    ],
+)
+def test_int8_networks(tmp_path, network, form, activations, per_channel):
+    graph, outputs = network("batch")
+    path = quantize(graph, graph.save(tmp_path / "model.onnx", *outputs), form, activations, per_channel)
+    assert_close(path, graph.images(4), 0.03)  # a logit or two may be a step off
+
+
+def test_int8_stays_in_8_bits_and_nhwc(tmp_path):
+    graph, (logits, _) = mobile()
+    found = families(quantize(graph, graph.save(tmp_path / "model.onnx", logits), "QDQ"))
+    assert (found[0], found[-1]) == ("quantize", "dequantize")
+    assert not {"quantize", "dequantize"} & set(found[1:-1])
+    # One for the input and one for the Reshape; the Pad is the convolution's.
+    assert (found.count("relayout"), found.count("place")) == (2, 2)
+
+
+def test_float_activations_fuse(tmp_path):
+    graph, (logits, _) = residual()
+    layers = kgen.load(graph.save(tmp_path / "model.onnx", logits)).layers
+    assert "Relu" not in [layer.operator for layer in layers]
+
+
+def qdq(g, x, scale, zero_point=MIDDLE):
+    return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero_point), scale, zero_point)
+
+
+def shape_arithmetic(g):
+    batch = g.Unsqueeze(g.Gather(g.Shape("x"), 0), [0])
+    return g.Reshape(g.Relu("x"), g.Concat(batch, g.Mul([-1], [1]), axis=0))
+
+
+SINGLES = {
+    "pools": lambda g: [
+        g.MaxPool("x", kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1, dilations=[2, 1]),
+        g.MaxPool("x", kernel_shape=[2, 2], auto_pad="SAME_LOWER"),
+        g.AveragePool(
+            "x", kernel_shape=[3, 3], strides=[2, 2], pads=[1, 0, 1, 1], count_include_pad=1, ceil_mode=1
+        ),
+        g.ReduceMean("x", axes=[-1, -2], keepdims=0),
+    ],
+    "convolutions": lambda g: [
+        g.conv("x", 6, 4, 2, auto_pad="SAME_UPPER"),
+        g.conv("x", 6, 12, 3, group=2, dilations=[2, 1], pads=[0, 1, 2, 3]),
+        g.Sigmoid(g.Conv(g.Pad("x", [0, 0, 1, 2, 0, 0, 3, 0], 1.5), g.random(12, 1, 3, 3), group=6)),
+    ],
+    "products": lambda g: [
+        g.Gemm(g.Flatten("x", axis=3), g.random(8, 5), g.random(1, 5), alpha=0.5, beta=-2.0),
+        g.MatMul(g.conv("x", 6, 6), g.random(8, 3)),
+    ],
+    "broadcasts": lambda g: [
+        g.Mul(g.random(6, 1, 1), "x"),
+        g.Add("x", 2.0),
+        g.Add("x", g.random(8)),
+        g.Mul(g.GlobalAveragePool("x"), "x"),
+        g.Mul("x", g.conv("x", 6, 1)),
+        g.Add(g.conv("x", 6, 6), g.random(1, 6, 7, 8)),
+    ],
+    "activations": lambda g: [
+        g.Clip("x", "", 0.5),
+        g.Clip(g.Relu(g.conv("x", 6, 6)), 1.0, 0.5),
+        g.HardSigmoid(g.conv("x", 6, 6)),
+        g.HardSwish("x"),
+        g.Relu(g.Concat("x", "x", axis=0)),
+    ],
+    "moves": lambda g: [
+        g.Concat(g.conv("x", 6, 6), "x", axis=-1),
+        g.Pad(g.conv("x", 6, 6), [1, 2, 0, 1, 0, 1, 1, 0]),
+        g.Pad("x", [0, 0, 1, 1, 0, 0, 1, 1]),
+        g.Identity("x"),
+        g.Softmax("x", axis=1),
+        g.Softmax(g.conv("x", 6, 6)),
+        shape_arithmetic(g),
+    ],
+}
+
+
+@pytest.mark.parametrize("make", SINGLES.values(), ids=SINGLES)
+def test_single_ops(tmp_path, make):
+    graph = Graph(["batch", 6, 7, 8])
+    assert_close(graph.save(tmp_path / "model.onnx", *make(graph)), graph.images(2))
+
+
+def test_fusion_keeps_every_rounding_and_clamp(tmp_path):
+    g = Graph([2, 6, 7, 8])
+    x, coarse = qdq(g, "x", 0.02), qdq(g, qdq(g, qdq(g, "x", 0.02), 0.3), 0.004, i8(5))
+    per_channel = (np.linspace(0.01, 0.1, 6), np.arange(6, dtype=i8))
+    outputs = [
+        coarse,
+        qdq(g, g.HardSwish(qdq(g, g.Clip(x, -1.0, 2.0), 0.11)), 0.013),
+        qdq(g, g.Relu(g.Add(x, coarse)), 0.04, i8(0)),
+        g.QuantizeLinear(g.Mul(g.Add(x, 0.25), 3.0), 0.03, u8(100)),
+        qdq(g, g.Flatten(g.Relu(x)), 0.05),
+        qdq(g, g.Concat(x, coarse, axis=1), 0.03),
+        qdq(g, g.MaxPool(g.Pad(x, [0, 0, 1, 1] * 2, 0.013), kernel_shape=[1, 2]), 0.001),
+        qdq(g, "x", *per_channel),
+        g.HardSigmoid(x, alpha=0.25),
+    ]
+    assert_close(g.save(tmp_path / "model.onnx", *outputs), g.images(), 1e-7)
+
+
+def test_bytes_in_and_out_with_a_bias_near_the_limit(tmp_path):
+    g = Graph([1, 2, 1, 1], "uint8")
+    weight, bias = np.full((1, 2, 1, 1), 127, i8), np.int32([2147469117])
+    y = g.QLinearConv("x", 1.0, u8(0), weight, 1.0, i8(0), 2.0**25, u8(0), bias)
+    assert kgen.load(g.save(tmp_path / "model.onnx", y))(np.full((1, 2, 1, 1), 255, u8)).item() == 64
+
+
+def test_the_same_bits_at_every_thread_count_and_from_several_threads(tmp_path, threads):
+    graph, outputs = residual(5)
+    model, x = kgen.load(graph.save(tmp_path / "model.onnx", *outputs)), graph.images()
+    results = set()
+    for count in (1, 2, 3):
+        threads(count)
+        with ThreadPoolExecutor(3) as callers:
+            results.update(callers.map(lambda _: model(x)[1].tobytes(), range(12)))
+    assert results == {model(x[..., ::-1].copy()[..., ::-1])[1].tobytes()}
+
+
+def test_all_unsupported_nodes_are_listed_at_once(tmp_path):
+    g = Graph([1, 4, 5, 5])
+    x = g.Pad(g.Tanh("x", name="first"), [0, 0, 1, 1] * 2, mode="reflect", name="second")
+    x = g.ReduceMean(g.Relu(x, name="fine"), axes=[1], name="third")
+    x = g.Erf(g.Gelu(g.MatMul(x, x, name="fourth"), domain="com.microsoft", name="fifth"), name="sixth")
+    with pytest.raises(ModelError) as raised:
+        kgen.load(g.save(tmp_path / "model.onnx", x))
+    named = [line.split("'")[3] for line in str(raised.value).splitlines()[1:]]
+    assert named == ["first", "second", "third", "fourth", "fifth", "sixth"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "make", "message"),
+    [
+        ([1, 3, "height", 9], lambda g: g.Relu("x"), "only the batch"),
+        ([1, 3, 9, 9], lambda g: g.conv("x", 4, 4), "do not suit 3 channels|ONNX finds it invalid"),
+        ([1, 3, 9, 9], lambda g: g.Add("x", g.ConstantOfShape([1 << 40, 1, 1, 1])), r"limit is 2\*\*26"),
+        ([1, 3, 9, 9], lambda g: g.Pad("x", [0, 0, 1 << 20, 1 << 20] * 2), r"more than 2\*\*31"),
+        ([1, 3, 9, 9], lambda g: qdq(g, "x", 0.0), "scale: got 0.0"),
+    ],
+)
+def test_other_refusals(tmp_path, shape, make, message):
+    graph = Graph(shape)
+    with pytest.raises(ModelError, match=message):
+        kgen.load(graph.save(tmp_path / "model.onnx", make(graph)))
+
+
+def test_damaged_files_are_refused_or_run(tmp_path):
+    g = Graph([1, 2, 6, 6])
+    x = g.MaxPool(
+        qdq(g, g.Relu(g.conv(qdq(g, "x", 0.1), 2, 2, 1)), 0.1), kernel_shape=[2, 2], pads=[1, 0, 0, 1]
+    )
+    y = g.Gemm(g.Reshape(g.Pad(x, [0, 1, 0, 0] * 2), [-1, 2]), g.random(2, 2), alpha=2.0)
+    good, rng, refused = g.save(path := tmp_path / "model.onnx", y).read_bytes(), np.random.default_rng(0), 0
+    for turn in range(3000):
+        data = bytearray(good[: rng.integers(len(good))] if turn % 10 == 0 else good)
+        for place in rng.integers(len(data), size=rng.integers(1, 3)) if data else ():
+            data[place] ^= 1 << rng.integers(8)
+        path.write_bytes(data)
+        try:
+            lower(read_model(path), "portable", 1)
+        except ModelError:
+            refused += 1
+    assert refused > 1500
+
+
+def test_external_data_loads_only_from_beside_the_model(tmp_path):
+    graph, outputs = residual()
+    path = graph.save(tmp_path / "model.onnx", *outputs)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights.data")
+    assert_close(path, graph.images())
+    (inner := tmp_path / "inner").mkdir()
+    (inner / "model.onnx").write_bytes(path.read_bytes().replace(b"weights.data", b"../weights.d"))
+    (tmp_path / "weights.data").rename(tmp_path / "weights.d")
+    with pytest.raises(ModelError, match="damaged"):
+        kgen.load(inner / "model.onnx")
+
+
+def test_bad_calls(tmp_path):
+    graph = Graph([1, 3])
+    model = kgen.load(graph.save(tmp_path / "model.onnx", graph.Softmax("x")))
+    with pytest.raises(TypeError, match="x: got dtype float64; this model takes float32"):
+        model(np.zeros((1, 3)))
+    with pytest.raises(ValueError, match=r"x: got shape \(2, 3\); this model takes \(1, 3\)"):
+        model(np.zeros((2, 3), f32))
+
+
+def test_list_and_profile(cli, tmp_path):
+    graph = Graph([1, 8, 9, 9])
+    path = graph.save(tmp_path / "model.onnx", graph.Conv("x", graph.random(8, 8, 3, 3), name="a\x1b[2J"))
+    listed = cli("list", "--model", path, "--target", "neondot").output
+    assert r"a\x1b[2J  float32 1x8x7x7  kgen_conv_f32_3x3_s1_clamp_neondot" in listed
+    *lines, total = cli("list", "--model", path, "--profile").output.splitlines()[-4:]
+    assert float(total.split()[-1]) == pytest.approx(sum(float(line.split()[-1]) for line in lines), abs=0.2)
+
+
+def test_a_built_folder_serves_a_model(cli, python, tmp_path):
+    graph, outputs = residual()
+    path = graph.save(tmp_path / "model.onnx", *outputs)
+    assert cli("build", "--model", path, "--out", tmp_path).exit_code == 0
+    code = f"import kgen; print(len(kgen.load({str(path)!r}).layers))"
+    assert int(python(code, KGEN_CACHE_DIR=tmp_path, CC="no-such-cc")) > 10
