@@ -1,19 +1,22 @@
 """Arrays on a GPU, by the CUDA array interface."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from kgen.ops.arrays import Array, as_array, numpy_dtype
+from kgen.families.dtypes import DTYPES
+from kgen.ops.arrays import Array, as_array, dtype_name, numpy_dtype
 from kgen.runtime import gpu
 from kgen.runtime.gpu import DEFAULT_STREAM
 from kgen.targets import MAX_STRIDED_AXES
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # freezing it would add a microsecond to each array of a call
 class DeviceArray:
     """Memory on a GPU. `torch.as_tensor` and `cupy.asarray` take it without a copy."""
 
@@ -74,35 +77,53 @@ class DeviceArray:
         return result
 
 
-def _from_interface(name: str, value: Any, stream: int | None = None) -> DeviceArray:
-    interface = value.__cuda_array_interface__
+def _strides(name: str, shape: tuple[int, ...], size: int, strides: Sequence[int]) -> tuple[int, ...] | None:
+    """None if they are those of a dense array, whose elements have `size` bytes."""
+    if all(shape[axis] == 1 or step == size * prod(shape[axis + 1 :]) for axis, step in enumerate(strides)):
+        return None
+    if (axes := sum(length > 1 for length in shape)) > MAX_STRIDED_AXES:
+        raise ValueError(f"{name}: got a strided GPU array with {axes} axes; the limit is {MAX_STRIDED_AXES}")
+    return tuple(strides)
+
+
+def _from_interface(name: str, value: Any, interface: dict[str, Any]) -> DeviceArray:
     if interface.get("mask") is not None:
         raise TypeError(f"{name}: got a masked array; give one without a mask")
+    dtype = np.dtype(interface["typestr"])
     # The interface has no name for bfloat16, and gives it as two raw bytes.
-    is_bfloat16 = str(getattr(value, "dtype", "")).endswith("bfloat16")
-    dtype = numpy_dtype("bfloat16" if is_bfloat16 else interface["typestr"])
+    if dtype.kind == "V" and str(getattr(value, "dtype", "")).endswith("bfloat16"):
+        dtype = numpy_dtype("bfloat16")
     if not dtype.isnative:
         raise TypeError(f"{name}: got dtype {dtype}; on a GPU give one in the machine's byte order")
-    shape, strides = tuple(interface["shape"]), interface.get("strides")
-    dense = [dtype.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    if strides is not None and all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True)):
-        strides = None
-    if strides is not None and (axes := sum(size > 1 for size in shape)) > MAX_STRIDED_AXES:
-        raise ValueError(f"{name}: got a strided GPU array with {axes} axes; the limit is {MAX_STRIDED_AXES}")
-    address, read_only = interface["data"]
-    strides = None if strides is None else tuple(strides)
-    return DeviceArray(
-        shape, dtype, address or 0, value, strides, interface.get("stream") or stream, read_only
-    )
+    shape, (address, read_only) = tuple(interface["shape"]), interface["data"]
+    strides = _strides(name, shape, dtype.itemsize, interface.get("strides") or ())
+    return DeviceArray(shape, dtype, address or 0, value, strides, interface.get("stream"), read_only)
+
+
+@cache
+def _dtype_from_torch(name: str, dtype: Any) -> np.dtype[Any]:
+    return np.dtype(dtype_name(name, dtype, tuple(DTYPES)))
+
+
+def _from_torch(name: str, tensor: Any, torch: Any) -> DeviceArray:
+    """PyTorch's own interface is slow, names no stream, and refuses a tensor that needs a gradient."""
+    if tensor.layout is not torch.strided:
+        raise TypeError(f"{name}: got a tensor of layout {tensor.layout}; give a dense one")
+    if copied := tensor.is_neg():
+        tensor = tensor.resolve_neg()
+    shape, dtype, strides = tuple(tensor.shape), _dtype_from_torch(name, tensor.dtype), None
+    if not tensor.is_contiguous():
+        strides = _strides(name, shape, dtype.itemsize, [step * dtype.itemsize for step in tensor.stride()])
+    # Its default stream has the handle 0.
+    stream = torch.cuda.current_stream(tensor.get_device()).cuda_stream or DEFAULT_STREAM
+    return DeviceArray(shape, dtype, tensor.data_ptr(), tensor, strides, stream, read_only=copied)
 
 
 def as_operand(name: str, value: Any) -> Array | DeviceArray:
     """A view of an array, wherever it is."""
     torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor) and value.is_cuda:
-        # PyTorch's interface names no stream, and its default stream has the handle 0.
-        stream = torch.cuda.current_stream(value.device).cuda_stream or DEFAULT_STREAM
-        return _from_interface(name, value.detach().resolve_neg(), stream)
-    if hasattr(value, "__cuda_array_interface__"):
-        return _from_interface(name, value)
+    if torch and isinstance(value, torch.Tensor):
+        return _from_torch(name, value, torch) if value.is_cuda else as_array(name, value)
+    if interface := getattr(value, "__cuda_array_interface__", None):
+        return _from_interface(name, value, interface)
     return as_array(name, value)

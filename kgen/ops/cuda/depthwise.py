@@ -1,6 +1,5 @@
 """A depthwise convolution on a GPU."""
 
-from functools import cache
 from typing import cast
 
 import numpy as np
@@ -50,7 +49,6 @@ class CudaDepthwise:
             "pad_left": left,
         }
 
-        @cache
         def call(aligned: bool) -> Call:
             plain = y.channels == inputs and fields.get("passes", 1) == 1
             wide = aligned and plain and inputs % spec.cuda_tiles["wide"].channels == 0

@@ -1,7 +1,8 @@
 """One CUDA kernel on one shape, and what it takes to get arrays to it in the right order."""
 
+import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from math import prod
 from typing import Any
@@ -19,6 +20,9 @@ from kgen.runtime.loader import declare, ffi
 from kgen.targets import BLOCK_THREADS
 
 _source_of = cache(render_standalone)
+_ARRAYS = struct.Struct("PP")  # the input and the output, with which every kernel's arguments begin
+
+Start = Callable[[int, int], None]  # given their addresses
 
 
 def divisor(value: int) -> tuple[int, int, int]:
@@ -37,11 +41,12 @@ class Call:
     c_type: str
     fields: dict[str, Any]
 
-    def launch(self, device: gpu.Gpu, source: str, addresses: dict[str, int]) -> None:
+    def bind(self, device: gpu.Gpu, source: str, constants: dict[str, int]) -> Start:
         declare("interfaces/cuda.h")
-        pointers = {name: ffi.cast("void *", address) for name, address in addresses.items()}
-        arguments = ffi.new(f"{self.c_type} *", self.fields | pointers)
-        device.launch(source, self.name, -(-self.threads // BLOCK_THREADS), ffi.buffer(arguments)[:])
+        pointers = {name: ffi.cast("void *", address) for name, address in constants.items()}
+        rest = ffi.buffer(ffi.new(f"{self.c_type} *", self.fields | pointers))[_ARRAYS.size :]
+        blocks = -(-self.threads // BLOCK_THREADS)
+        return lambda x, y: device.launch(source, self.name, blocks, _ARRAYS.pack(x, y) + rest)
 
 
 class Constants:
@@ -74,7 +79,7 @@ def _copy(device: gpu.Gpu, source: DeviceArray, to: DeviceArray) -> None:
         "strides": [stride for _, stride in moving],
     }
     call = Call("kgen_strided_copy", prod(to.shape), "kgen_strided_arguments", fields)
-    call.launch(device, render_strided_copy(), {"input": source.address, "output": to.address})
+    call.bind(device, render_strided_copy(), {})(source.address, to.address)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,16 +89,21 @@ class CudaLaunch:
     dtype: np.dtype[Any]
     constants: Constants
     call: Callable[[bool], Call]  # given whether both arrays are aligned to 16 bytes
+    _starts: dict[tuple[gpu.Gpu, bool], Start] = field(default_factory=dict)
 
     def run(self, x: Array | DeviceArray, out: Any) -> Any:
         """The result is where `x` is. `x` has the shape and dtype that this was made for."""
         y = None if out is None else as_operand("out", out)
         if y is not None:
             self._check(x, y)
-        device = gpu.find_gpu(x.address if isinstance(x, DeviceArray) else 0)
         if isinstance(x, DeviceArray):
-            result = self._run_on(device, x, y if isinstance(y, DeviceArray) else None)
+            assert not isinstance(y, np.ndarray)
+            device = gpu.find_gpu(x.address)
+            if y and x.address and y.address and gpu.find_gpu(y.address) is not device:
+                raise ValueError("out: is on another GPU than the input; give one on the same")
+            result = self._run_on(device, x, y)
             return result if out is None else out
+        device = gpu.find_gpu()
         host = self._run_on(device, DeviceArray.upload(device, x), None).get()
         if not isinstance(y, np.ndarray):
             return host
@@ -103,12 +113,8 @@ class CudaLaunch:
     def _check(self, x: Array | DeviceArray, y: Array | DeviceArray) -> None:
         check_result(y, self.shape, self.dtype)
         if isinstance(x, DeviceArray) and isinstance(y, DeviceArray):
-            if x.address and y.address and gpu.find_gpu(x.address) is not gpu.find_gpu(y.address):
-                raise ValueError("out: is on another GPU than the input; give one on the same")
-            read_only, overlaps = (
-                y.read_only,
-                max(x.extent.start, y.extent.start) < min(x.extent.stop, y.extent.stop),
-            )
+            read, written = x.extent, y.extent
+            read_only, overlaps = y.read_only, max(read.start, written.start) < min(read.stop, written.stop)
         elif isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
             read_only, overlaps = not y.flags.writeable, np.shares_memory(x, y)
         else:
@@ -117,6 +123,13 @@ class CudaLaunch:
             )
         if read_only or overlaps:
             raise ValueError(READ_ONLY if read_only else OVERLAP)
+
+    def _start(self, device: gpu.Gpu, x: int, y: int) -> None:
+        aligned = (x | y) % 16 == 0
+        if not (start := self._starts.get((device, aligned))):
+            start = self.call(aligned).bind(device, _source_of(self.spec), self.constants.addresses(device))
+            self._starts[device, aligned] = start
+        start(x, y)
 
     def _run_on(self, device: gpu.Gpu, x: DeviceArray, out: DeviceArray | None) -> DeviceArray:
         y = out if out and _is_plain(out) else DeviceArray.empty(device, self.shape, self.dtype)
@@ -129,8 +142,7 @@ class CudaLaunch:
         dense = x if _is_plain(x) else DeviceArray.empty(device, x.shape, x.dtype)
         if dense is not x:
             _copy(device, x, dense)
-        addresses = {"input": dense.address, "output": y.address, **self.constants.addresses(device)}
-        self.call((dense.address | y.address) % 16 == 0).launch(device, _source_of(self.spec), addresses)
+        self._start(device, dense.address, y.address)
         if out and y is not out:
             _copy(device, y, out)
         for stream in streams:
