@@ -20,6 +20,17 @@ from kgen.targets import BLOCK_THREADS
 
 TENSOR_BYTES = 512 << 20
 SIDE, CHANNELS = 56, 192
+# Side, channels, filter and stride.
+OTHER_LAYERS = [
+    (112, 96, 3, 2),
+    (37, 144, 3, 1),
+    (7, 960, 3, 1),
+    (75, 20, 3, 1),
+    (45, 100, 3, 1),
+    (45, 35, 3, 1),
+    (19, 240, 5, 1),
+    (57, 72, 5, 2),
+]
 
 
 def seconds(run: Callable[[], object], rounds: int = 5, calls: int = 5) -> float:
@@ -43,9 +54,9 @@ def random(shape: tuple[int, ...], dtype: str) -> Any:
     return torch.randint(0, 2 if dtype == "bool" else 128, shape, dtype=getattr(torch, dtype), device="cuda")
 
 
-def images(dtype: str) -> Any:
+def images(dtype: str, side: int = SIDE, channels: int = CHANNELS) -> Any:
     return random(
-        (TENSOR_BYTES // (SIDE * SIDE * CHANNELS * DTYPES[dtype].size), SIDE, SIDE, CHANNELS), dtype
+        (TENSOR_BYTES // (side * side * channels * DTYPES[dtype].size), side, side, channels), dtype
     )
 
 
@@ -130,6 +141,30 @@ def int8_depthwise(bandwidth: float, size: int) -> None:
     )
 
 
+def other_layer(bandwidth: float, dtype: str, side: int, channels: int, size: int, stride: int) -> None:
+    op = kgen.Conv2d(
+        random((channels, 1, size, size), dtype).cpu(),
+        groups=channels,
+        stride=stride,
+        padding="same",
+        activation="relu",
+        output_quant=kgen.Quant(2**12) if dtype == "int8" else None,
+        device="cuda",
+    )
+    x, outputs = images(dtype, side, channels), -(-side // stride)
+    y = x.new_empty(len(x), outputs, outputs, channels)
+    label = f"{dtype} {size}×{size}/{stride} on {side}×{side}×{channels}"
+    report(label, seconds(partial(op, x, y)), x.nbytes + y.nbytes, bandwidth)
+
+
+def small_calls() -> None:
+    """The GPU waits for the host here, so this times Python."""
+    x, y = (random((1, 8, 8, 16), "float32") for _ in range(2))
+    op = kgen.Conv2d(random((16, 1, 3, 3), "float32").cpu(), groups=16, padding=1, device="cuda")
+    for label, run in [("with out=", partial(op, x, y)), ("without out=", partial(op, x))]:
+        print(f"A small call {label}: {seconds(run, calls=200) * 1e6:.0f} µs")
+
+
 def main() -> None:
     torch.backends.cudnn.benchmark = True
     x = images("float32")
@@ -145,7 +180,12 @@ def main() -> None:
     print()
     for size in (3, 5):
         int8_depthwise(bandwidth, size)
-    print("The aims are 2× the plain kernel, and 60% of a copy at 3×3")
+    print("The aims are 2× the plain kernel, and 60% of a copy at 3×3\n")
+    for dtype in ("int8", "float16", "float32"):
+        for layer in OTHER_LAYERS:
+            other_layer(bandwidth, dtype, *layer)
+    print()
+    small_calls()
 
 
 if __name__ == "__main__":

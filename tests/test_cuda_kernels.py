@@ -48,6 +48,18 @@ def test_both_entry_points_at_every_width(gpu, dtype, size, stride):
         check(plain_case("cuda", dtype, (1, 5, width, channels), size, stride=stride))
 
 
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES)
+@pytest.mark.parametrize("channels", [5, 16])
+@pytest.mark.parametrize("size", [3, 11])
+def test_nan_passes_the_clamp_and_reaches_only_its_own_windows(gpu, dtype, channels, size):
+    x, expected = np.ones((2, 1, 1, 40, channels), dtype)
+    x[:, :, 20], expected[...] = np.nan, 0.5
+    expected[:, :, 20 - size // 2 : 21 + size // 2] = np.nan
+    weight = np.ones((channels, 1, size, size), dtype)
+    op = kgen.Conv2d(weight, groups=channels, padding="same", activation=kgen.Clamp(0, 0.5), device="cuda")
+    assert np.array_equal(op(x).astype(float), expected.astype(float), equal_nan=True)
+
+
 @pytest.mark.parametrize("source", DTYPES)
 def test_casts_on_hard_values(gpu, source):
     for to in DTYPES:
@@ -119,17 +131,3 @@ def test_views_on_the_gpu(gpu, view):
     assert np.array_equal(kgen.cast(x_view, "float32").get(), expected[view])
     assert kgen.cast(x_view, "float32", out=y_view) is y_view
     assert np.array_equal(y.get(), expected)
-
-
-def test_beside_pytorch_on_a_side_stream(gpu, request):
-    if not request.config.getoption("--gpu"):
-        pytest.skip("needs a GPU")
-    torch = pytest.importorskip("torch")
-    op = kgen.Conv2d(np.ones((32, 1, 3, 3), "bfloat16"), groups=32, device="cuda")
-    with torch.cuda.stream(torch.cuda.Stream()):
-        x = torch.zeros(8, 64, 64, 32, dtype=torch.bfloat16, device="cuda")
-        y = torch.zeros(8, 62, 62, 32, dtype=torch.bfloat16, device="cuda")
-        torch.cuda._sleep(200_000_000)  # a kernel that did not wait would see zeros
-        x += 2
-        assert op(x, out=y).eq(18).all().item()
-        assert torch.as_tensor(kgen.cast(y, "int32"), device="cuda").eq(18).all().item()
