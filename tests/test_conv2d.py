@@ -130,7 +130,6 @@ def test_symbol_and_source(op):
         ({"activation": "tanh", "output_quant": Quant(1)}, "activation: got 'tanh'"),
         ({"weight": WEIGHT.astype(np.float32), "output_quant": Quant(1)}, "float32 with a Quant"),
         ({"weight": WEIGHT.astype(np.float64)}, "weight: got dtype float64"),
-        ({"weight": WEIGHT.astype(np.float32)}, "float weights must be depthwise"),
         ({"device": "tpu"}, "device: got 'tpu'"),
         ({"target": "sse"}, "target: got 'sse'"),
     ],

@@ -100,10 +100,9 @@ def test_float_activations_over_the_whole_range(remote, activation, tolerance):
     values = np.float32([*np.linspace(-20, 20, 40_000), *random_bits, np.nan, np.inf, -np.inf, 0] + [1] * 12)
     x = values.reshape(1, 1, -1, 16)
     y = remote.conv2d(x, np.ones((16, 1, 1, 1), np.float32), groups=16, activation=activation)
+    tolerance += 2.0**-126 if remote.is_32_bit else 1e-45  # its vector unit flushes subnormals
     with np.errstate(invalid="ignore"):
-        np.testing.assert_allclose(
-            y, activate(x.astype(np.float64), activation), rtol=0, atol=tolerance + 1e-45
-        )
+        np.testing.assert_allclose(y, activate(x.astype(np.float64), activation), rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES)
@@ -149,22 +148,25 @@ def test_the_workspace_does_not_grow_with_height_or_batch(dtype, layout):
     assert small == large < (1 << 16 if layout == "nhwc" else 1 << 18)
 
 
-def test_a_vast_window_is_refused_or_goes_to_the_dense_kernel():
+def test_a_vast_window_goes_to_the_dense_kernel():
     window = {"groups": 2, "dilation": 512, "padding": "same"}
     assert Conv2d(np.ones((2, 1, 9, 9), np.int8), **window)(np.ones((1, 1, 1, 2), np.int8)).tolist() == [
         [[[1, 1]]]
     ]
     with pytest.raises(ValueError, match="their product may be at most 16384"):
-        Conv2d(np.ones((2, 1, 9, 9), np.float32), **window)
+        DepthwiseSpec(target="portable", filter=9, dilation=512)
 
 
 def test_which_family_runs():
     def family(shape, dtype=np.int8, **arguments):
         return Conv2d(np.ones(shape, dtype), **arguments).symbol.split("_")[1]
 
-    assert family((8, 1, 3, 3), groups=4) == family((8, 1, 3, 3), np.float32) == "depthwise"
+    assert family((8, 1, 3, 3), groups=4) == family((8, 1, 3, 3), np.float32, groups=8) == "depthwise"
     assert (
-        family((8, 2, 3, 3), groups=4) == family((8, 1, 3, 3)) == family((8, 1, 1, 200), groups=8) == "conv"
+        family((8, 2, 3, 3), groups=4)
+        == family((8, 1, 1, 1), np.float32)
+        == family((8, 1, 1, 200), groups=8)
+        == "conv"
     )
 
 

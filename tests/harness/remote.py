@@ -66,7 +66,7 @@ class Remote:
     def __init__(self, name, folder, *, family=None, flags=(), simde=False):
         build = Build.runnable(name, simde)
         self.target, self.flags = build.target.name, [*build.flags, *WARNINGS, *flags]
-        self._is_32_bit = build.machine == "arm"
+        self.is_32_bit = build.machine == "arm"
         emulator, self.compiler = build.emulator, find_compiler(build.compiler(family))
         if build.target.machine == "x86_64" and not flags and "clang" not in self.compiler.version:
             self.flags += ["-include", precompiled_intrinsics(self.compiler, self.flags)]
@@ -115,9 +115,7 @@ class Remote:
                 for key, value in fields.items()
             }
         value = ffi.new(f"{name} *", fields)
-        return self.put(
-            in_32_bits(value[0], ffi.typeof(name))[0] if self._is_32_bit else ffi.buffer(value)[:]
-        )
+        return self.put(in_32_bits(value[0], ffi.typeof(name))[0] if self.is_32_bit else ffi.buffer(value)[:])
 
     def get(self, address, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
