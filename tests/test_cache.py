@@ -122,7 +122,7 @@ def test_a_truncated_library_is_rebuilt(python):
 def test_a_cache_that_others_can_write_is_not_loaded_from():
     library = build_library(SOURCE, [])
     cache_folder().chmod(0o777)
-    with pytest.warns(RuntimeWarning, match="cannot use the cache"):
+    with pytest.warns(RuntimeWarning, match="another user can write"):
         assert build_library(SOURCE, []).parent != library.parent
 
 
@@ -137,7 +137,7 @@ def test_a_full_disk(monkeypatch):
         assert ctypes.CDLL(build_library(SOURCE, ["-DFULL"])).answer() == 42
     full = Path("/")
     with pytest.raises(kgen.BuildError, match="No space left on device"):
-        build_library(SOURCE, [])
+        build_library(SOURCE, ["-DFULLER"])
     assert {path.suffix for path in cache_folder().iterdir()} <= {".lock"}
 
 

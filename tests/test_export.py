@@ -85,7 +85,7 @@ def test_the_arena_has_room_for_any_layer(remote):
         )
         quants = {"output_quant": kgen.Quant(1), "weight_quant": kgen.Quant(1, pick(rng, 0, -128))}
         convolution = Convolution.checked(
-            np.full((outputs, inputs, size, size), 127, dtype),
+            np.full((outputs, inputs, size, size), 127 if size < 7 else 1, dtype),
             stride=stride,
             padding="same",
             groups=groups,

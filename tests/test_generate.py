@@ -49,7 +49,13 @@ def test_unchanged_files_are_not_touched(generate, out):
         os.utime(out / name, (0, 0))
     generate(matrix=MATRIX.replace("5]", "5, 7]"))
     touched = {name for name in contents(out) if (out / name).stat().st_mtime}
-    assert touched == {"MANIFEST", "dispatch.py", "kgen.h", "portable/conv/q8_7x7_s1_clamp.c"}
+    assert touched == {
+        "MANIFEST",
+        "CMakeLists.txt",
+        "dispatch.py",
+        "kgen.h",
+        "portable/conv/q8_7x7_s1_clamp.c",
+    }
 
 
 def test_only_its_own_orphans_are_removed(generate, out):
@@ -148,7 +154,7 @@ def test_other_spellings_mean_the_same(generate, matrix):
             "unknown key 'filters'; the keys of conv are 'filter', 'stride'",
         ),
         (MATRIX.replace("filter = [3, 5]", ""), "conv needs the key 'filter'"),
-        (MATRIX.replace("conv", "pool"), "unknown key 'pool'; the top-level keys are 'targets', 'conv'"),
+        (MATRIX.replace("conv", "pond"), "unknown key 'pond'; the top-level keys are 'targets', 'conv'"),
         (MATRIX + 'targets = "avx2"', "above the first table"),
         (MATRIX.replace("relu", "hswish") + 'output = "int32"', "with int32 output"),
         (MATRIX + f"stride = {list(range(1, 200))}\ndilation = {list(range(1, 200))}", "the limit is 20000"),

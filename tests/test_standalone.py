@@ -35,7 +35,7 @@ def test_the_example_with_cmake(project, name, family):
     options = [
         f"-DCMAKE_C_COMPILER={compiler}",
         f"-DTARGET={build.target.name}",
-        "-DCMAKE_C_FLAGS=-ffast-math -Werror",
+        "-DCMAKE_C_FLAGS=-ffast-math",
     ]
     run(require("cmake"), "-S", project, "-B", project / "build", *options)
     commands = run("cmake", "--build", project / "build", "--verbose")

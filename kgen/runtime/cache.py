@@ -57,13 +57,13 @@ def cached_file(key: object, suffix: str, build: Callable[[Path], object]) -> Pa
                 if not is_whole(path):
                     _build_once(path, build)
             except OSError as error:
-                problem = problem or f"cannot use the cache at {folder}: {error}"
+                problem = problem or f"cannot use the cache at {folder}: {error.strerror or error}"
                 continue
             if problem:
                 advice = (
                     "kernels are compiled again in each process; set KGEN_CACHE_DIR to a folder of your own"
                 )
-                warnings.warn(f"kgen {problem.partition(': ')[0]}, so {advice}", RuntimeWarning, stacklevel=1)
+                warnings.warn(f"kgen {problem}, so {advice}", RuntimeWarning, stacklevel=1)
             return path
     except OSError as error:
         problem += f"; nor a temporary folder: {error}"
