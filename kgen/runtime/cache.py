@@ -55,7 +55,7 @@ def cached_file(key: object, suffix: str, build: Callable[[Path], object]) -> Pa
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 require_trusted(folder)
                 if not is_whole(path):
-                    _build_once(path, build)
+                    build_once(path, build)
             except OSError as error:
                 problem = problem or f"cannot use the cache at {folder}: {error.strerror or error}"
                 continue
@@ -106,7 +106,7 @@ def install(file: Path, library: Path) -> None:
         aside.unlink(missing_ok=True)
 
 
-def _build_once(library: Path, build: Callable[[Path], object]) -> None:
+def build_once(library: Path, build: Callable[[Path], object]) -> None:
     from filelock import FileLock  # slow to import, and a warm cache never needs it
 
     with FileLock(library.with_suffix(".lock")):

@@ -10,13 +10,16 @@ import numpy as np
 from cffi import FFI
 
 from kgen.codegen.render import render_standalone, render_text
+from kgen.codegen.templates import environment
 from kgen.families import spec_of_symbol
 from kgen.families.spec import Spec
 from kgen.runtime.cpu import host, require_runnable
 from kgen.runtime.libraries import find_library
+from kgen.runtime.template_cache import TemplateCache
 from kgen.targets import CUDA, TARGETS
 
 ffi = FFI()
+_TEMPLATE_CACHE = TemplateCache()
 _declared: set[str] = set()
 _declaring = threading.Lock()
 # A fork waits for it, or the child could inherit it held.
@@ -28,6 +31,7 @@ os.register_at_fork(
 @cache
 def declare(template: str) -> None:
     """Makes the types and functions of a C interface known to `ffi`."""
+    environment().bytecode_cache = _TEMPLATE_CACHE  # every use of the runtime starts here
     _declare_once(render_text(template))
 
 
@@ -70,9 +74,9 @@ class Kernel:
             raise ValueError(f"symbol: {spec.symbol} has no C functions; `kgen show` prints its CUDA source")
         require_runnable(spec.target)
         self.symbol = spec.symbol
-        self.source = render_standalone(spec)
         self.ffi = ffi
         declare_interface(spec)
+        self.source = render_standalone(spec)
         _declare_once(
             "".join(f"kgen_{spec.interface}_{name}_fn {self.symbol}_{name};" for name in spec.functions)
         )

@@ -1,0 +1,34 @@
+"""Keeps Jinja's compiled templates in the cache. Compiling them is most of a warm start."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import jinja2
+from jinja2.bccache import Bucket, BytecodeCache
+
+from kgen.runtime.cache import build_once, cache_folder, cache_root, file_name, is_whole, require_trusted
+from kgen.runtime.libraries import BUILT
+
+
+def _path_of(bucket: Bucket) -> Path:
+    settings = bucket.environment.trim_blocks, bucket.environment.lstrip_blocks, jinja2.__version__, sys.version
+    return cache_folder() / file_name((bucket.key, bucket.checksum, settings), ".template")
+
+
+class TemplateCache(BytecodeCache):
+    """Where the cache cannot be used, templates are simply compiled again."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            require_trusted((path := _path_of(bucket)).parent)
+            if is_whole(path):
+                bucket.bytecode_from_string(path.read_bytes())
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            # A folder from `kgen build` stays as it is until something is compiled.
+            if not (cache_root() / BUILT).exists():
+                cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            require_trusted((path := _path_of(bucket)).parent)
+            build_once(path, lambda file: file.write_bytes(bucket.bytecode_to_string()))
