@@ -10,15 +10,21 @@ typedef struct {
   const int16_t *weights;
   size_t weight_pitch;
   const int32_t *zeros;  // a tile of them: gcc copies accumulators in the loop if they start from one value
+
+  // Weights that are needed later are prefetched at an even pace, by all tiles in turn.
+  uintptr_t ahead;
+  size_t ahead_pitch;
 } pair_panel;
 
 // A list of pixels: where each reads its inputs, and then where each writes its sums.
 typedef uint32_t pixel_list[2 * MAX_BLOCK_TILES];
 
 // Takes `repeats` times its own count of pixels from such a list.
-typedef void pair_tiles(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums);
+typedef void pair_tiles(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums);
 
-static void pairs_1x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_1x8(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 1) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     const int16_t *pixel0 = pinned(panel->input + pixels[0]);
@@ -26,7 +32,7 @@ static void pairs_1x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -36,9 +42,12 @@ static void pairs_1x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     int32_t *sums0 = sums + pixels[MAX_BLOCK_TILES + 0];
     _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
   }
+  panel->ahead = ahead;
 }
 
-static void pairs_2x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_2x8(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 2) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
@@ -48,7 +57,7 @@ static void pairs_2x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -63,9 +72,12 @@ static void pairs_2x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     int32_t *sums1 = sums + pixels[MAX_BLOCK_TILES + 1];
     _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
   }
+  panel->ahead = ahead;
 }
 
-static void pairs_3x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_3x8(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 3) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
@@ -77,7 +89,7 @@ static void pairs_3x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -97,9 +109,12 @@ static void pairs_3x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     int32_t *sums2 = sums + pixels[MAX_BLOCK_TILES + 2];
     _mm256_storeu_si256((void *)(sums2 + 0), acc_x2_o0);
   }
+  panel->ahead = ahead;
 }
 
-static void pairs_4x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_4x8(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 4) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
@@ -113,7 +128,7 @@ static void pairs_4x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -138,9 +153,12 @@ static void pairs_4x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     int32_t *sums3 = sums + pixels[MAX_BLOCK_TILES + 3];
     _mm256_storeu_si256((void *)(sums3 + 0), acc_x3_o0);
   }
+  panel->ahead = ahead;
 }
 
-static void pairs_5x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_5x8(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 5) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
@@ -156,7 +174,7 @@ static void pairs_5x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -186,9 +204,12 @@ static void pairs_5x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     int32_t *sums4 = sums + pixels[MAX_BLOCK_TILES + 4];
     _mm256_storeu_si256((void *)(sums4 + 0), acc_x4_o0);
   }
+  panel->ahead = ahead;
 }
 
-static void pairs_6x8(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_6x8(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 6) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     __m256i acc_x1_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 16));
@@ -206,7 +227,7 @@ static void pairs_6x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -241,9 +262,12 @@ static void pairs_6x8(const pair_panel *panel, const uint32_t *pixels, size_t re
     int32_t *sums5 = sums + pixels[MAX_BLOCK_TILES + 5];
     _mm256_storeu_si256((void *)(sums5 + 0), acc_x5_o0);
   }
+  panel->ahead = ahead;
 }
 
-static void pairs_1x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_1x16(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 1) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
@@ -252,7 +276,7 @@ static void pairs_1x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -265,9 +289,12 @@ static void pairs_1x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     _mm256_storeu_si256((void *)(sums0 + 0), acc_x0_o0);
     _mm256_storeu_si256((void *)(sums0 + 8), acc_x0_o1);
   }
+  panel->ahead = ahead;
 }
 
-static void pairs_2x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_2x16(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 2) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
@@ -279,7 +306,7 @@ static void pairs_2x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -299,9 +326,12 @@ static void pairs_2x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     _mm256_storeu_si256((void *)(sums1 + 0), acc_x1_o0);
     _mm256_storeu_si256((void *)(sums1 + 8), acc_x1_o1);
   }
+  panel->ahead = ahead;
 }
 
-static void pairs_3x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_3x16(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 3) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
@@ -316,7 +346,7 @@ static void pairs_3x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -343,9 +373,12 @@ static void pairs_3x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     _mm256_storeu_si256((void *)(sums2 + 0), acc_x2_o0);
     _mm256_storeu_si256((void *)(sums2 + 8), acc_x2_o1);
   }
+  panel->ahead = ahead;
 }
 
-static void pairs_4x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_4x16(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 4) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
@@ -363,7 +396,7 @@ static void pairs_4x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -397,9 +430,12 @@ static void pairs_4x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     _mm256_storeu_si256((void *)(sums3 + 0), acc_x3_o0);
     _mm256_storeu_si256((void *)(sums3 + 8), acc_x3_o1);
   }
+  panel->ahead = ahead;
 }
 
-static void pairs_5x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_5x16(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 5) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
@@ -420,7 +456,7 @@ static void pairs_5x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -461,9 +497,12 @@ static void pairs_5x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     _mm256_storeu_si256((void *)(sums4 + 0), acc_x4_o0);
     _mm256_storeu_si256((void *)(sums4 + 8), acc_x4_o1);
   }
+  panel->ahead = ahead;
 }
 
-static void pairs_6x16(const pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+static void pairs_6x16(pair_panel *panel, const uint32_t *pixels, size_t repeats, int32_t *sums) {
+  uintptr_t ahead = panel->ahead;
+  const size_t ahead_pitch = panel->ahead_pitch;
   for (; repeats > 0; repeats--, pixels += 6) {
     __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(panel->zeros + 0));
     __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(panel->zeros + 8));
@@ -487,7 +526,7 @@ static void pairs_6x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
     do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
+      prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
       DOT(acc_x0_o0, x0, w_o0);
@@ -535,6 +574,7 @@ static void pairs_6x16(const pair_panel *panel, const uint32_t *pixels, size_t r
     _mm256_storeu_si256((void *)(sums5 + 0), acc_x5_o0);
     _mm256_storeu_si256((void *)(sums5 + 8), acc_x5_o1);
   }
+  panel->ahead = ahead;
 }
 
 static pair_tiles *const PAIR_TILES[TILE_VECTORS][TILE_PIXELS] = {
@@ -544,19 +584,20 @@ static pair_tiles *const PAIR_TILES[TILE_VECTORS][TILE_PIXELS] = {
 
 // Covers a count of pixels with tiles of two widths, one apart.
 typedef struct {
-  size_t width, wider, narrower;
+  size_t tiles, width, wider;
+  size_t pace;  // each tile's share of the bytes of a vector
 } tile_cover;
 
 KGEN_INLINE tile_cover cover_pixels(size_t count) {
   const size_t tiles = divide_up(count, TILE_PIXELS);
-  return count == 0 ? (tile_cover){1, 0, 0} : (tile_cover){count / tiles, count % tiles, tiles - count % tiles};
+  return count == 0 ? (tile_cover){0, 1, 0, 0} : (tile_cover){tiles, count / tiles, count % tiles, divide_up(VECTOR_BYTES, tiles)};
 }
 
-KGEN_INLINE void multiply_pairs(const pair_panel *panel, size_t vectors, const uint32_t *pixels, tile_cover cover,
+KGEN_INLINE void multiply_pairs(pair_panel *panel, size_t vectors, const uint32_t *pixels, tile_cover cover,
                                 int32_t *sums) {
   const size_t first = cover.wider * (cover.width + 1);
   if (cover.wider > 0) PAIR_TILES[vectors - 1][cover.width](panel, pixels, cover.wider, sums);
-  PAIR_TILES[vectors - 1][cover.width - 1](panel, pixels + first, cover.narrower, sums);
+  PAIR_TILES[vectors - 1][cover.width - 1](panel, pixels + first, cover.tiles - cover.wider, sums);
 }
 
 #endif  // KGEN_AVX2_WINOGRAD_PRODUCT_H

@@ -50,24 +50,31 @@ KGEN_INLINE void transform_block(const winograd_block *block, const uint8_t *inp
 }
 
 KGEN_FUNCTION void multiply_block(const winograd_block *block, winograd_panel panel, size_t split) {
+  static const _Alignas(CACHE_LINE) int32_t ZEROS[TILE_PIXELS * TILE_CHANNELS];
   const winograd_packed *packed = block->packed;
   const uint32_t *steps = (const void *)((const uint8_t *)packed + packed->steps_at);
   const int16_t *weights = (const void *)((const uint8_t *)packed + panel.weights_at);
-  const int16_t *inputs = (const void *)(block->scratch + block->plan.inputs_at);
   int32_t *products = (void *)(block->scratch + block->plan.products_at);
-  static const _Alignas(CACHE_LINE) int32_t ZEROS[TILE_PIXELS * TILE_CHANNELS];
   const size_t pitch = panel.vectors * WORDS;
-  weights += steps_before(packed, split) * pitch;
+  pair_panel pairs = {
+      .input = (const void *)(block->scratch + block->plan.inputs_at),
+      .weights = weights + steps_before(packed, split) * pitch,
+      .weight_pitch = pitch,
+      .zeros = pinned(ZEROS),
+  };
 
   for (size_t row = 0; row < ROW_POINTS; row++) {
     for (size_t column = 0; column < COLUMN_POINTS; column++) {
       const size_t position = row * COLUMN_POINTS + column, first = split_step(packed, split, position);
-      const size_t depth = split_step(packed, split + 1, position) - first;
-      const pair_panel pairs =
-          {inputs, steps + packed->first_step[position] + first, depth, weights, pitch, pinned(ZEROS)};
       const point_kind i = kind_of(row, ROW_POINTS), j = kind_of(column, COLUMN_POINTS);
-      multiply_pairs(&pairs, panel.vectors, block->lists[i][j], block->covers[i][j], products);
-      inputs += block->plan.input_pitch, products += block->plan.product_pitch, weights += depth * pitch;
+      const tile_cover *cover = &block->covers[i][j];
+      pairs.steps = steps + packed->first_step[position] + first;
+      pairs.depth = split_step(packed, split + 1, position) - first;
+      pairs.ahead = (uintptr_t)(pairs.weights + pairs.depth * pitch) + WEIGHTS_AHEAD / 2;
+      pairs.ahead_pitch = panel.vectors * cover->pace;
+      multiply_pairs(&pairs, panel.vectors, block->lists[i][j], *cover, products);
+      pairs.input += block->plan.input_pitch, pairs.weights += pairs.depth * pitch;
+      products += block->plan.product_pitch;
     }
   }
 }
