@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from kgen.families.conv import ConvSpec
-from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.matmul import LinearSpec, MatmulSpec
 from kgen.families.spec import Spec
 from kgen.families.winograd import WinogradSpec
@@ -14,7 +13,11 @@ def _companions(spec: Spec) -> Iterator[Spec]:
     parameters = spec.parameters
     if isinstance(spec, WinogradSpec):
         yield ConvSpec(**parameters)
-    elif isinstance(spec, ConvSpec) and not isinstance(spec, DepthwiseSpec) and spec.filter != (1, 1):
+    elif spec.family == "conv" and (parameters["filter"], parameters["stride"]) == ((1, 1), (1, 1)):
+        yield LinearSpec(
+            **{key: value for key, value in parameters.items() if key in ("target", *LinearSpec.axes)}
+        )
+    elif isinstance(spec, ConvSpec) and spec.family == "conv" and spec.filter != (1, 1):
         with suppress(ValueError):
             yield WinogradSpec.of(spec)
     elif isinstance(spec, LinearSpec):

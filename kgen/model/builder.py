@@ -16,7 +16,6 @@ from kgen.ops.convolution import Convolution
 from kgen.ops.cpu_convolution import count_layer_parts
 from kgen.ops.quant import Quant, c_quant
 from kgen.runtime.table import lookup
-from kgen.targets import TARGETS
 
 Range = tuple[float, float]
 UNLIMITED: Range = (-inf, inf)
@@ -173,16 +172,9 @@ class Builder:
     def convolve(self, x: Tensor, convolution: Convolution, images: Shape, shape: Shape) -> Tensor:
         """`x` lies as the NHWC `images`."""
         y, fields = convolution.shapes(images)
-        chosen, layer = convolution, convolution.layer
-        pointwise = (
-            layer.weight.shape[1:3] == (1, 1) and layer.groups == 1 and images[1:3] == (y.height, y.width)
-        )
-        if pointwise and not any(fields[-2:]) and convolution.rows.stride == convolution.columns.stride == 1:
-            # A linear layer reads floats in place, and 8-bit weights at 8 bits.
-            if not layer.quantization or prod(images[:3]) <= 4 * TARGETS[self.target].tile.pixels:
-                chosen = convolution.as_linear()
-        elif convolution.surely_fits_winograd:
-            chosen = convolution.fastest(y.batch, y.height, y.width, self._weight_bytes)
+        chosen, layer = convolution.fastest(y.batch, y.height, y.width, self._weight_bytes), convolution.layer
+        if chosen.spec.family == "winograd" and not convolution.surely_fits_winograd:
+            chosen = convolution
         output = Tensor.new(shape, chosen.spec.output, len(shape) == 4 and x.channels_last)
         parts = 2 * count_layer_parts(chosen, y)
         return self._add(

@@ -112,8 +112,22 @@ class Convolution:
         # The channels of narrow pixels cannot be split.
         return bool(widest <= 128) and (self.layer.input_channels >= 32 or weight.shape[1] < 2048)
 
+    @property
+    def _is_pointwise(self) -> bool:
+        is_plain = self.layer.groups == 1 and self.layer.layout == "nhwc"
+        has_padding = not isinstance(self.padding, str) and any(self.padding)
+        return (
+            is_plain
+            and not has_padding
+            and all(axis.taps == axis.stride == 1 for axis in (self.rows, self.columns))
+        )
+
     def fastest(self, batch: int, height: int, width: int, other_bytes: int = 0) -> "Convolution":
-        """Itself or its Winograd form, for an output of this size."""
+        """Itself, or its linear or its Winograd form, for an output of this size."""
+        if self._is_pointwise and self.spec.family == "conv":
+            # A linear layer reads floats in place, and 8-bit weights at 8 bits.
+            few = batch * height * width <= 4 * TARGETS[self.spec.target].tile.pixels
+            return self.as_linear() if few or not self.layer.quantization else self
         if self.winograd is None:
             return self
         spec = cast(WinogradSpec, self.winograd.spec)

@@ -28,7 +28,11 @@ def _is_narrow(outputs: int, inputs: int, target: str) -> bool:
     """Whether packed panels would be so empty that vectors along the sum, as matmul has, do better."""
     lanes, tile = TARGETS[target].lanes, TARGETS[target].tile
     empty = -outputs % lanes
-    return outputs <= 4 * tile.pixels and inputs >= 8 * outputs and 6 * empty >= outputs + empty
+    return (
+        outputs <= min(4 * tile.pixels, 192 // lanes)
+        and inputs >= 8 * outputs
+        and 6 * empty >= outputs + empty
+    )
 
 
 class Linear:

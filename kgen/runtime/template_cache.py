@@ -12,7 +12,12 @@ from kgen.runtime.libraries import BUILT
 
 
 def _path_of(bucket: Bucket) -> Path:
-    settings = bucket.environment.trim_blocks, bucket.environment.lstrip_blocks, jinja2.__version__, sys.version
+    settings = (
+        bucket.environment.trim_blocks,
+        bucket.environment.lstrip_blocks,
+        jinja2.__version__,
+        sys.version,
+    )
     return cache_folder() / file_name((bucket.key, bucket.checksum, settings), ".template")
 
 

@@ -54,7 +54,8 @@ KGEN_FUNCTION const channel_constants *open_row_constants(const product *p, prod
 KGEN_FUNCTION void multiply_few_rows(const product *p, product_block share, product_workspace *work) {
   const span all_steps = {0, p->depth};
   const size_t rows = p->rows, across = divide_up(share.columns.count, few_rows_width(rows));
-  const size_t deep = divide_up(p->depth, BLOCK_STEPS * (STRIP_ROWS / rows));
+  // Along the sum, tiles load as much of `a` as of `b`, so its block had better fit L1.
+  const size_t deep = divide_up(p->depth, p->b.transposed ? INNER_INPUTS / rows : BLOCK_STEPS * (STRIP_ROWS / rows));
   const size_t alike = p->swapped ? 1 : rows;  // rows with the same constants
 
   for (size_t j = 0; j < across; j++) {

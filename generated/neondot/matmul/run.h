@@ -22,7 +22,7 @@ KGEN_INLINE void place_matrix(matrix *m, const input_t *values, size_t rows, siz
 }
 
 KGEN_INLINE bool suits_few_rows(size_t rows, size_t depth, size_t columns, bool transposed_b) {
-  if (transposed_b) return rows <= FEW_ROWS && depth >= LANES && depth >= 4 * rows;
+  if (transposed_b) return rows <= min_size(FEW_ROWS, MAX_INNER_ROWS) && depth >= LANES && depth >= 4 * rows;
   // The dot tile is quicker on a `b` that is small and has enough rows to meet.
   return rows <= FEW_ROWS && (rows < TILE_PIXELS / 2 || depth * columns > SMALL_MATRIX);
 }

@@ -4,6 +4,8 @@
 #define KGEN_PORTABLE_MATMUL_INNER_H
 
 enum { INNER_COLUMNS = 4, INNER_ROWS = TILE_PIXELS * TILE_VECTORS / INNER_COLUMNS };
+// The wider the vector, the more the final sums cost, and the fewer rows it takes for the dot tile to win.
+enum { MAX_INNER_ROWS = 192 / LANES, INNER_INPUTS = 6 << 10 };
 
 KGEN_INLINE vector_f32 masked(vector_f32 v, const int32_t *mask) {
   return mask_f32(v, load_i32(mask));
@@ -20,7 +22,7 @@ KGEN_INLINE void inner_tile(size_t rows, input_strip input, const stored_t *cons
     KGEN_UNROLL for (size_t row = 0; row < rows; row++) x[row] = load_float32(input.values + row * input.row_pitch + k);
     KGEN_UNROLL for (size_t column = 0; column < INNER_COLUMNS; column++) {
       const vector_f32 w = load_stored(columns[column] + k);
-      if (rows == 1) prefetch_ahead(columns[column] + k, INNER_COLUMNS * pitch * sizeof **columns);
+      prefetch_ahead(columns[column] + k, INNER_COLUMNS * pitch * sizeof **columns);
       KGEN_UNROLL for (size_t row = 0; row < rows; row++) acc[row][column] = fma_f32(x[row], w, acc[row][column]);
     }
   }
