@@ -42,11 +42,11 @@ typedef struct {
   int32_t min, max;
 } kgen_quant;
 
-// y = clamp(a + b) or clamp(a * b). `a` and `y` are [outer][repeats][inner], and `b` has a row of
-// `inner` for each of `outer`. 8-bit values are dequantized, and the result quantized, rounding half_even.
+// y = clamp(a + b) or clamp(a * b). `a` and `y` are [outer][repeats][inner], and `b` is
+// [b_rows][inner]. 8-bit values are dequantized, and the result quantized, rounding half_even.
 typedef struct {
   size_t outer, repeats, inner;
-  size_t b_pitch;  // between its rows; 0 if it has only one
+  size_t b_rows;  // a divisor of `outer`, along which `b` starts over
   float min, max;
   kgen_quant a, b, y;  // for 8 bits: only the scales and zero points count
 } kgen_binary_shape;

@@ -16,6 +16,7 @@ def require_onnx() -> None:
 def load(path: str | os.PathLike[str], *, target: str | None = None) -> "Model":
     """An ONNX model, compiled and packed. `model(x)` gives an array, or a tuple of several."""
     require_onnx()
+    from kgen.model.file import read_model
     from kgen.model.model import Model
 
-    return Model(path, target)
+    return Model(read_model(path), target)

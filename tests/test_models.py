@@ -1,5 +1,6 @@
 """kgen.load against ONNX Runtime, on small graphs."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -89,6 +90,11 @@ SINGLES = {
             "x", kernel_shape=[3, 3], strides=[2, 2], pads=[1, 0, 1, 1], count_include_pad=1, ceil_mode=1
         ),
         g.ReduceMean("x", axes=[-1, -2], keepdims=0),
+        g.ReduceMean(g.ReduceMean(g.conv("x", 6, 6), axes=[3], keepdims=0), axes=[2]),
+        g.ReduceMean("x", axes=[1]),
+        # The last window of these would start in the padding.
+        g.MaxPool("x", kernel_shape=[2, 2], strides=[2, 2], pads=[1] * 4, ceil_mode=1),
+        g.AveragePool("x", kernel_shape=[2, 2], strides=[2, 2], pads=[1] * 4, ceil_mode=1),
     ],
     "convolutions": lambda g: [
         g.conv("x", 6, 4, 2, auto_pad="SAME_UPPER"),
@@ -102,6 +108,7 @@ SINGLES = {
     "broadcasts": lambda g: [
         g.Mul(g.random(6, 1, 1), "x"),
         g.Add("x", 2.0),
+        g.Add(g.Reshape("x", [0, 6, -1]), g.random(6, 1)),
         g.Add("x", g.random(8)),
         g.Mul(g.GlobalAveragePool("x"), "x"),
         g.Mul("x", g.conv("x", 6, 1)),
@@ -150,6 +157,33 @@ def test_fusion_keeps_every_rounding_and_clamp(tmp_path):
     assert_close(g.save(tmp_path / "model.onnx", *outputs), g.images(), 1e-7)
 
 
+def test_an_average_breaks_ties_as_its_nodes_do(tmp_path):
+    g = Graph([1, 16, 20, 20])
+    y = qdq(g, g.AveragePool(qdq(g, "x", 0.0237), kernel_shape=[2, 2], strides=[2, 2]), 0.0237)
+    assert_close(g.save(tmp_path / "model.onnx", y), g.images(), 0.002)
+
+
+def test_the_operator_form_of_an_average_that_overhangs(tmp_path):
+    g = Graph([1, 4, 6, 6])
+    y = g.AveragePool(
+        g.conv("x", 4, 4), kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, count_include_pad=1
+    )
+    assert_close(quantize(g, g.save(tmp_path / "model.onnx", y), "QOperator"), g.images(), 0.01)
+
+
+def test_a_model_pickles(tmp_path):
+    graph, outputs = residual()
+    model = kgen.load(path := graph.save(tmp_path / "model.onnx", *outputs))
+    path.unlink()
+    assert np.array_equal(pickle.loads(pickle.dumps(model))(graph.images())[0], model(graph.images())[0])
+
+
+def test_a_lone_activation_has_one_kernel_at_every_batch(tmp_path):
+    graph = Graph(["batch", 1])
+    model = kgen.load(graph.save(tmp_path / "model.onnx", graph.Sigmoid("x")))
+    assert len({model.profile(graph.images(batch), 1)[0].symbol for batch in (1, 2, 131)}) == 1
+
+
 def test_bytes_in_and_out_with_a_bias_near_the_limit(tmp_path):
     g = Graph([1, 2, 1, 1], "uint8")
     weight, bias = np.full((1, 2, 1, 1), 127, i8), np.int32([2147469117])
@@ -171,7 +205,7 @@ def test_the_same_bits_at_every_thread_count_and_from_several_threads(tmp_path, 
 def test_all_unsupported_nodes_are_listed_at_once(tmp_path):
     g = Graph([1, 4, 5, 5])
     x = g.Pad(g.Tanh("x", name="first"), [0, 0, 1, 1] * 2, mode="reflect", name="second")
-    x = g.ReduceMean(g.Relu(x, name="fine"), axes=[1], name="third")
+    x = g.ReduceMean(g.Relu(x, name="fine"), axes=[0, 2], name="third")
     x = g.Erf(g.Gelu(g.MatMul(x, x, name="fourth"), domain="com.microsoft", name="fifth"), name="sixth")
     with pytest.raises(ModelError) as raised:
         kgen.load(g.save(tmp_path / "model.onnx", x))
@@ -222,7 +256,7 @@ def test_external_data_loads_only_from_beside_the_model(tmp_path):
     (inner := tmp_path / "inner").mkdir()
     (inner / "model.onnx").write_bytes(path.read_bytes().replace(b"weights.data", b"../weights.d"))
     (tmp_path / "weights.data").rename(tmp_path / "weights.d")
-    with pytest.raises(ModelError, match="damaged"):
+    with pytest.raises(ModelError, match="in a file beside it"):
         kgen.load(inner / "model.onnx")
 
 

@@ -21,7 +21,7 @@ Range = tuple[float, float]
 UNLIMITED: Range = (-inf, inf)
 
 _BYTES_PER_PART = 1 << 16  # between layers the threads are awake, so small ops are worth sharing
-_UNIT = Quant(1.0)
+UNIT = Quant(1.0)
 _CONV_SHAPE = ("batch", "input_height", "input_width", "output_height", "output_width", "pad_top", "pad_left")
 
 
@@ -131,7 +131,7 @@ class Builder:
         shape: Shape,
         window: dict[str, Any],
         limits: Range = UNLIMITED,
-        quants: tuple[Quant, Quant] = (_UNIT, _UNIT),
+        quants: tuple[Quant, Quant] = (UNIT, UNIT),
     ) -> Tensor:
         x = self.arrange(x, True)
         fields = {"batch": x.shape[0], "channels": x.shape[1], **window, "min": limits[0], "max": limits[1]}
@@ -140,9 +140,9 @@ class Builder:
         return self._add(spec, fields, (x,), Tensor.new(shape, x.dtype, len(shape) == 4))
 
     def combine(
-        self, operation: str, a: Tensor, b: Tensor, limits: Range, quants: tuple[Quant, ...] = (_UNIT,) * 3
+        self, operation: str, a: Tensor, b: Tensor, limits: Range, quants: tuple[Quant, ...] = (UNIT,) * 3
     ) -> Tensor:
-        """`b` is repeated along one run of the axes of `a`, in one order or the other."""
+        """`b` broadcasts to `a`, as `broadcast_of` allows in one order of axes or the other."""
         b = (
             replace(self.arrange(b, False), shape=(1,) * (len(a.shape) - len(b.shape)) + b.shape)
             if len(b.shape) < len(a.shape)
@@ -191,13 +191,12 @@ class Builder:
 
 
 def broadcast_of(whole: Shape, part: Shape) -> dict[str, int] | None:
-    """The sizes of a kgen_binary_shape, if `part` is repeated along one run of axes."""
+    """The sizes of a kgen_binary_shape, if `part` is repeated along at most two runs of axes."""
     axes = [(size, size == other) for size, other in zip(whole, part, strict=True) if size > 1]
-    repeated = [index for index, (_, has) in enumerate(axes) if not has] or [-1]
-    first, end = max(repeated[0], 0), repeated[-1] + 1
-    if any(has for _, has in axes[first:end]):
-        return None
-    outer, repeats, inner = (
-        prod(size for size, _ in run) for run in (axes[:first], axes[first:end], axes[end:])
-    )
-    return {"outer": outer, "repeats": repeats, "inner": inner, "b_pitch": inner}
+    sizes = []
+    for has in (True, False, True, False):  # from the last axis on
+        sizes.append(1)
+        while axes and axes[-1][1] == has:
+            sizes[-1] *= axes.pop()[0]
+    inner, repeats, b_rows, turns = sizes
+    return None if axes else {"outer": turns * b_rows, "repeats": repeats, "inner": inner, "b_rows": b_rows}

@@ -1,6 +1,7 @@
 """The ops on single values and on pairs of them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf, prod
 
 import numpy as np
@@ -24,6 +25,7 @@ from kgen.ops.activations import Activation, Clamp
 from kgen.ops.arrays import Array
 from kgen.ops.convolution import Convolution
 from kgen.ops.quant import Quant
+from kgen.runtime.table import lookup
 
 f32 = np.float32
 _ONNX_UINT8, _ONNX_INT8 = 2, 3
@@ -87,7 +89,9 @@ def _affine(builder: Builder, x: Tensor, activation: Activation, scale: float, b
         activation=activation,
         target=builder.target,
     )
-    return builder.convolve(x, convolution, (1, 1, count // width, width), x.shape)
+    # The same kernel whatever the width, so that a folder built for one batch serves all.
+    row = lookup("depthwise", filter=1, target=builder.target, **convolution.layer.parameters)
+    return builder.convolve(x, replace(convolution, row=row), (1, 1, count // width, width), x.shape)
 
 
 def _unary(

@@ -31,11 +31,19 @@ class ModelFile:
     output_names: list[str]
 
 
+def _load_external_data(model: Any, path: Path) -> None:
+    try:
+        onnx.load_external_data_for_model(model, str(path.absolute().parent))
+    except (onnx.checker.ValidationError, OSError, ValueError) as error:
+        raise ModelError(f"{path}: its weights must be whole, in a file beside it: {error}") from None
+
+
 def _parse(path: Path) -> tuple[Any, dict[str, Array]]:
     try:
         if path.stat().st_size >= _MAX_FILE_BYTES:
             raise ValueError("it is larger than 2 GiB")
-        model = onnx.load(path, format="protobuf")
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        _load_external_data(model, path)
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
         # Decoding has checked the weights, and without them the checker has little to copy.
         declared = {value.name for value in model.graph.input}
@@ -46,6 +54,8 @@ def _parse(path: Path) -> tuple[Any, dict[str, Array]]:
                 )
         del model.graph.initializer[:]
         onnx.checker.check_model(model)
+    except ModelError:
+        raise
     except (DecodeError, onnx.checker.ValidationError, ValueError, TypeError, KeyError) as error:
         raise ModelError(f"{path}: is damaged, or is no ONNX model: {error}") from None
     return model, constants

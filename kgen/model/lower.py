@@ -191,6 +191,8 @@ class _Lowering:
                 if isinstance(value, np.ndarray) and value.size <= 64:
                     data[name] = numpy_helper.from_array(value)
         types |= {"": onnx.TypeProto()} if "" in node.input else {}
+        # Before opset 22, ONNX counts a last window that starts in the padding. No runtime does.
+        opset = max(opset, 22) if node.op_type in ("MaxPool", "AveragePool") else opset
         try:
             schema = onnx.defs.get_schema(node.op_type, opset)
             imports = [helper.make_opsetid("", opset)]

@@ -1,13 +1,12 @@
 """What `kgen.load` returns."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kgen.families.axes import is_integer
-from kgen.model.file import read_model
+from kgen.model.file import ModelFile
 from kgen.model.lower import lower
 from kgen.model.program import ModelError, Program
 from kgen.model.runner import PackedLayers, Runner
@@ -42,13 +41,16 @@ def report(program: Program, times: Array | None = None) -> list[LayerReport]:
 class Model:
     """`model(x)` gives an array, or a tuple of several. It may be called from several threads at once."""
 
-    def __init__(self, path: str | os.PathLike[str], target: str | None = None) -> None:
-        self._target = choose_target(target)
+    def __init__(self, file: ModelFile, target: str | None = None) -> None:
+        self._file, self._forced_target, self._target = file, target, choose_target(target)
         require_runnable(self._target)
-        self._file = read_model(path)
         self._packed: PackedLayers = {}
         self._runners: dict[int, Runner] = {}
-        self._first = self._runner(self._file.input_shape[0])
+        self._first = self._runner(file.input_shape[0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels as its nodes and constants, and is prepared again for the CPU where it arrives."""
+        return Model, (self._file, self._forced_target)
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:

@@ -1,7 +1,11 @@
 """The windows of Conv and of pooling, and the pooling ops themselves."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
 from typing import Any
 
+from kgen.model.builder import UNIT, Range
 from kgen.model.elementwise import limits_of
 from kgen.model.movement import move
 from kgen.model.node import Node
@@ -55,37 +59,57 @@ def max_pool(node: Node) -> Value:
     return move(node, lambda x: node.builder.pool("max", x, node.shape, window))
 
 
-def _average(node: Node, window: dict[str, Any]) -> Value:
-    builder, x = node.builder, node.real(0)
+def _average(node: Node, pool: Callable[[Tensor, Range, tuple[Quant, Quant]], Tensor]) -> Value:
+    x = node.real(0)
 
     def in_floats(activation: Activation) -> Tensor:
-        return builder.pool("average", x.tensor, node.shape, window, limits_of(activation))
+        return pool(x.tensor, limits_of(activation), (UNIT, UNIT))
 
     def in_bytes(activation: Activation, quant: Quant) -> Tensor:
         assert isinstance(x, Dequantized)
         same = x.retyped(quant.dtype)
-        return builder.pool(
-            "average", same.source.tensor, node.shape, window, limits_of(activation), (same.quant, quant)
-        )
+        return pool(same.source.tensor, limits_of(activation), (same.quant, quant))
 
-    return Deferred(builder, node.shape, in_floats, in_bytes if isinstance(x, Dequantized) else None)
+    return Deferred(node.builder, node.shape, in_floats, in_bytes if isinstance(x, Dequantized) else None)
 
 
 def average_pool(node: Node) -> Value:
-    return _average(node, _pool_window(node))
+    window = _pool_window(node)
+    if node.builder.origin[0] == "QLinearAveragePool":  # ONNX Runtime counts all of a window that overhangs
+        for axis in (window["rows"], window["columns"]):
+            axis["pad_after"] += axis["stride"]
+    return _average(node, lambda x, *rest: node.builder.pool("average", x, node.shape, window, *rest))
+
+
+def _whole(height: int, width: int) -> dict[str, Any]:
+    rows, columns = (
+        {"inputs": n, "outputs": 1, "taps": n, "stride": 1, "dilation": 1} for n in (height, width)
+    )
+    return {"rows": rows, "columns": columns}
 
 
 def global_average_pool(node: Node) -> Value:
     node.require_rank(0, 4)
-    rows, columns = (
-        {"inputs": size, "outputs": 1, "taps": size, "stride": 1, "dilation": 1}
-        for size in node.real(0).shape[2:]
+    return _average(
+        node, lambda x, *rest: node.builder.pool("average", x, node.shape, _whole(*x.shape[2:]), *rest)
     )
-    return _average(node, {"rows": rows, "columns": columns})
 
 
 def reduce_mean(node: Node) -> Value:
-    node.require_rank(0, 4)
-    if sorted(axis % 4 for axis in node.constant(1, "axes", ())) != [2, 3]:
-        raise Unsupported("it does not reduce the height and the width alone")
-    return global_average_pool(node)
+    builder, shape = node.builder, node.real(0).shape
+    axes = sorted(int(axis) % len(shape) for axis in node.constant(1, "axes", ()))
+    if not axes and node.attributes.get("noop_with_empty_axes"):
+        return node.real(0)
+    if (axes, len(shape)) == ([2, 3], 4):
+        return global_average_pool(node)
+    first, end = (axes[0], axes[-1] + 1) if axes else (0, len(shape))
+    if axes and axes != list(range(first, end)):
+        raise Unsupported("its axes are not neighbours")
+    outer, length, inner = prod(shape[:first]), prod(shape[first:end]), prod(shape[end:])
+
+    def pool(x: Tensor, *rest: Any) -> Tensor:
+        images = replace(builder.arrange(x, False), shape=(outer, inner, length, 1), channels_last=True)
+        y = builder.pool("average", images, (outer, inner, 1, 1), _whole(length, 1), *rest)
+        return replace(y, shape=node.shape, channels_last=False)
+
+    return _average(node, pool)

@@ -51,8 +51,9 @@ def pool(operation: str, x: Array, window: dict[str, Any], limits: tuple[float, 
                 np.max(pixels, axis=0) if pixels else -np.inf if x.dtype == f32 else np.iinfo(x.dtype).min
             )
         else:
-            total = sum((_steps(pixel, quants[0]) for pixel in pixels), np.zeros(y[:, 0, 0].shape, f32))
-            mean = total * _scale(x, quants[0]) / f32(max(1, height * width))
+            reals, zero = _steps(x, quants[0]) * _scale(x, quants[0]), np.zeros(y[:, 0, 0].shape, f32)
+            total = sum((sum((reals[:, i, j] for i in rows), zero) for j in columns), zero)
+            mean = total / f32(max(1, height * width))
             y[:, row, column] = _finish(mean, limits, quants[1], x.dtype)
     return y
 

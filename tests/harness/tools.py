@@ -69,7 +69,7 @@ class Build:
         if not Path("/usr/include/simde").exists():
             missing("SIMDe")
         native = TARGETS["avx2"].flags if "avx2" in host().targets else []
-        return [*native, "-DKGEN_USE_ASM=0", "-isystem", str(SIMDE), "-Wno-psabi", "-lm"]
+        return [*native, "-DKGEN_USE_ASM=0", "-isystem", str(SIMDE), "-Wno-psabi"]
 
     def compiler(self, family=None):
         """The command of gcc or clang; with no family, any compiler will do."""

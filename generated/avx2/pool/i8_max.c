@@ -7,14 +7,15 @@ typedef __m256i block_total;
 
 KGEN_INLINE block_total no_total(void) { return _mm256_set1_epi8((char)-128); }
 
-KGEN_INLINE block_total take_block(block_total total, const element_t *from, const real_format *format) {
+KGEN_INLINE block_total load_total(const element_t *from, const real_format *format) {
   const block_total bytes = _mm256_loadu_si256((const void *)(from));
-  return (void)format, _mm256_max_epi8(total, bytes);
+  return (void)format, bytes;
 }
 
-KGEN_INLINE void store_total(element_t *to, block_total total, size_t terms, const real_format *input,
-                             const real_format *output) {
-  (void)terms, (void)input, (void)output;
+KGEN_INLINE block_total join_totals(block_total a, block_total b) { return _mm256_max_epi8(a, b); }
+
+KGEN_INLINE void store_total(element_t *to, block_total total, size_t terms, const real_format *output) {
+  (void)terms, (void)output;
   _mm256_storeu_si256((void *)(to), total);
 }
 

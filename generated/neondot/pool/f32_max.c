@@ -13,16 +13,23 @@ KGEN_INLINE block_total no_total(void) {
   return (block_total){.vectors = {start, start, start, start}};
 }
 
-KGEN_INLINE block_total take_block(block_total total, const element_t *from, const real_format *format) {
+KGEN_INLINE block_total load_total(const element_t *from, const real_format *format) {
+  block_total total;
   KGEN_UNROLL for (size_t i = 0; i < 4; i++) {
-    total.vectors[i] = vmaxq_f32(total.vectors[i], load_steps(from + i * LANES, format));
+    total.vectors[i] = rounded(to_real(load_steps(from + i * LANES, format), format));
   }
   return total;
 }
 
-KGEN_INLINE void store_total(element_t *to, block_total total, size_t terms, const real_format *input,
-                             const real_format *output) {
-  (void)terms, (void)input, (void)output;
+KGEN_INLINE block_total join_totals(block_total a, block_total b) {
+  KGEN_UNROLL for (size_t i = 0; i < 4; i++) {
+    a.vectors[i] = vmaxq_f32(a.vectors[i], b.vectors[i]);
+  }
+  return a;
+}
+
+KGEN_INLINE void store_total(element_t *to, block_total total, size_t terms, const real_format *output) {
+  (void)terms, (void)output;
   KGEN_UNROLL for (size_t i = 0; i < 4; i++) store_float32(to + i * LANES, total.vectors[i]);
 }
 

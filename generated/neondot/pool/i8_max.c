@@ -7,14 +7,15 @@ typedef int8x16_t block_total;
 
 KGEN_INLINE block_total no_total(void) { return vdupq_n_s8((int8_t)-128); }
 
-KGEN_INLINE block_total take_block(block_total total, const element_t *from, const real_format *format) {
+KGEN_INLINE block_total load_total(const element_t *from, const real_format *format) {
   const block_total bytes = vld1q_s8((const int8_t *)(from));
-  return (void)format, vmaxq_s8(total, bytes);
+  return (void)format, bytes;
 }
 
-KGEN_INLINE void store_total(element_t *to, block_total total, size_t terms, const real_format *input,
-                             const real_format *output) {
-  (void)terms, (void)input, (void)output;
+KGEN_INLINE block_total join_totals(block_total a, block_total b) { return vmaxq_s8(a, b); }
+
+KGEN_INLINE void store_total(element_t *to, block_total total, size_t terms, const real_format *output) {
+  (void)terms, (void)output;
   vst1q_s8((int8_t *)(to), total);
 }
 

@@ -10,15 +10,16 @@ KGEN_INLINE kgen_status binary_run(const kgen_binary_shape *shape, const element
   if (rows == 0) return KGEN_OK;
   const real_format a_format = format_of(&shape->a, 0, 0), b_format = format_of(&shape->b, 0, 0);
   const real_format y_format = format_of(&shape->y, shape->min, shape->max);
-  const element_t *a_end = a + rows * inner, *b_end = b + (shape->outer - 1) * shape->b_pitch + inner;
+  const element_t *a_end = a + rows * inner, *b_end = b + shape->b_rows * inner;
 
   // Threads share rows, or with few of those their length.
   const bool by_rows = rows >= 8 * parts;
   const size_t first = by_rows ? 0 : share_blocks(inner, part, parts);
   const size_t count = by_rows ? inner : share_blocks(inner, part + 1, parts) - first;
   const size_t end_row = by_rows ? share_start(rows, part + 1, parts) : rows;
-  for (size_t row = by_rows ? share_start(rows, part, parts) : 0; row < end_row; row++) {
-    const element_t *b_row = b + row / repeats * shape->b_pitch;
+  const element_t *b_row = b;
+  for (size_t row = by_rows ? share_start(rows, part, parts) : 0, same_until = 0; row < end_row; row++) {
+    if (row >= same_until) b_row = b + row / repeats % shape->b_rows * inner, same_until = round_up(row + 1, repeats);
     for (size_t done = 0; done < count; done += BLOCK) {
       const size_t at = first + block_start(done, count);
       element_t spare[3][BLOCK], *to = y + row * inner + at;

@@ -11,17 +11,24 @@ KGEN_INLINE block_total no_total(void) {
   return (block_total){.vectors = {start, start, start, start}};
 }
 
-KGEN_INLINE block_total take_block(block_total total, const element_t *from, const real_format *format) {
+KGEN_INLINE block_total load_total(const element_t *from, const real_format *format) {
+  block_total total;
   KGEN_UNROLL for (size_t i = 0; i < 4; i++) {
-    total.vectors[i] = add_f32(total.vectors[i], load_steps(from + i * LANES, format));
+    total.vectors[i] = rounded(to_real(load_steps(from + i * LANES, format), format));
   }
   return total;
 }
 
-KGEN_INLINE void store_total(element_t *to, block_total total, size_t terms, const real_format *input,
-                             const real_format *output) {
+KGEN_INLINE block_total join_totals(block_total a, block_total b) {
   KGEN_UNROLL for (size_t i = 0; i < 4; i++) {
-    total.vectors[i] = div_f32(to_real(total.vectors[i], input), splat_f32((float)terms));
+    a.vectors[i] = add_f32(a.vectors[i], b.vectors[i]);
+  }
+  return a;
+}
+
+KGEN_INLINE void store_total(element_t *to, block_total total, size_t terms, const real_format *output) {
+  KGEN_UNROLL for (size_t i = 0; i < 4; i++) {
+    total.vectors[i] = div_f32(total.vectors[i], splat_f32((float)terms));
   }
   store_block(to, total.vectors, output);
 }

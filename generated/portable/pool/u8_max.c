@@ -7,14 +7,15 @@ typedef vector_i8 block_total;
 
 KGEN_INLINE block_total no_total(void) { return splat_bytes((int8_t)-128); }
 
-KGEN_INLINE block_total take_block(block_total total, const element_t *from, const real_format *format) {
+KGEN_INLINE block_total load_total(const element_t *from, const real_format *format) {
   const block_total bytes = load_bytes(from);
-  return (void)format, max_bytes(total, xor_bytes(bytes, splat_bytes((int8_t)0x80)));
+  return (void)format, xor_bytes(bytes, splat_bytes((int8_t)0x80));
 }
 
-KGEN_INLINE void store_total(element_t *to, block_total total, size_t terms, const real_format *input,
-                             const real_format *output) {
-  (void)terms, (void)input, (void)output;
+KGEN_INLINE block_total join_totals(block_total a, block_total b) { return max_bytes(a, b); }
+
+KGEN_INLINE void store_total(element_t *to, block_total total, size_t terms, const real_format *output) {
+  (void)terms, (void)output;
   store_all_bytes(to, xor_bytes(total, splat_bytes((int8_t)0x80)));
 }
 

@@ -9,7 +9,6 @@
 #include <simde/x86/f16c.h>
 #undef INSIDE_SIMDE
 
-#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -33,6 +32,7 @@
 
 // NaN and whatever is out of range give the smallest integer.
 #define TO_INT32(x) ((x) > -2147483649.0 && (x) < 2147483648.0 ? (int32_t)(x) : INT32_MIN)
+#define NEAREST(x) (__builtin_fabsf(x) < 0x1p23f ? (double)(x) + 0x1.8p52 - 0x1.8p52 : (x))
 #define TO_INT64(x) ((x) >= -0x1p63 && (x) < 0x1p63 ? (int64_t)(x) : INT64_MIN)
 
 LANEWISE(i32_to_i16, simde__m256i, int16_t, simde__m512i, int32_t, x)
@@ -47,7 +47,7 @@ LANEWISE(double_to_float, simde__m256, float, simde__m512d, double, x)
 LANEWISE(float_to_double, simde__m512d, double, simde__m256, float, x)
 LANEWISE(half_to_float, simde__m512, float, simde__m256i, _Float16, x)
 LANEWISE(float_to_half, simde__m256i, _Float16, simde__m512, float, x)
-LANEWISE(round_floats, simde__m512i, int32_t, simde__m512, float, TO_INT32(rintf(x)))
+LANEWISE(round_floats, simde__m512i, int32_t, simde__m512, float, TO_INT32(NEAREST(x)))
 LANEWISE(truncate_floats, simde__m512i, int32_t, simde__m512, float, mask >> i & 1 ? TO_INT32(x) : 0, int mask)
 LANEWISE(truncate_doubles, simde__m256i, int32_t, simde__m512d, double, mask >> i & 1 ? TO_INT32(x) : 0, int mask)
 LANEWISE(truncate_to_i64, simde__m512i, int64_t, simde__m512d, double, mask >> i & 1 ? TO_INT64(x) : 0, int mask)
