@@ -53,6 +53,9 @@ LANEWISE(truncate_doubles, simde__m256i, int32_t, simde__m512d, double, mask >> 
 LANEWISE(truncate_to_i64, simde__m512i, int64_t, simde__m512d, double, mask >> i & 1 ? TO_INT64(x) : 0, int mask)
 LANEWISE(shift_signed, simde__m512i, int32_t, simde__m512i, int32_t, x >> count, int count)
 
+// Written in place, this makes gcc warn of the comparison that follows it.
+EMULATED unsigned complement(unsigned mask) { return ~mask; }
+
 EMULATED void store_masked(void *to, uint64_t mask, const void *from, size_t lanes, size_t size) {
   for (size_t i = 0; i < lanes; i++) {
     if (mask >> i & 1) memcpy((char *)to + i * size, (const char *)from + i * size, size);
@@ -85,8 +88,8 @@ EMULATED void store_masked(void *to, uint64_t mask, const void *from, size_t lan
 #define _mm512_maskz_cvttpd_epi32(mask, v) truncate_doubles(v, mask)
 #define _mm512_maskz_cvttpd_epi64(mask, v) truncate_to_i64(v, mask)
 #define _mm512_stream_si512 simde_mm512_storeu_si512
-#define _mm512_cmpgt_epu64_mask(a, b) (uint8_t) ~simde_mm512_cmpge_epu64_mask(b, a)
-#define _mm512_testn_epi32_mask(a, b) (uint16_t) ~simde_mm512_test_epi32_mask(a, b)
+#define _mm512_cmpgt_epu64_mask(a, b) (uint8_t)complement(simde_mm512_cmpge_epu64_mask(b, a))
+#define _mm512_testn_epi32_mask(a, b) (uint16_t)complement(simde_mm512_test_epi32_mask(a, b))
 #define _mm_mask_storeu_epi8(to, mask, v) STORE_MASKED(simde__m128i, 1, to, mask, v)
 #define _mm256_mask_storeu_epi8(to, mask, v) STORE_MASKED(simde__m256i, 1, to, mask, v)
 #define _mm512_mask_storeu_epi8(to, mask, v) STORE_MASKED(simde__m512i, 1, to, mask, v)
