@@ -40,14 +40,20 @@ def test_every_remaining_height_and_width(remote):
 
 
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
-@pytest.mark.parametrize("size", [(3, 2, 4200), (101, 1030, 35), (2, 40000, 5), (4200, 33, 3)], ids=str)
+@pytest.mark.parametrize(
+    "size",
+    [(3, 2, 4200), (101, 1030, 35), (2, 40000, 5), (4200, 33, 3), (39, 1030, 470), (470, 260, 60)],
+    ids=str,
+)
 def test_more_than_one_block(remote, orders, size):
     rows, depth, columns = size
     a, b = normal(rows, depth, order=orders[0]), normal(depth, columns, order=orders[1])
     remote.check(MatmulCase(remote.target, a, b, normal(columns), transpose_out=orders[0] == "F"))
 
 
-@pytest.mark.parametrize("size", [(3, 7, 4200), (30, 4200, 20), (2, 170000, 17), (101, 9, 4200)], ids=str)
+@pytest.mark.parametrize(
+    "size", [(3, 7, 4200), (30, 4200, 20), (2, 170000, 17), (101, 9, 4200), (39, 2100, 260)], ids=str
+)
 def test_more_than_one_block_of_weights_that_need_a_residual(remote, size):
     rows, depth, columns = size
     rng = np.random.default_rng(size)

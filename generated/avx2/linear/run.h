@@ -45,13 +45,14 @@ KGEN_INLINE kgen_status linear_run(uint32_t id, const linear_packed *packed, con
   if (packed->kernel_id != id) return KGEN_WRONG_KERNEL;
   if (part >= parts) return KGEN_BAD_PART;
   const size_t rows = shape->batch * shape->output_height * shape->output_width;
-  const product_block share = share_product(rows, packed->outputs, part, parts);
+  const product_block share = share_product(rows, packed->inputs, packed->outputs, part, parts);
   if (share.rows.count == 0 || share.columns.count == 0) return KGEN_OK;
 
   const product p = {packed, &packed->constants, {input, input + rows * packed->inputs, packed->inputs, false}, output};
   // Weights that the dot tile can read as they are gain from sweeping only under one tile of rows.
-  const bool few = sizeof(stored_t) == sizeof(dot_weight_t) ? rows < TILE_PIXELS : rows <= FEW_ROWS;
-  (few ? multiply_few_rows : multiply_blocks)(&p, share, (void *)align_to_line(workspace));
+  const size_t most =
+      sizeof(stored_t) == sizeof(dot_weight_t) ? TILE_PIXELS - 1 : few_rows(packed->inputs, packed->outputs);
+  (rows <= most ? multiply_few_rows : multiply_blocks)(&p, share, (void *)align_to_line(workspace));
   return KGEN_OK;
 }
 

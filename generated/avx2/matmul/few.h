@@ -43,6 +43,7 @@ KGEN_FUNCTION void add_by_columns(const product *p, span columns, span steps, pr
 
 // A panel's worth of constants for each row, the same in all lanes.
 KGEN_FUNCTION const channel_constants *open_row_constants(const product *p, product_workspace *work) {
+  _Static_assert((int)MAX_FEW_ROWS <= (int)MAX_BLOCK_PANELS, "the workspace has room for them");
   for (size_t row = 0; row < p->rows; row++) {
     channel_constants *constants = &work->constants[row * TILE_VECTORS];
     for (size_t lane = 0; lane < LANES; lane++) fold_channels(p->layer, row, 1, constants, lane);

@@ -6,7 +6,8 @@
 
 enum {
   STEP_WEIGHTS = TILE_CHANNELS * STEP_DEPTH,  // in one step of a panel
-  FEW_ROWS = 4 * TILE_PIXELS,                // up to which `b` is read where it is
+  FEW_ROWS = 4 * TILE_PIXELS,
+  MAX_FEW_ROWS = 10 * TILE_PIXELS,
 
   // A strip of rows stays in L2, and a block of weights in L3, while each panel passes over the strip.
   BLOCK_STEPS = 1024,
@@ -41,12 +42,17 @@ typedef struct {
   span rows, columns;
 } product_block;
 
+// The rows up to which `b` is read where it is. A large one is slower to stage, since that waits for memory.
+KGEN_INLINE size_t few_rows(size_t depth, size_t columns) {
+  return depth >= 256 && columns >= 256 ? MAX_FEW_ROWS : FEW_ROWS;
+}
+
 // Threads share the longer side, and never the sum.
-KGEN_INLINE product_block share_product(size_t rows, size_t columns, size_t part, size_t parts) {
+KGEN_INLINE product_block share_product(size_t rows, size_t depth, size_t columns, size_t part, size_t parts) {
   product_block block = {.rows = {0, rows}, .columns = {0, columns}};
   // Columns come in coarser units, which have to divide well.
   const size_t panels = divide_up(columns, TILE_CHANNELS);
-  if (rows <= FEW_ROWS || (columns >= rows && (panels % parts == 0 || panels >= 16 * parts))) {
+  if (rows <= few_rows(depth, columns) || (columns >= rows && (panels % parts == 0 || panels >= 16 * parts))) {
     block.columns = share_of(block.columns, TILE_CHANNELS, part, parts);
   } else {
     block.rows = share_of(block.rows, TILE_PIXELS, part, parts);

@@ -24,7 +24,7 @@ KGEN_INLINE void place_matrix(matrix *m, const input_t *values, size_t rows, siz
 KGEN_INLINE bool suits_few_rows(size_t rows, size_t depth, size_t columns, bool transposed_b) {
   if (transposed_b) return rows <= min_size(FEW_ROWS, MAX_INNER_ROWS) && depth >= LANES && depth >= 4 * rows;
   // The dot tile is quicker on a `b` that is small and has enough rows to meet.
-  return rows <= FEW_ROWS && (rows < TILE_PIXELS / 2 || depth * columns > SMALL_MATRIX);
+  return rows <= few_rows(depth, columns) && (rows < TILE_PIXELS / 2 || depth * columns > SMALL_MATRIX);
 }
 
 // With no terms to sum, the result is the bias through the activation.
@@ -49,7 +49,8 @@ KGEN_INLINE product_path *choose_path(product *p) {
   if (p->depth == 0) return multiply_nothing;
   // Along a long sum that also beats tiles whose last vector is partly empty.
   const bool ragged = p->columns % TILE_CHANNELS != 0 && !p->a.transposed && p->depth >= 8 * p->columns;
-  if (p->columns < p->rows && (p->columns < LANES || ragged) &&
+  const bool spares_staging = p->a.transposed && p->depth >= 4 * p->columns;
+  if (p->columns < p->rows && (p->columns < LANES || ragged || spares_staging) &&
       suits_few_rows(p->columns, p->depth, p->rows, !p->a.transposed)) {
     const product asked = *p;
     p->rows = asked.columns, p->columns = asked.rows;
@@ -90,7 +91,8 @@ KGEN_INLINE kgen_status matmul_run(const kgen_matmul_shape *shape, const input_t
   const size_t each = count / parts;
   for (size_t turn = 0; turn < each + count % parts; turn++) {
     const size_t index = turn < each ? part * each + turn : each * parts + (turn - each);
-    const product_block share = share_product(p.rows, p.columns, turn < each ? 0 : part, turn < each ? 1 : parts);
+    const product_block share =
+        share_product(p.rows, p.depth, p.columns, turn < each ? 0 : part, turn < each ? 1 : parts);
     if (share.rows.count == 0 || share.columns.count == 0) continue;
     const input_t *this_a = a, *this_b = b;
     for (size_t axis = shape->batch_axes, rest = index; axis-- > 0; rest /= shape->batch[axis]) {
