@@ -59,15 +59,15 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
     const __m256i q_x2_o0 = requantize(acc_x2_o0, channels_o0, range);
     const __m256i q_x3_o0 = requantize(acc_x3_o0, channels_o0, range);
     const __m256i bytes_x0123 = to_bytes(q_x0_o0, q_x1_o0, q_x2_o0, q_x3_o0, range);
-    store_first_bytes(y, _mm256_castsi256_si128(bytes_x0123), channels);
-    store_first_bytes(y + 1 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x0123), 8), channels);
-    store_first_bytes(y + 2 * pitch, _mm256_extracti128_si256(bytes_x0123, 1), channels);
-    store_first_bytes(y + 3 * pitch, _mm_srli_si128(_mm256_extracti128_si256(bytes_x0123, 1), 8), channels);
+    store_first_of_8(y, _mm256_castsi256_si128(bytes_x0123), channels);
+    store_first_of_8(y + 1 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x0123), 8), channels);
+    store_first_of_8(y + 2 * pitch, _mm256_extracti128_si256(bytes_x0123, 1), channels);
+    store_first_of_8(y + 3 * pitch, _mm_srli_si128(_mm256_extracti128_si256(bytes_x0123, 1), 8), channels);
     const __m256i q_x4_o0 = requantize(acc_x4_o0, channels_o0, range);
     const __m256i q_x5_o0 = requantize(acc_x5_o0, channels_o0, range);
     const __m256i bytes_x45 = to_bytes(q_x4_o0, q_x5_o0, q_x4_o0, q_x5_o0, range);
-    store_first_bytes(y + 4 * pitch, _mm256_castsi256_si128(bytes_x45), channels);
-    store_first_bytes(y + 5 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x45), 8), channels);
+    store_first_of_8(y + 4 * pitch, _mm256_castsi256_si128(bytes_x45), channels);
+    store_first_of_8(y + 5 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x45), 8), channels);
   }
 }
 
@@ -133,15 +133,15 @@ static void tiles_folded_6x2(const dot_panel *panel, const output_constants *out
     const __m256i q_x2_o0 = requantize(acc_x2_o0, channels_o0, range);
     const __m256i q_x3_o0 = requantize(acc_x3_o0, channels_o0, range);
     const __m256i bytes_x0123 = to_bytes(q_x0_o0, q_x1_o0, q_x2_o0, q_x3_o0, range);
-    store_first_bytes(y, _mm256_castsi256_si128(bytes_x0123), channels);
-    store_first_bytes(y + 1 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x0123), 8), channels);
-    store_first_bytes(y + 2 * pitch, _mm256_extracti128_si256(bytes_x0123, 1), channels);
-    store_first_bytes(y + 3 * pitch, _mm_srli_si128(_mm256_extracti128_si256(bytes_x0123, 1), 8), channels);
+    store_first_of_8(y, _mm256_castsi256_si128(bytes_x0123), channels);
+    store_first_of_8(y + 1 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x0123), 8), channels);
+    store_first_of_8(y + 2 * pitch, _mm256_extracti128_si256(bytes_x0123, 1), channels);
+    store_first_of_8(y + 3 * pitch, _mm_srli_si128(_mm256_extracti128_si256(bytes_x0123, 1), 8), channels);
     const __m256i q_x4_o0 = requantize(acc_x4_o0, channels_o0, range);
     const __m256i q_x5_o0 = requantize(acc_x5_o0, channels_o0, range);
     const __m256i bytes_x45 = to_bytes(q_x4_o0, q_x5_o0, q_x4_o0, q_x5_o0, range);
-    store_first_bytes(y + 4 * pitch, _mm256_castsi256_si128(bytes_x45), channels);
-    store_first_bytes(y + 5 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x45), 8), channels);
+    store_first_of_8(y + 4 * pitch, _mm256_castsi256_si128(bytes_x45), channels);
+    store_first_of_8(y + 5 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x45), 8), channels);
   }
 }
 
@@ -209,22 +209,22 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
     const __m256i q_x1_o0 = requantize(acc_x1_o0, channels_o0, range);
     const __m256i q_x1_o1 = requantize(acc_x1_o1, channels_o1, range);
     const __m256i bytes_x01 = to_bytes(q_x0_o0, q_x0_o1, q_x1_o0, q_x1_o1, range);
-    store_first_bytes(y, _mm256_castsi256_si128(bytes_x01), channels);
-    store_first_bytes(y + 1 * pitch, _mm256_extracti128_si256(bytes_x01, 1), channels);
+    store_first_of_16(y, _mm256_castsi256_si128(bytes_x01), channels);
+    store_first_of_16(y + 1 * pitch, _mm256_extracti128_si256(bytes_x01, 1), channels);
     const __m256i q_x2_o0 = requantize(acc_x2_o0, channels_o0, range);
     const __m256i q_x2_o1 = requantize(acc_x2_o1, channels_o1, range);
     const __m256i q_x3_o0 = requantize(acc_x3_o0, channels_o0, range);
     const __m256i q_x3_o1 = requantize(acc_x3_o1, channels_o1, range);
     const __m256i bytes_x23 = to_bytes(q_x2_o0, q_x2_o1, q_x3_o0, q_x3_o1, range);
-    store_first_bytes(y + 2 * pitch, _mm256_castsi256_si128(bytes_x23), channels);
-    store_first_bytes(y + 3 * pitch, _mm256_extracti128_si256(bytes_x23, 1), channels);
+    store_first_of_16(y + 2 * pitch, _mm256_castsi256_si128(bytes_x23), channels);
+    store_first_of_16(y + 3 * pitch, _mm256_extracti128_si256(bytes_x23, 1), channels);
     const __m256i q_x4_o0 = requantize(acc_x4_o0, channels_o0, range);
     const __m256i q_x4_o1 = requantize(acc_x4_o1, channels_o1, range);
     const __m256i q_x5_o0 = requantize(acc_x5_o0, channels_o0, range);
     const __m256i q_x5_o1 = requantize(acc_x5_o1, channels_o1, range);
     const __m256i bytes_x45 = to_bytes(q_x4_o0, q_x4_o1, q_x5_o0, q_x5_o1, range);
-    store_first_bytes(y + 4 * pitch, _mm256_castsi256_si128(bytes_x45), channels);
-    store_first_bytes(y + 5 * pitch, _mm256_extracti128_si256(bytes_x45, 1), channels);
+    store_first_of_16(y + 4 * pitch, _mm256_castsi256_si128(bytes_x45), channels);
+    store_first_of_16(y + 5 * pitch, _mm256_extracti128_si256(bytes_x45, 1), channels);
   }
 }
 
@@ -303,15 +303,15 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
     const __m256i q_x2_o0 = requantize(acc_x2_o0, channels_o0, range);
     const __m256i q_x3_o0 = requantize(acc_x3_o0, channels_o0, range);
     const __m256i bytes_x0123 = to_bytes(q_x0_o0, q_x1_o0, q_x2_o0, q_x3_o0, range);
-    store_first_bytes(y, _mm256_castsi256_si128(bytes_x0123), channels);
-    store_first_bytes(y + 1 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x0123), 8), channels);
-    store_first_bytes(y + 2 * pitch, _mm256_extracti128_si256(bytes_x0123, 1), channels);
-    store_first_bytes(y + 3 * pitch, _mm_srli_si128(_mm256_extracti128_si256(bytes_x0123, 1), 8), channels);
+    store_first_of_8(y, _mm256_castsi256_si128(bytes_x0123), channels);
+    store_first_of_8(y + 1 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x0123), 8), channels);
+    store_first_of_8(y + 2 * pitch, _mm256_extracti128_si256(bytes_x0123, 1), channels);
+    store_first_of_8(y + 3 * pitch, _mm_srli_si128(_mm256_extracti128_si256(bytes_x0123, 1), 8), channels);
     const __m256i q_x4_o0 = requantize(acc_x4_o0, channels_o0, range);
     const __m256i q_x5_o0 = requantize(acc_x5_o0, channels_o0, range);
     const __m256i bytes_x45 = to_bytes(q_x4_o0, q_x5_o0, q_x4_o0, q_x5_o0, range);
-    store_first_bytes(y + 4 * pitch, _mm256_castsi256_si128(bytes_x45), channels);
-    store_first_bytes(y + 5 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x45), 8), channels);
+    store_first_of_8(y + 4 * pitch, _mm256_castsi256_si128(bytes_x45), channels);
+    store_first_of_8(y + 5 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x45), 8), channels);
   }
 }
 
@@ -339,16 +339,16 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
     const __m256i q_x2_o0 = requantize(acc_x2_o0, channels_o0, range);
     const __m256i q_x3_o0 = requantize(acc_x3_o0, channels_o0, range);
     const __m256i bytes_x0123 = to_bytes(q_x0_o0, q_x1_o0, q_x2_o0, q_x3_o0, range);
-    store_first_bytes(y, _mm256_castsi256_si128(bytes_x0123), channels);
-    store_first_bytes(y + 1 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x0123), 8), channels);
-    store_first_bytes(y + 2 * pitch, _mm256_extracti128_si256(bytes_x0123, 1), channels);
-    store_first_bytes(y + 3 * pitch, _mm_srli_si128(_mm256_extracti128_si256(bytes_x0123, 1), 8), channels);
+    store_first_of_8(y, _mm256_castsi256_si128(bytes_x0123), channels);
+    store_first_of_8(y + 1 * pitch, _mm_srli_si128(_mm256_castsi256_si128(bytes_x0123), 8), channels);
+    store_first_of_8(y + 2 * pitch, _mm256_extracti128_si256(bytes_x0123, 1), channels);
+    store_first_of_8(y + 3 * pitch, _mm_srli_si128(_mm256_extracti128_si256(bytes_x0123, 1), 8), channels);
   }
   for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
     const __m256i q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const __m256i bytes_x0 = to_bytes(q_x0_o0, q_x0_o0, q_x0_o0, q_x0_o0, range);
-    store_first_bytes(y, _mm256_castsi256_si128(bytes_x0), channels);
+    store_first_of_8(y, _mm256_castsi256_si128(bytes_x0), channels);
   }
 }
 
@@ -368,8 +368,8 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
     const __m256i q_x1_o0 = requantize(acc_x1_o0, channels_o0, range);
     const __m256i q_x1_o1 = requantize(acc_x1_o1, channels_o1, range);
     const __m256i bytes_x01 = to_bytes(q_x0_o0, q_x0_o1, q_x1_o0, q_x1_o1, range);
-    store_first_bytes(y, _mm256_castsi256_si128(bytes_x01), channels);
-    store_first_bytes(y + 1 * pitch, _mm256_extracti128_si256(bytes_x01, 1), channels);
+    store_first_of_16(y, _mm256_castsi256_si128(bytes_x01), channels);
+    store_first_of_16(y + 1 * pitch, _mm256_extracti128_si256(bytes_x01, 1), channels);
   }
   for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
@@ -377,7 +377,7 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
     const __m256i q_x0_o0 = requantize(acc_x0_o0, channels_o0, range);
     const __m256i q_x0_o1 = requantize(acc_x0_o1, channels_o1, range);
     const __m256i bytes_x0 = to_bytes(q_x0_o0, q_x0_o1, q_x0_o0, q_x0_o1, range);
-    store_first_bytes(y, _mm256_castsi256_si128(bytes_x0), channels);
+    store_first_of_16(y, _mm256_castsi256_si128(bytes_x0), channels);
   }
 }
 

@@ -324,7 +324,7 @@ KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from
     return;
   }
   for (size_t column = 0; column < columns; column++) {
-    for (size_t row = 0; row < rows; row++) {
+    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 1, from + row * pitch + column * 1, 1);
     }
   }
@@ -471,7 +471,7 @@ KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from
     return;
   }
   for (size_t column = 0; column < columns; column++) {
-    for (size_t row = 0; row < rows; row++) {
+    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 2, from + row * pitch + column * 2, 2);
     }
   }
@@ -546,7 +546,7 @@ KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from
     return;
   }
   for (size_t column = 0; column < columns; column++) {
-    for (size_t row = 0; row < rows; row++) {
+    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 4, from + row * pitch + column * 4, 4);
     }
   }
@@ -593,7 +593,7 @@ KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from
     return;
   }
   for (size_t column = 0; column < columns; column++) {
-    for (size_t row = 0; row < rows; row++) {
+    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 8, from + row * pitch + column * 8, 8);
     }
   }
@@ -619,7 +619,7 @@ KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *fro
     return;
   }
   for (size_t column = 0; column < columns; column++) {
-    for (size_t row = 0; row < rows; row++) {
+    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 16, from + row * pitch + column * 16, 16);
     }
   }

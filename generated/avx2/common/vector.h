@@ -24,7 +24,15 @@ KGEN_INLINE __m256i load_lanes(const uint8_t *from, size_t pitch) {
   return _mm256_loadu2_m128i((const void *)(from + pitch), (const void *)from);
 }
 
-KGEN_INLINE void store_first_bytes(uint8_t *to, __m128i v, size_t count) {
+KGEN_INLINE void store_first_of_8(uint8_t *to, __m128i v, size_t count) {
+  if (KGEN_LIKELY(count == 8)) {
+    _mm_storeu_si64(to, v);
+  } else {
+    store_first_of_15(to, (uint64_t)_mm_cvtsi128_si64(v), 0, count);
+  }
+}
+
+KGEN_INLINE void store_first_of_16(uint8_t *to, __m128i v, size_t count) {
   if (KGEN_LIKELY(count == 16)) {
     _mm_storeu_si128((void *)to, v);
   } else {

@@ -89,7 +89,9 @@ KGEN_FUNCTION conv_packed conv_arrange(const conv_kernel *kernel, const kgen_con
   // A weight of zero would not cancel an infinity, so no step may read what is not its own.
   // Planes are worth gathering into fours only for folded tiles.
   const bool few = packed.group_inputs % 4 != 0 || (layer->layout == KGEN_NCHW && 2 * packed.group_outputs > LANES);
-  packed.block = nhwc ? layer->input_channels : few ? 1 : 4;
+  // For their sake, too, wide pixels are padded with zeros.
+  const bool pads = layer->groups == 1 && layer->input_channels >= NARROW_PIXEL && 2 * packed.group_outputs <= LANES;
+  packed.block = nhwc ? round_up(layer->input_channels, pads ? 4 : 1) : few ? 1 : 4;
   // A group that starts inside a block may reach one plane further than its size suggests.
   const size_t skew = nhwc || layer->groups == 1 || packed.group_inputs % packed.block == 0 ? 0 : packed.block - 1;
   packed.planes = divide_up(layer->input_channels, packed.block) + (skew > 0);
@@ -102,7 +104,7 @@ KGEN_FUNCTION conv_packed conv_arrange(const conv_kernel *kernel, const kgen_con
   const bool split = (kernel->columns.stride > 1 && wide_pixels) || skips;
   packed.joined = kernel->columns.dilation == 1 && !(nhwc && layer->groups > 1) && !split;
   packed.runs = packed.joined ? 1 : kernel->columns.taps;
-  const size_t tap_values = nhwc ? packed.group_inputs : packed.block;
+  const size_t tap_values = nhwc && layer->groups > 1 ? packed.group_inputs : packed.block;
   const size_t run_values = packed.joined ? kernel->columns.taps * tap_values : tap_values;
   const size_t all_runs = packed.group_planes * kernel->rows.taps * packed.runs;
   const conv_tiling wide = cover_group(false, all_runs, run_values, packed.group_outputs);

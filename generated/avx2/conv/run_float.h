@@ -28,10 +28,12 @@ KGEN_FUNCTION void compute_planes(const dot_panel *panel, const conv_packed *pac
                                   const int32_t *input_sums, size_t count, size_t channel, size_t block,
                                   size_t plane_pitch, output_t *y) {
   enum { CHUNK = (sizeof *y == 1 ? 32 : 8) * TILE_PIXELS };
-  output_t results[CHUNK * RESULT_PITCH];
+  _Alignas(CACHE_LINE) output_t results[CHUNK * RESULT_PITCH];
+  dot_panel whole = *panel;  // there is room for whole vectors, which are quicker to store
+  whole.channels = round_up(panel->channels, LANES);
   for (size_t first = 0; first < count; first += CHUNK, y += CHUNK * block) {
     const size_t chunk = min_size(CHUNK, count - first);
-    compute_panel(panel, &packed->constants.output, pixels + first, input_sums ? input_sums + first : NULL, chunk,
+    compute_panel(&whole, &packed->constants.output, pixels + first, input_sums ? input_sums + first : NULL, chunk,
                   results, RESULT_PITCH);
     store_planes((plane_output){packed->output_channels, block, plane_pitch}, channel, panel->channels, chunk, results,
                  y);

@@ -97,7 +97,7 @@ KGEN_FUNCTION void stage_strip(const conv_kernel *kernel, const conv_packed *pac
           stage_zeros(input, to, begin * block);
           if (block == 1 && columns.step * stored_block > 1) {
             const size_t pitch = columns.step * stored_block;
-            for (size_t i = begin; i < end; i++) to[i] = stage_one(input, from + (i - begin) * pitch);
+            KGEN_UNROLL for (size_t i = begin; i < end; i++) to[i] = stage_one(input, from + (i - begin) * pitch);
           } else if (stored_block < block) {
             stage_four_planes(input, to + begin * block, from, height * width, packed->input_channels - channel,
                               end - begin, columns.step);

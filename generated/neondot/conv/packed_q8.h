@@ -100,7 +100,7 @@ KGEN_FUNCTION conv_packed conv_arrange(const conv_kernel *kernel, const kgen_con
   const bool split = (kernel->columns.stride > 1 && wide_pixels) || skips;
   packed.joined = kernel->columns.dilation == 1 && !(nhwc && layer->groups > 1) && !split;
   packed.runs = packed.joined ? 1 : kernel->columns.taps;
-  const size_t tap_values = nhwc ? packed.group_inputs : packed.block;
+  const size_t tap_values = nhwc && layer->groups > 1 ? packed.group_inputs : packed.block;
   const size_t run_values = packed.joined ? kernel->columns.taps * tap_values : tap_values;
   const size_t all_runs = packed.group_planes * kernel->rows.taps * packed.runs;
   const conv_tiling wide = cover_group(false, all_runs, run_values, packed.group_outputs);

@@ -5,7 +5,7 @@
 
 #include "transpose.h"
 
-enum { RESULT_PITCH = TILE_CHANNELS + 4 };
+enum { RESULT_PITCH = TILE_CHANNELS + LANES };
 
 // An image of `channels` in planes `pitch` apart, each with `block` channels to a pixel.
 typedef struct {
@@ -19,7 +19,7 @@ KGEN_FUNCTION void store_planes(plane_output planes, size_t channel, size_t coun
   const size_t block = planes.block;
   // The channels that round the last block of NCHW44 up to four are zero.
   for (; channel + count >= planes.channels && (channel + count) % block != 0; count++) {
-    for (size_t x = 0; x < pixels; x++) results[x * RESULT_PITCH + count] = 0;
+    KGEN_UNROLL for (size_t x = 0; x < pixels; x++) results[x * RESULT_PITCH + count] = 0;
   }
   const size_t blocks = channel % block == 0 ? count / block : 0;
   transpose(sizeof *y, block, y + channel / block * planes.pitch, planes.pitch, results, RESULT_PITCH, pixels, blocks);
