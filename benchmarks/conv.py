@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks.chart import draw
 from benchmarks.layers import Layer, kgen_conv
@@ -13,6 +14,8 @@ from benchmarks.peers.torch import onednn_conv
 from benchmarks.peers.xnnpack import xnnpack_conv
 from benchmarks.race import Contender, Entry, Setting
 from benchmarks.report import compare
+from kgen.families import FAMILIES
+from kgen.families.winograd import SHORT_TILE
 from kgen.ops.convolution import Convolution
 from kgen.ops.cpu_convolution import CpuConvolution
 from kgen.reference.conv import to_layout
@@ -64,10 +67,16 @@ def main(setting: Setting, seed: int, chart: Path | None = None) -> None:
         draw({str(layer): speed_ups[layer] for layer in LAYERS}, title, chart)
 
 
-def _forced(layer: Layer, setting: Setting, winograd: bool) -> Entry | None:
-    direct = Convolution.checked(**layer.arguments, layout=layer.layout, target=setting.target)
-    if not (convolution := direct.winograd if winograd else direct):
+def _forced(layer: Layer, setting: Setting, family: str, **keys: Any) -> Entry | None:
+    suits = {
+        "conv": True,
+        "winograd": layer.filter > 1,
+        "strassen": (layer.filter, layer.layout) == (1, "nhwc"),
+    }
+    if not (suits[family] and FAMILIES[family].runs_on(setting.target)):
         return None
+    direct = Convolution.checked(**layer.arguments, layout=layer.layout, target=setting.target)
+    convolution = direct.on_family(family, **keys)
     x = to_layout(layer.data.x, layer.layout)
     launch = CpuConvolution(convolution).prepare(x.shape)
     out = launch.run(x, None) if layer.preallocated else None
@@ -76,10 +85,12 @@ def _forced(layer: Layer, setting: Setting, winograd: bool) -> Entry | None:
 
 def choice(setting: Setting, seed: int) -> None:
     """A speed-up of 1 is the better of the two algorithms."""
-    layers = [layer for layer in fresh_layers(seed, 40) if layer.filter > layer.stride]
+    layers = fresh_layers(seed, 40)
     kernels: dict[str, Contender] = {
-        "kgen, direct": partial(_forced, winograd=False),
-        "kgen, Winograd": partial(_forced, winograd=True),
+        "kgen, direct": partial(_forced, family="conv"),
+        "kgen, Winograd": partial(_forced, family="winograd"),
+        "kgen, short tiles": partial(_forced, family="winograd", tile=SHORT_TILE),
+        "kgen, Strassen": partial(_forced, family="strassen"),
     }
     compare({f"The choice of algorithm, shapes from seed {seed}": layers}, kgen_conv, kernels, setting)
 

@@ -76,7 +76,8 @@ if(DEFINED flags)
     quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c
     quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c
     quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c
-    relayout/x8.c softmax/f32.c table/u8.c winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c
+    relayout/x8.c softmax/f32.c strassen/q8_1x1_s1_clamp.c strassen/q8_1x1_s1_hswish.c strassen/q8_1x1_s2_clamp.c
+    strassen/q8_1x1_s2_hswish.c table/u8.c winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c
     winograd/q8_3x3_s1_clamp.c winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c
     winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c
     winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c)

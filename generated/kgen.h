@@ -21,7 +21,7 @@ typedef enum {
   KGEN_SUM_TOO_WIDE,    // a channel's weights could overflow an int32 sum
   KGEN_WRONG_KERNEL,    // the weights were not packed by this kernel
   KGEN_BAD_PART,        // part is not below parts
-  KGEN_NEEDS_DIRECT,    // Winograd cannot prove these weights exact; the conv kernel can take them
+  KGEN_NEEDS_DIRECT,    // only the conv kernel takes these weights (Winograd) or this layout (Strassen)
   KGEN_NO_ROOM          // an exported model's arena is too small
 } kgen_status;
 
@@ -2987,6 +2987,30 @@ kgen_softmax_run_fn kgen_softmax_f32_neondot_run;
 
 // portable/softmax/f32.c
 kgen_softmax_run_fn kgen_softmax_f32_portable_run;
+
+// avx2/strassen/q8_1x1_s1_hswish.c
+kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s1_hswish_avx2_packed_size;
+kgen_conv_pack_fn kgen_strassen_q8_1x1_s1_hswish_avx2_pack;
+kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s1_hswish_avx2_workspace_size;
+kgen_conv_run_fn kgen_strassen_q8_1x1_s1_hswish_avx2_run;
+
+// avx2/strassen/q8_1x1_s1_clamp.c
+kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s1_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_strassen_q8_1x1_s1_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s1_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_strassen_q8_1x1_s1_clamp_avx2_run;
+
+// avx2/strassen/q8_1x1_s2_hswish.c
+kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s2_hswish_avx2_packed_size;
+kgen_conv_pack_fn kgen_strassen_q8_1x1_s2_hswish_avx2_pack;
+kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s2_hswish_avx2_workspace_size;
+kgen_conv_run_fn kgen_strassen_q8_1x1_s2_hswish_avx2_run;
+
+// avx2/strassen/q8_1x1_s2_clamp.c
+kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s2_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_strassen_q8_1x1_s2_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s2_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_strassen_q8_1x1_s2_clamp_avx2_run;
 
 // avx2/table/u8.c
 kgen_table_run_fn kgen_table_u8_avx2_run;

@@ -15,6 +15,7 @@ from kgen.families.matmul import LinearSpec, MatmulSpec
 from kgen.families.quantize import DequantizeSpec, QuantizeSpec
 from kgen.families.relayout import RelayoutSpec
 from kgen.families.small import BinarySpec, PlaceSpec, PoolSpec, SoftmaxSpec, TableSpec
+from kgen.families.strassen import StrassenSpec
 from kgen.families.winograd import WinogradSpec
 from kgen.paths import GENERATED
 from kgen.runtime.table import all_rows
@@ -44,6 +45,7 @@ SANITIZED = [
     (TableSpec, {}),
     (SoftmaxSpec, {}),
     (DequantizeSpec, {"source": "int8", "to": "float16"}),
+    (StrassenSpec, {"stride": (2, 1)}),
     (WinogradSpec, {"filter": (5, 3), "stride": (1, 2)}),
     (MatmulSpec, {"dtype": "float16", "activation": "prelu"}),
 ]

@@ -9,14 +9,14 @@ import kgen
 from kgen import Quant
 from kgen.families.adders import adder_program
 from kgen.families.conv import FilterAxis
-from kgen.families.transforms import TILE_OUTPUTS, derive_transform, gain
-from kgen.families.winograd import SplitAxis, WinogradSpec
+from kgen.families.transforms import derive_transform, gain
+from kgen.families.winograd import FULL_TILE, SHORT_TILE, SplitAxis, WinogradSpec
 from kgen.ops.convolution import Convolution
 from kgen.ops.geometry import LAYOUTS
 from kgen.runtime.cpu import host
 from kgen.targets import TARGETS
 from kgen.verify import cases
-from kgen.verify.conv import WinogradCase
+from kgen.verify.conv import ForcedCase
 
 WINDOWS = [(2, 1), *product([3, 5, 7], [1, 2])]
 WITH_WINOGRAD = list(filter(WinogradSpec.runs_on, TARGETS))
@@ -47,31 +47,33 @@ def test_adders_compute_any_matrix():
         assert np.array_equal(run_program(program, np.eye(matrix.shape[1], dtype=int)), matrix)
 
 
-@pytest.mark.parametrize("taps", [1, 2, 3])
-def test_any_int8_fits_int16_after_both_axes(taps):
-    transform = derive_transform(taps)
+@pytest.mark.parametrize(("outputs", "taps"), list(product([1, 2, 3, 4], [1, 2, 3])))
+def test_any_int8_fits_int16_after_both_axes(outputs, taps):
+    transform = derive_transform(outputs, taps)
     assert 128 * max(gain(transform.input), gain(transform.weights)) ** 2 < 2**15
 
 
-@pytest.mark.parametrize(("taps", "stride"), list(product(range(1, 16), range(1, 5))))
-def test_the_pieces_add_up_to_the_filter(taps, stride):
+@pytest.mark.parametrize(("outputs", "taps", "stride"), list(product(range(1, 5), range(1, 16), range(1, 5))))
+def test_the_pieces_add_up_to_the_filter(outputs, taps, stride):
     """Both sides are bilinear, so equal coefficients prove it for all values."""
-    axis = SplitAxis(FilterAxis(taps, stride, 1))
+    axis = SplitAxis(FilterAxis(taps, stride, 1), outputs)
     transform = axis.transform
-    found, wanted = np.zeros((2, TILE_OUTPUTS, taps, axis.reach), int)
+    found, wanted = np.zeros((2, outputs, taps, axis.reach), int)
     for piece in axis.pieces:
         inputs = piece.origin + stride * np.arange(transform.points)
         for slot, tap in enumerate(piece.taps):
             weights = np.array(transform.weights)[:, slot] * axis.points_of(piece) * (tap >= 0)
             found[:, tap, inputs] += np.array(transform.output) * weights @ np.array(transform.input)
-    for output, tap in np.ndindex(TILE_OUTPUTS, taps):
+    for output, tap in np.ndindex(outputs, taps):
         wanted[output, tap, output * stride + tap] = transform.scale
     assert np.array_equal(found, wanted)
 
 
-def forced(target, x, weight, stride=1, layout="nhwc", padding=0, **arguments):
+def forced(target, x, weight, stride=1, layout="nhwc", padding=0, tile=FULL_TILE, **arguments):
     window = {"stride": stride, "dilation": 1, "padding": padding, "groups": 1}
-    return WinogradCase(target, layout, x, {"weight": weight, **window, **arguments})
+    return ForcedCase(
+        target, layout, x, {"weight": weight, **window, **arguments}, "winograd", {"tile": tile}
+    )
 
 
 def extremes(signs, dtype):
@@ -83,7 +85,7 @@ def extremes(signs, dtype):
 def test_worst_cases(remote, size, stride, channels, dtype):
     """Extreme weights and inputs, with the signs of each other and of each row of the transforms."""
     axis = WinogradSpec(target=remote.target, filter=size, stride=stride).split_rows
-    side = (TILE_OUTPUTS - 1) * stride + size
+    side = (axis.outputs - 1) * stride + size
 
     def patterns(matrix, length):
         lines = {
@@ -100,18 +102,29 @@ def test_worst_cases(remote, size, stride, channels, dtype):
     zero_point = np.iinfo(dtype).max
     if 255 * 128 * weight[0].size >= 2**31:
         weight = weight // 2  # the limit of every kernel
-    remote.check(forced(remote.target, x, weight, stride, input_quant=Quant(1, zero_point, dtype)))
+    for tile in (FULL_TILE, SHORT_TILE) if size == 3 else (FULL_TILE,):
+        remote.check(
+            forced(remote.target, x, weight, stride, tile=tile, input_quant=Quant(1, zero_point, dtype))
+        )
 
 
-@pytest.mark.parametrize("channels", [226, 228, 230, 456, 457])
-def test_sums_on_either_side_of_a_split(remote, channels):
+@pytest.mark.parametrize(
+    ("tile", "channels"),
+    [*product([FULL_TILE], [226, 228, 230, 456, 457]), *product([SHORT_TILE], [910, 911])],
+)
+def test_sums_on_either_side_of_a_split(remote, tile, channels):
     x = extremes(np.array([-1, 1]).reshape(2, 1, 1, 1) * np.ones((6, 6, channels)), "int8")
-    remote.check(forced(remote.target, x, np.full((3, channels, 3, 3), -128, np.int8), padding=1))
+    remote.check(forced(remote.target, x, np.full((3, channels, 3, 3), -128, np.int8), padding=1, tile=tile))
 
 
 @pytest.mark.parametrize(
     "parameters",
-    [{"filter": (1, 7), "output": "int32"}, {"filter": (4, 9), "stride": (3, 2), "activation": "prelu"}],
+    [
+        {"filter": (1, 7), "output": "int32"},
+        {"filter": (4, 9), "stride": (3, 2), "activation": "prelu"},
+        {"filter": (2, 5), "tile": (1, 3)},
+        {"filter": 7, "stride": 2, "tile": SHORT_TILE},
+    ],
     ids=str,
 )
 def test_specs_outside_the_matrix(remote, parameters):
@@ -119,8 +132,9 @@ def test_specs_outside_the_matrix(remote, parameters):
         remote.check(case)
 
 
+@pytest.mark.parametrize("tile", [FULL_TILE, SHORT_TILE])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_many_blocks_and_every_edge(remote, layout):
+def test_many_blocks_and_every_edge(remote, layout, tile):
     rng = np.random.default_rng(1)
     for shape in [
         (2, 37, 131, 5),
@@ -129,7 +143,7 @@ def test_many_blocks_and_every_edge(remote, layout):
         *((1, n, 9 - n, 17) for n in range(1, 9)),
     ]:
         x, weight = (rng.integers(-128, 128, s, np.int8) for s in (shape, (19, shape[3], 3, 3)))
-        remote.check(forced(remote.target, x, weight, 1, layout, "same", input_quant=Quant(1, 77)))
+        remote.check(forced(remote.target, x, weight, 1, layout, "same", tile, input_quant=Quant(1, 77)))
 
 
 @pytest.mark.parametrize("target", NATIVE)
@@ -142,6 +156,12 @@ def test_the_choice_follows_the_shape(target):
         assert forced(target, x, weight, padding="same").count_wrong(op(x)) == 0
         assert op.symbol.startswith(f"kgen_{family}_")
         assert op.symbol in op.source
+
+
+def test_weights_that_come_from_memory_take_the_short_tile():
+    convolution = Convolution.checked(np.ones((512, 512, 3, 3), np.int8), target="avx2")
+    assert convolution.fastest(1, 7, 7).row.symbol == "kgen_winograd_q8_3x3_s1_int32_avx2"
+    assert convolution.fastest(1, 7, 7, 1 << 26).row.symbol == "kgen_winograd_q8_3x3_s1_t2x4_int32_avx2"
 
 
 def test_direct_stays_where_it_is_faster():
@@ -175,7 +195,7 @@ def test_the_same_bits_at_every_thread_count(threads, target, side, channels):
 
 @pytest.mark.parametrize("target", NATIVE)
 def test_the_workspace_does_not_grow_with_the_image(target):
-    convolution = Convolution.checked(np.ones((64, 64, 3, 3), np.int8), target=target).winograd
+    convolution = Convolution.checked(np.ones((64, 64, 3, 3), np.int8), target=target).on_family("winograd")
     kernel = kgen.kernel(convolution.row.symbol)
     packed = convolution.layer.pack(kernel)
     shapes = [kernel.ffi.new("kgen_conv_shape *", (n, n, n, n, n, 1, 1)) for n in (30, 3000)]

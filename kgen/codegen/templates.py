@@ -6,7 +6,6 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from kgen.families.matmul import MAX_BATCH_AXES
-from kgen.families.transforms import TILE_OUTPUTS
 from kgen.paths import TEMPLATES
 from kgen.targets import BLOCK_THREADS, MAX_STRIDED_AXES, PACKS_PER_THREAD, TARGETS
 
@@ -24,7 +23,7 @@ def environment() -> Environment:
     jinja.globals.update(
         BLOCK_THREADS=BLOCK_THREADS, PACKS_PER_THREAD=PACKS_PER_THREAD, MAX_STRIDED_AXES=MAX_STRIDED_AXES
     )
-    jinja.globals.update(MAX_BATCH_AXES=MAX_BATCH_AXES, TILE_OUTPUTS=TILE_OUTPUTS)
+    jinja.globals.update(MAX_BATCH_AXES=MAX_BATCH_AXES)
     return jinja
 
 

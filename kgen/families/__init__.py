@@ -12,6 +12,7 @@ from kgen.families.quantize import DequantizeSpec, QuantizeSpec
 from kgen.families.relayout import RelayoutSpec
 from kgen.families.small import BinarySpec, PlaceSpec, PoolSpec, SoftmaxSpec, TableSpec
 from kgen.families.spec import Spec
+from kgen.families.strassen import StrassenSpec
 from kgen.families.winograd import WinogradSpec
 
 FAMILIES: dict[str, type[Spec]] = {
@@ -19,6 +20,7 @@ FAMILIES: dict[str, type[Spec]] = {
     for spec in (
         ConvSpec,
         WinogradSpec,
+        StrassenSpec,
         DepthwiseSpec,
         LinearSpec,
         MatmulSpec,

@@ -1,16 +1,17 @@
-"""Estimates the cycles of a convolution, to choose between its direct and its Winograd kernel.
+"""Estimates the cycles of a convolution, to choose between the direct kernel and those that multiply less.
 
 The constants are fitted to an AMD Zen 5. Only their ratios matter.
 """
 
 from dataclasses import dataclass
-from math import ceil
+from math import cbrt, ceil
 
-from kgen.families.transforms import TILE_OUTPUTS
+from kgen.families.conv import ConvSpec
+from kgen.families.strassen import StrassenSpec
 from kgen.families.winograd import SplitAxis, WinogradSpec
 from kgen.targets import TARGETS, Target
 
-_DOT = 0.58  # one vector of a tile's step
+_DOT = {8: 0.5, 16: 0.58}  # one vector of a tile's step, by the target's dot_bits: 16 takes two instructions
 _STEP = 2.5  # a step of the narrowest tiles
 _FOLD = 1.2  # summing one vector of a folded tile
 _OUTPUT = 2.6  # one vector through the epilogue
@@ -20,8 +21,9 @@ _OUTPUT_POINT = 4.0  # the same from the product through the output transform
 _POSITION = 20.0  # turning to a position of a panel
 _PATCH_ROW = 20.0  # staging a row of a patch
 _SPILLED_BYTE = 0.02  # of transformed inputs that outgrow L2, for each pass
+_PRODUCT_START = 1.8  # one vector of sums into and out of one of Strassen's products
 _L3_BYTE = 0.056  # of weights
-_MEMORY_BYTE = 0.11
+_MEMORY_BYTE = 0.125
 _L2_BYTES, _L3_BYTES = 700 << 10, 24 << 20
 
 
@@ -43,13 +45,12 @@ class Workload:
 
 def _products(target: Target, work: Workload, pixels: float, steps: float, vectors: int) -> float:
     tiles = ceil(vectors / target.tile.vectors) * ceil(pixels / target.tile.pixels)
-    return max(
-        steps * max(pixels * vectors * _DOT, tiles * _STEP),
-        work.reading(steps * vectors * target.vector_bytes),
-    )
+    multiplying = steps * max(pixels * vectors * _DOT[target.dot_bits], tiles * _STEP)
+    reading = work.reading(steps * vectors * target.vector_bytes)
+    return cbrt(multiplying**3 + reading**3)  # the two overlap, but not wholly
 
 
-def direct_cycles(spec: WinogradSpec, work: Workload) -> float:
+def direct_cycles(spec: ConvSpec, work: Workload) -> float:
     target, pixels = TARGETS[spec.target], work.batch * work.height * work.width
 
     def tiled(fold: int) -> float:
@@ -57,20 +58,20 @@ def direct_cycles(spec: WinogradSpec, work: Workload) -> float:
         vectors = ceil(work.outputs * fold / target.lanes)
         return _products(target, work, pixels, steps, vectors) + pixels * vectors * (fold - 1) * _FOLD
 
-    staged = spec.stride[0] * spec.stride[1] * work.inputs / (target.lanes * target.dot_depth)
+    staged = spec.rows.phases * spec.columns.phases * work.inputs / (target.lanes * target.dot_depth)
     return min(tiled(1), tiled(4)) + pixels * (ceil(work.outputs / target.lanes) * _OUTPUT + staged * _STAGE)
 
 
 def _tiles_multiplied(axis: SplitAxis, outputs: int) -> float:
     """The tiles at the ends may leave out a point each."""
-    return ceil(outputs / TILE_OUTPUTS) - min(2, -outputs % TILE_OUTPUTS) * 0.8 / axis.transform.points
+    return ceil(outputs / axis.outputs) - min(2, -outputs % axis.outputs) * 0.8 / axis.transform.points
 
 
-def winograd_cycles(spec: WinogradSpec, work: Workload) -> float:
+def _winograd_cycles(spec: WinogradSpec, work: Workload) -> float:
     target, rows, columns = TARGETS[spec.target], spec.split_rows, spec.split_columns
-    tile_rows = work.batch * ceil(work.height / TILE_OUTPUTS)
+    tile_rows = work.batch * ceil(work.height / rows.outputs)
     tiles, positions = (
-        tile_rows * ceil(work.width / TILE_OUTPUTS),
+        tile_rows * ceil(work.width / columns.outputs),
         rows.transform.points * columns.transform.points,
     )
     vectors, words = ceil(work.outputs / target.lanes), 2 * target.lanes
@@ -92,3 +93,18 @@ def winograd_cycles(spec: WinogradSpec, work: Workload) -> float:
         + tile_rows * rows.reach * _PATCH_ROW
         + work.batch * work.height * work.width * vectors * _OUTPUT
     )
+
+
+def _strassen_cycles(spec: StrassenSpec, work: Workload) -> float:
+    target, pixels = TARGETS[spec.target], work.batch * work.height * work.width
+    pairs, steps = ceil(pixels / 2), 7 * ceil(work.inputs / (2 * target.dot_depth))
+    vectors = ceil(work.outputs / (2 * target.lanes))
+    return (
+        _products(target, work, pairs, steps, vectors)
+        + 7 * pairs * (ceil(work.inputs / (4 * target.lanes)) * _STAGE + vectors * _PRODUCT_START)
+        + pixels * ceil(work.outputs / target.lanes) * _OUTPUT
+    )
+
+
+def cycles(spec: WinogradSpec | StrassenSpec, work: Workload) -> float:
+    return _winograd_cycles(spec, work) if isinstance(spec, WinogradSpec) else _strassen_cycles(spec, work)

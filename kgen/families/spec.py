@@ -39,7 +39,10 @@ class Spec(ABC):
     @classmethod
     def absence(cls, target: str) -> str:
         """What to say of a target that it does not run on."""
-        return f"{cls.family} has no CUDA kernel; run it on the CPU"
+        if target == CUDA:
+            return f"{cls.family} has no CUDA kernel; run it on the CPU"
+        served = (name for name in TARGET_NAMES if cls.runs_on(name))
+        return f"{cls.family} has no kernel for {target}; it has for {listing(served)}"
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:

@@ -10,7 +10,7 @@ from kgen.families.adders import Program, adder_program
 
 Matrix = tuple[tuple[int, ...], ...]
 
-TILE_OUTPUTS = 4
+MAX_TILE_SIDE = 4
 MAX_PIECE_TAPS = 3
 _FINITE_POINTS = (0, 1, -1, 2, -2)
 _MAX_GAIN = 15  # along both axes that takes an int8 to 15 * 15 * 128, within int16
@@ -25,6 +25,7 @@ def gain(matrix: Matrix) -> int:
 class Transform:
     """scale * correlate(d, g) = output ((weights g) * (input d)), for a filter g of `taps`."""
 
+    outputs: int
     taps: int
     input: Matrix
     weights: Matrix
@@ -33,7 +34,7 @@ class Transform:
 
     @property
     def name(self) -> str:
-        return f"f{TILE_OUTPUTS}_{self.taps}"
+        return f"f{self.outputs}_{self.taps}"
 
     @property
     def points(self) -> int:
@@ -66,12 +67,12 @@ def _inverse(matrix: Sequence[Sequence[int]]) -> list[list[Fraction]]:
 
 
 @cache
-def derive_transform(taps: int) -> Transform:
+def derive_transform(outputs: int, taps: int) -> Transform:
     """Correlation is the transpose of multiplying two polynomials by evaluation and interpolation."""
     if taps == 1:
-        identity = tuple(tuple(int(i == j) for j in range(TILE_OUTPUTS)) for i in range(TILE_OUTPUTS))
-        return Transform(1, identity, ((1,),) * TILE_OUTPUTS, identity, 1)
-    points = TILE_OUTPUTS + taps - 1
+        identity = tuple(tuple(int(i == j) for j in range(outputs)) for i in range(outputs))
+        return Transform(outputs, 1, identity, ((1,),) * outputs, identity, 1)
+    points = outputs + taps - 1
     interpolation = list(zip(*_inverse(_powers(points, points)), strict=True))
 
     # Each row's fraction moves to the weights, and leaves the smallest integers, the last of them positive.
@@ -87,7 +88,7 @@ def derive_transform(taps: int) -> Transform:
     # Where the weights would grow too much, the output transform takes over powers of two.
     weights, columns = [], []
     for part, row_of_weights, column in zip(
-        fractions, _powers(points, taps), _powers(points, TILE_OUTPUTS), strict=True
+        fractions, _powers(points, taps), _powers(points, outputs), strict=True
     ):
         factor, moved = int(part * scale), 1
         while abs(factor) * sum(map(abs, row_of_weights)) > _MAX_GAIN and factor % 2 == 0:
@@ -95,7 +96,9 @@ def derive_transform(taps: int) -> Transform:
         weights.append(tuple(factor * value for value in row_of_weights))
         columns.append([moved * value for value in column])
 
-    transform = Transform(taps, tuple(inputs), tuple(weights), tuple(zip(*columns, strict=True)), scale)
+    transform = Transform(
+        outputs, taps, tuple(inputs), tuple(weights), tuple(zip(*columns, strict=True)), scale
+    )
     if gain(transform.input) > _MAX_GAIN:
         raise ValueError(f"transformed inputs of a {taps}-tap filter would not fit int16")
     return transform

@@ -3,13 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import ClassVar
 
-from kgen.families.axes import Axis, Choice, Size, listing
+from kgen.families.axes import Axis, Choice, Pair, Size
 from kgen.families.conv import ConvSpec, FilterAxis
 from kgen.families.dtypes import BYTE_DTYPES
-from kgen.families.transforms import MAX_PIECE_TAPS, TILE_OUTPUTS, Transform, derive_transform, gain
+from kgen.families.layer import LayerSpec
+from kgen.families.transforms import MAX_PIECE_TAPS, MAX_TILE_SIDE, Transform, derive_transform, gain
 from kgen.targets import TARGETS
+
+# The short tile takes more products, but has a third fewer weights to read, and wastes less on a low image.
+FULL_TILE, SHORT_TILE = (4, 4), (2, 4)
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,11 @@ class SplitAxis:
     """A filter along one axis, as pieces whose products add up before one output transform."""
 
     filter: FilterAxis
+    outputs: int  # of a tile
 
     @property
     def transform(self) -> Transform:
-        return derive_transform(min(MAX_PIECE_TAPS, -(-self.filter.taps // self.filter.stride)))
+        return derive_transform(self.outputs, min(MAX_PIECE_TAPS, -(-self.filter.taps // self.filter.stride)))
 
     @cached_property
     def pieces(self) -> list[Piece]:
@@ -66,37 +72,43 @@ class SplitAxis:
 class WinogradSpec(ConvSpec):
     family = "winograd"
     title = "Winograd convolution"
+    infix_pattern = ConvSpec.infix_pattern + r"(?:_t(?P<tile>\dx\d))?"
     axes: ClassVar[Mapping[str, Axis]] = {
         **{key: axis for key, axis in ConvSpec.axes.items() if key != "dilation"},
         "filter": Size(15),
         "stride": Size(4),
         "dtype": Choice(BYTE_DTYPES),
+        "tile": Size(MAX_TILE_SIDE),
     }
 
+    tile: Pair = FULL_TILE
+
     @classmethod
-    def of(cls, direct: ConvSpec) -> "WinogradSpec":
-        """The same layer. Raises ValueError if there is no Winograd kernel for it."""
+    def forms_of(cls, direct: LayerSpec) -> list["WinogradSpec"]:
+        """The same layer on each tile that ops choose among, if it has Winograd kernels."""
         parameters = direct.parameters
-        if parameters.pop("dilation") != (1, 1):
-            raise ValueError("dilation: winograd has none")
-        return cls(**parameters)
+        if parameters.pop("dilation", None) != (1, 1) or parameters["filter"] == (1, 1):
+            return []
+        try:
+            return [cls(**parameters, tile=tile) for tile in (FULL_TILE, SHORT_TILE)]
+        except ValueError:
+            return []
+
+    @property
+    def infix(self) -> str:
+        return super().infix + ("" if self.tile == FULL_TILE else "_t{}x{}".format(*self.tile))
 
     @classmethod
     def runs_on(cls, target: str) -> bool:
         return target in TARGETS and TARGETS[target].has_pair_dot
 
-    @classmethod
-    def absence(cls, target: str) -> str:
-        served = (name for name in TARGETS if cls.runs_on(name))
-        return f"winograd has no kernel for {target}; it has for {listing(served)}"
-
     @cached_property
     def split_rows(self) -> SplitAxis:
-        return SplitAxis(self.rows)
+        return SplitAxis(self.rows, self.tile[0])
 
     @cached_property
     def split_columns(self) -> SplitAxis:
-        return SplitAxis(self.columns)
+        return SplitAxis(self.columns, self.tile[1])
 
     @property
     def scale(self) -> int:
@@ -120,4 +132,4 @@ class WinogradSpec(ConvSpec):
     def products(self) -> tuple[int, int]:
         """For one tile and one pair of channels: its own, and those of the direct kernel."""
         own = self.split_rows.multiplications * self.split_columns.multiplications
-        return own, TILE_OUTPUTS**2 * self.filter[0] * self.filter[1]
+        return own, prod(self.tile) * prod(self.filter)

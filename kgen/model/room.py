@@ -31,6 +31,8 @@ def packed_bound(step: Step) -> int:
     if isinstance(spec, WinogradSpec):
         per_output = 2 * spec.products[0] * _up(inputs, 2)
         return _HEAD + (_up(outputs, target.lanes) + 2) * (per_output + 4 * _CONSTANT_VECTORS)
+    if spec.family == "strassen":
+        return _HEAD + _up(outputs, 2 * target.lanes) * (7 * _up(inputs, 4) // 2 + 4 * _CONSTANT_VECTORS)
     # Every tap may be padded to a folded step, and a panel of ones may follow each group.
     per_output = size * rows * columns * _up(inputs, 4 * target.dot_depth) + 16 * _CONSTANT_VECTORS
     return _HEAD + groups * (_up(outputs // groups, panel) + target.lanes) * per_output
@@ -45,6 +47,8 @@ def workspace_bound(step: Step) -> int:
         rows, columns = spec.split_rows, spec.split_columns
         transformed = 36 * 24 * len(rows.pieces) * len(columns.pieces)
         return (2 << 20) + 2 * channels * (transformed + rows.reach * 3 * columns.reach)
+    if spec.family == "strassen":
+        return (1 << 19) + 48 * channels
     # The least that is staged is what a few dozen outputs of one row read.
     width = 48 * spec.columns.stride + 2 * spec.columns.reach
     if spec.family == "depthwise":

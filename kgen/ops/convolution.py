@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
+from kgen.families import FAMILIES
 from kgen.families.axes import Choice, is_integer
 from kgen.families.conv import ConvSpec, FilterAxis
-from kgen.families.costs import Workload, direct_cycles, winograd_cycles
+from kgen.families.costs import Workload, cycles, direct_cycles
 from kgen.families.layer import LayerSpec
+from kgen.families.strassen import StrassenSpec
 from kgen.families.winograd import WinogradSpec
 from kgen.ops.arrays import as_array
 from kgen.ops.geometry import LAYOUTS, Image, Padding, output_extent, parse_padding, to_ohwi
@@ -16,6 +18,9 @@ from kgen.ops.layer import Layer
 from kgen.runtime.cpu import choose_target
 from kgen.runtime.table import Row, lookup
 from kgen.targets import CUDA, TARGETS
+
+# Strassen's weights take 3.5 bytes each, which a tenth of the time is not worth on larger layers.
+_STRASSEN_WEIGHTS = 1 << 21
 
 
 def _dispatch(layer: Layer, **parameters: Any) -> Row:
@@ -80,32 +85,36 @@ class Convolution:
         row = lookup("linear", target=target, **layer.parameters)
         return cls(layer, (0, 0, 0, 0), FilterAxis(1, 1, 1), FilterAxis(1, 1, 1), row).as_linear()
 
+    def on_family(self, family: str, **keys: Any) -> "Convolution":
+        """The same layer on another family's kernel, with any keys that only that family has."""
+        known = ("target", *FAMILIES[family].axes)
+        shared = {key: value for key, value in self.spec.parameters.items() if key in known}
+        return replace(self, row=lookup(family, **shared | keys))
+
     def as_linear(self) -> "Convolution":
         """For a 1x1 filter that visits every pixel of NHWC."""
-        layer, target = self.layer, self.spec.target
         # Only a convolution has tiles that fold a few outputs into whole vectors.
-        if layer.quantization and 2 * len(layer.weight) <= TARGETS[target].lanes:
-            return replace(self, row=lookup("conv", filter=1, target=target, **layer.parameters))
-        return replace(self, row=lookup("linear", target=target, **layer.parameters))
+        if self.layer.quantization and 2 * len(self.layer.weight) <= TARGETS[self.spec.target].lanes:
+            return self.on_family("conv", filter=1)
+        return self.on_family("linear")
 
     @property
     def spec(self) -> LayerSpec:
         return cast(LayerSpec, self.row.spec)
 
     @cached_property
-    def winograd(self) -> "Convolution | None":
-        """The same layer on a Winograd kernel, if there is one for it."""
-        if self.spec.family == "conv" and self.layer.groups == 1:
-            with suppress(ValueError):
-                return replace(
-                    self, row=lookup("winograd", **WinogradSpec.of(cast(ConvSpec, self.spec)).parameters)
-                )
-        return None
+    def _savers(self) -> list[WinogradSpec | StrassenSpec]:
+        """The kernels that could run it with fewer multiplications."""
+        layer, spec = self.layer, self.spec
+        if spec.family == "depthwise" or layer.groups > 1:
+            return []
+        suits_strassen = layer.layout == "nhwc" and layer.weight.size <= _STRASSEN_WEIGHTS
+        return [*WinogradSpec.forms_of(spec), *(StrassenSpec.forms_of(spec) if suits_strassen else [])]
 
     @property
     def surely_fits_winograd(self) -> bool:
         """Whether a Winograd kernel takes these weights, as far as can be told without packing them."""
-        if not (self.winograd and (quants := self.layer.quantization)):
+        if not (quants := self.layer.quantization):
             return False
         weight, zero_points = self.layer.weight.reshape(len(self.layer.weight), -1), quants.weight_zero_points
         widest = max((weight.max(axis=1) - zero_points).max(), (zero_points - weight.min(axis=1)).max())
@@ -123,16 +132,16 @@ class Convolution:
         )
 
     def fastest(self, batch: int, height: int, width: int, other_bytes: int = 0) -> "Convolution":
-        """Itself, or its linear or its Winograd form, for an output of this size."""
-        if self._is_pointwise and self.spec.family == "conv":
-            # A linear layer reads floats in place, and 8-bit weights at 8 bits.
-            few = batch * height * width <= 4 * TARGETS[self.spec.target].tile.pixels
-            return self.as_linear() if few or not self.layer.quantization else self
-        if self.winograd is None:
-            return self
-        spec = cast(WinogradSpec, self.winograd.spec)
+        """The layer on the best of its kernels for an output of this size."""
+        # A linear layer reads floats in place, and 8-bit weights at 8 bits.
+        few = batch * height * width <= 4 * TARGETS[self.spec.target].tile.pixels
+        if self._is_pointwise and self.spec.family != "depthwise" and (few or not self.layer.quantization):
+            return self.as_linear() if self.spec.family == "conv" else self
         work = Workload(batch, height, width, self.layer.input_channels, len(self.layer.weight), other_bytes)
-        return self.winograd if winograd_cycles(spec, work) < direct_cycles(spec, work) else self
+        best = min(self._savers, key=lambda spec: cycles(spec, work), default=None)
+        if best is None or cycles(best, work) >= direct_cycles(best, work):
+            return self
+        return self.on_family(best.family, **best.parameters)
 
     def shapes(self, x_shape: tuple[int, ...]) -> tuple[Image, tuple[int, ...]]:
         """The output, and the fields of the kgen_conv_shape that leads to it."""

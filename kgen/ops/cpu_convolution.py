@@ -12,14 +12,19 @@ from kgen.runtime.compiler import BuildError
 from kgen.runtime.loader import ffi, kernel
 
 _DEPTHWISE_COST = 4  # in dense products
+_FEWEST_OUTPUTS = 4  # fewer take as long
 _TYPICAL_SIDE = 28  # of an output
 
 
 def count_layer_parts(convolution: Convolution, y: Image) -> int:
     weight, depthwise = convolution.layer.weight, convolution.spec.family == "depthwise"
-    products = y.batch * y.height * y.width * weight.size * (_DEPTHWISE_COST if depthwise else 1)
+    pixels = y.batch * y.height * y.width
+    products = pixels * (
+        weight.size * _DEPTHWISE_COST if depthwise else max(len(weight), _FEWEST_OUTPUTS) * weight[0].size
+    )
     floats = not convolution.spec.quantized and not depthwise
-    return count_parts(products, prod(y.shape("nhwc")), weight.nbytes, floats)
+    inputs = pixels * convolution.layer.input_channels * weight.itemsize
+    return count_parts(products, prod(y.shape("nhwc")), weight.nbytes + inputs, floats)
 
 
 class CpuConvolution:
@@ -52,13 +57,13 @@ class CpuConvolution:
 
 
 class CpuChoice:
-    """Gives each shape the faster of a convolution's kernels. A kernel packs when it is first chosen."""
+    """Gives each shape the fastest of a convolution's kernels. A kernel packs when it is first chosen."""
 
-    def __init__(self, convolution: Convolution) -> None:
+    def __init__(self, convolution: Convolution, likely_side: int = _TYPICAL_SIDE) -> None:
         self._direct = convolution
         self._backends: dict[str, CpuConvolution] = {}
         self._needs_direct = False
-        self.likely = self._choose(1, _TYPICAL_SIDE, _TYPICAL_SIDE)
+        self.likely = self._choose(1, likely_side, likely_side)
 
     def choose(self, x_shape: tuple[int, ...]) -> CpuConvolution:
         y, _ = self._direct.shapes(x_shape)

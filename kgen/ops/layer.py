@@ -20,7 +20,7 @@ REFUSALS = {
     "scales nearer to 1",
     "KGEN_BAD_CHANNELS": "weight: too large; the limits are 2**24 channels, and 2**26 for the input channels "
     "times the filter's height and width",
-    "KGEN_NEEDS_DIRECT": "weight: too large for a Winograd kernel to be exact; use the conv kernel",
+    "KGEN_NEEDS_DIRECT": "weight, layout: this kernel cannot take them exactly; use the conv kernel",
 }
 
 

@@ -12,7 +12,7 @@ from numpy import ndarray
 from kgen.ops.activations import Activation
 from kgen.ops.arrays import Array, as_array, require_size
 from kgen.ops.convolution import Convolution
-from kgen.ops.cpu_convolution import CpuConvolution
+from kgen.ops.cpu_convolution import CpuChoice, CpuConvolution
 from kgen.ops.launch import check_plain_result, remember
 from kgen.ops.matmul import ProductLaunch
 from kgen.ops.product import Product
@@ -59,7 +59,7 @@ class Linear:
         self._forced_target = target
         layer, spec = self._convolution.layer, self._convolution.spec
         narrow = not layer.quantization and _is_narrow(len(layer.weight), layer.input_channels, spec.target)
-        self._backend = None if narrow else CpuConvolution(self._convolution)
+        self._choice = None if narrow else CpuChoice(self._convolution, likely_side=1)
         self._runs: dict[Hashable, tuple[str, Run]] = {}
         self._symbol, _ = self._prepare(np.empty((0, layer.input_channels), spec.dtype))
 
@@ -90,7 +90,7 @@ class Linear:
         return f"<kgen.Linear from {layer.input_channels} to {len(layer.weight)} channels: {self.symbol}>"
 
     def _prepare(self, x: Array) -> tuple[str, Run]:
-        convolution, backend = self._convolution, self._backend
+        convolution = self._convolution
         layer, spec = convolution.layer, convolution.spec
         allowed = dict.fromkeys([spec.dtype] if layer.quantization else [spec.dtype, "float32"])
         if x.dtype.name not in allowed or not x.dtype.isnative:
@@ -99,14 +99,15 @@ class Linear:
         if x.shape[-1:] != (layer.input_channels,):
             raise ValueError(f"x: got shape {x.shape}; give one whose last axis has {layer.input_channels}")
         require_size("x", x.nbytes)
-        if backend is None:
+        if self._choice is None:
             return self._prepare_narrow(x)
+        images = (prod(x.shape[:-1]), 1, 1, layer.input_channels)
+        backend = self._choice.choose(images)
         if x.dtype.name != spec.dtype:
             changes = {"dtype": "float32", "output": "float32", "weights": spec.dtype}
             convolution = replace(convolution, row=lookup("linear", **spec.parameters | changes))
             backend = CpuConvolution(convolution, backend.packed)
-        images = (prod(x.shape[:-1]), 1, 1, layer.input_channels)
-        return convolution.row.symbol, backend.prepare(images, (*x.shape[:-1], len(layer.weight))).run
+        return backend.symbol, backend.prepare(images, (*x.shape[:-1], len(layer.weight))).run
 
     def _prepare_narrow(self, x: Array) -> tuple[str, Run]:
         layer = self._convolution.layer

@@ -18,6 +18,7 @@ Case = ConvCase | ConversionCase | MatmulCase | SmallCase
 _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "conv": draw_conv,
     "winograd": draw_conv,
+    "strassen": draw_conv,
     "depthwise": draw_conv,
     "linear": draw_linear,
     "matmul": draw_matmul,

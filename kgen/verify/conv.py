@@ -8,6 +8,7 @@ import numpy as np
 from kgen.families.conv import ConvSpec
 from kgen.families.dtypes import BYTE_DTYPES
 from kgen.families.layer import LayerSpec
+from kgen.families.winograd import WinogradSpec
 from kgen.ops.activations import Activation, Clamp, PRelu
 from kgen.ops.arrays import Array
 from kgen.ops.conv2d import Conv2d
@@ -52,14 +53,16 @@ class ConvCase:
 
 
 @dataclass(frozen=True, eq=False)
-class WinogradCase(ConvCase):
-    """Runs on the Winograd kernel whether or not that is the faster."""
+class ForcedCase(ConvCase):
+    """Runs on a Winograd or a Strassen kernel whether or not that is the faster."""
+
+    family: str
+    keys: dict[str, Any]  # those that only this family has
 
     @property
     def convolution(self) -> Convolution:
-        winograd = Convolution.checked(**self.arguments, layout=self.layout, target=self.target).winograd
-        assert winograd
-        return winograd
+        direct = Convolution.checked(**self.arguments, layout=self.layout, target=self.target)
+        return direct.on_family(self.family, **self.keys)
 
     def computed(self) -> Array:
         result: Array = CpuConvolution(self.convolution).prepare(self.x.shape).run(self.x, None)
@@ -83,7 +86,7 @@ def _draw_sizes(spec: ConvSpec, rng: np.random.Generator) -> tuple[int, int, int
             pick(rng, 1, 1, 1, 2, 3, 5),
         )
     target = TARGETS[spec.target]
-    groups = 1 if spec.family == "winograd" else pick(rng, 1, 1, 1, 2, 3)
+    groups = 1 if spec.family in ("winograd", "strassen") else pick(rng, 1, 1, 1, 2, 3)
     inputs = pick(rng, rng.integers(1, 5), rng.integers(1, 34), 16, 32)
     vectors = rng.integers(1, 2 * target.tile.vectors + 1)
     outputs = vectors * target.lanes - pick(rng, 0, rng.integers(target.lanes))
@@ -154,7 +157,9 @@ def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
     weight_shape = (groups * group_outputs, group_inputs, *spec.filter)
     x, arguments = draw_layer(spec, rng, x_shape, weight_shape)
     arguments |= {"stride": spec.stride, "dilation": spec.dilation, "padding": padding, "groups": groups}
-    if spec.family == "winograd":
+    if isinstance(spec, WinogradSpec):
         _centre_weights(arguments)
-        return WinogradCase(spec.target, pick(rng, *LAYOUTS), x, arguments)
+        return ForcedCase(spec.target, pick(rng, *LAYOUTS), x, arguments, spec.family, {"tile": spec.tile})
+    if spec.family == "strassen":
+        return ForcedCase(spec.target, "nhwc", x, arguments, spec.family, {})
     return ConvCase(spec.target, "nhwc" if spec.target == CUDA else pick(rng, *LAYOUTS), x, arguments)

@@ -21,7 +21,7 @@ from kgen.runtime.compiler import FLAGS, find_compiler
 from kgen.runtime.libraries import build_library
 from kgen.runtime.loader import declare_interface, ffi
 from kgen.runtime.table import lookup
-from kgen.verify.conv import WinogradCase
+from kgen.verify.conv import ForcedCase
 from kgen.verify.conversions import ConversionCase
 from kgen.verify.matmul import LinearCase, MatmulCase
 from kgen.verify.small import SmallCase
@@ -202,7 +202,7 @@ class Remote:
             return self.small(case)
         if isinstance(case, MatmulCase):
             return self.matmul(case)
-        if isinstance(case, WinogradCase):
+        if isinstance(case, ForcedCase):
             return self.convolve(case.x, case.convolution)
         if isinstance(case, LinearCase):
             return self.linear(case)

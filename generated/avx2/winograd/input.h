@@ -89,7 +89,7 @@ KGEN_FUNCTION void transform_patch(const winograd_packed *packed, const winograd
                                    const int16_t *patch, int16_t *lines) {
   const size_t channels = packed->inputs, pitch = plan->patch_pitch, input_pitch = plan->input_pitch;
   const size_t runs = packed->runs, run_values = packed->run_values;
-  for (; tiles > 0; tiles--, patch += TILE_SIDE * COLUMN_STRIDE * channels, lines += plan->line_pitch) {
+  for (; tiles > 0; tiles--, patch += OUTPUT_COLUMNS * COLUMN_STRIDE * channels, lines += plan->line_pitch) {
     int16_t *to = lines;
     for (size_t i = 0; i < run_values; i += WORDS) {
       for (size_t piece = 0; piece < ROW_PIECES; piece++) {

@@ -11,7 +11,7 @@ KGEN_INLINE __m256i unscale(__m256i scaled) {
 
 // One vector of channels of one tile. The sums add to `start`, or without that to what `to` holds.
 KGEN_INLINE void restore_vector(const int32_t *from, size_t pitch, const int32_t *start, int32_t *to, size_t to_pitch) {
-  __m256i half[ROW_POINTS][TILE_SIDE];
+  __m256i half[ROW_POINTS][OUTPUT_COLUMNS];
   KGEN_UNROLL for (size_t i = 0; i < ROW_POINTS; i++) {
     __m256i row[COLUMN_POINTS];
     KGEN_UNROLL for (size_t j = 0; j < COLUMN_POINTS; j++, from = pinned(from + pitch)) {
@@ -19,11 +19,11 @@ KGEN_INLINE void restore_vector(const int32_t *from, size_t pitch, const int32_t
     }
     COLUMN_OUTPUT(row, half[i]);
   }
-  KGEN_UNROLL for (size_t x = 0; x < TILE_SIDE; x++) {
-    __m256i column[ROW_POINTS], scaled[TILE_SIDE];
+  KGEN_UNROLL for (size_t x = 0; x < OUTPUT_COLUMNS; x++) {
+    __m256i column[ROW_POINTS], scaled[OUTPUT_ROWS];
     KGEN_UNROLL for (size_t i = 0; i < ROW_POINTS; i++) column[i] = half[i][x];
     ROW_OUTPUT(column, scaled);
-    KGEN_UNROLL for (size_t y = 0; y < TILE_SIDE; y++) {
+    KGEN_UNROLL for (size_t y = 0; y < OUTPUT_ROWS; y++) {
       int32_t *sum = to + y * to_pitch + x * TILE_CHANNELS;
       const __m256i before = _mm256_loadu_si256((const void *)(start ? start : sum));
       _mm256_storeu_si256((void *)(sum), _mm256_add_epi32(before, unscale(scaled[y])));
@@ -34,8 +34,8 @@ KGEN_INLINE void restore_vector(const int32_t *from, size_t pitch, const int32_t
 // From products[position][tile][TILE_CHANNELS] to sums[row][column][TILE_CHANNELS], for tiles side by side.
 KGEN_FUNCTION void restore_tiles(const dot_panel *panel, bool first_split, size_t tiles, const int32_t *products,
                                  size_t pitch, int32_t *sums) {
-  const size_t row_pitch = tiles * TILE_SIDE * TILE_CHANNELS, vectors = panel->vectors;
-  for (; tiles > 0; tiles--, products += TILE_CHANNELS, sums += TILE_SIDE * TILE_CHANNELS) {
+  const size_t row_pitch = tiles * OUTPUT_COLUMNS * TILE_CHANNELS, vectors = panel->vectors;
+  for (; tiles > 0; tiles--, products += TILE_CHANNELS, sums += OUTPUT_COLUMNS * TILE_CHANNELS) {
     for (size_t o = 0; first_split && o < vectors; o++) {
       restore_vector(products + o * LANES, pitch, panel->constants[o].start, sums + o * LANES, row_pitch);
     }

@@ -5,12 +5,12 @@
 
 #include "../common/layer.h"
 
-enum { TILE_SIDE = 4, PIECE_TAPS = 3 };
+enum { PIECE_TAPS = 3, MAX_POINTS = 6 };
 
 typedef struct {
-  size_t origin;                          // the input that its first slot meets, from that of the filter's first tap
-  int taps[PIECE_TAPS];                   // the filter's tap in each slot, or -1
-  bool uses[TILE_SIDE + PIECE_TAPS - 1];  // the points at which its transformed weights are not all zero
+  size_t origin;          // the input that its first slot meets, from that of the filter's first tap
+  int taps[PIECE_TAPS];   // the filter's tap in each slot, or -1
+  bool uses[MAX_POINTS];  // the points at which its transformed weights are not all zero
 } filter_piece;
 
 #endif  // KGEN_AVX2_WINOGRAD_PIECE_H

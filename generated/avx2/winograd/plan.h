@@ -18,9 +18,9 @@ typedef struct {
   bool late;
 } tiled_axis;
 
-KGEN_INLINE tiled_axis tile_axis(size_t outputs) {
-  const size_t spare = round_up(outputs, TILE_SIDE) - outputs;
-  return (tiled_axis){divide_up(outputs, TILE_SIDE), spare >= 2, spare >= 1};
+KGEN_INLINE tiled_axis tile_axis(size_t outputs, size_t side) {
+  const size_t spare = round_up(outputs, side) - outputs;
+  return (tiled_axis){divide_up(outputs, side), spare >= 2, spare >= 1};
 }
 
 typedef enum { FIRST_POINT, INNER_POINT, LAST_POINT, POINT_KINDS } point_kind;
@@ -47,20 +47,20 @@ KGEN_INLINE size_t odd_lines(size_t count, size_t size) {
   return (divide_up(count * size, CACHE_LINE) | 1) * CACHE_LINE / size;
 }
 
-KGEN_INLINE size_t patch_columns(size_t tiles) { return (tiles - 1) * TILE_SIDE * COLUMN_STRIDE + COLUMN_REACH; }
+KGEN_INLINE size_t patch_columns(size_t tiles) { return (tiles - 1) * OUTPUT_COLUMNS * COLUMN_STRIDE + COLUMN_REACH; }
 
 // Plans a shape that is not empty. The workspace depends on neither the shape nor `parts`.
 KGEN_INLINE winograd_plan plan_blocks(const winograd_packed *packed, const kgen_conv_shape *shape, size_t parts) {
   winograd_plan plan = {
-      .rows = tile_axis(shape->output_height),
-      .columns = tile_axis(shape->output_width),
+      .rows = tile_axis(shape->output_height, OUTPUT_ROWS),
+      .columns = tile_axis(shape->output_width, OUTPUT_COLUMNS),
       .line_pitch = packed->line_values % 512 == 0 ? packed->line_values + CACHE_LINE / 2 : packed->line_values,
   };
   plan.tiles = shape->batch * plan.rows.tiles * plan.columns.tiles;
   const size_t fitting = BLOCK_INPUT_BYTES / (POSITIONS * plan.line_pitch * sizeof(int16_t));
   const size_t most = packed->size <= LIGHT_WEIGHT_BYTES ? LIGHT_BLOCK_TILES : MAX_BLOCK_TILES;
   plan.block_tiles = min_size(most, max_size(3 * TILE_PIXELS, fitting / TILE_PIXELS * TILE_PIXELS));
-  const size_t tile_bytes = ROW_REACH * TILE_SIDE * COLUMN_STRIDE * packed->inputs * sizeof(int16_t);
+  const size_t tile_bytes = ROW_REACH * OUTPUT_COLUMNS * COLUMN_STRIDE * packed->inputs * sizeof(int16_t);
   plan.patch_tiles =
       min_size(plan.block_tiles, max_size(packed->layout == KGEN_NHWC ? 2 : 8, PATCH_BYTES / tile_bytes));
   plan.patch_pitch = odd_lines(patch_columns(plan.patch_tiles) * packed->inputs + 2 * WORDS, sizeof(int16_t));
@@ -68,7 +68,7 @@ KGEN_INLINE winograd_plan plan_blocks(const winograd_packed *packed, const kgen_
   plan.product_pitch = odd_lines(plan.block_tiles * TILE_CHANNELS, sizeof(int32_t));
 
   size_t *size = &plan.workspace_size;
-  const size_t pixels = plan.block_tiles * TILE_SIDE * TILE_SIDE;
+  const size_t pixels = plan.block_tiles * OUTPUT_ROWS * OUTPUT_COLUMNS;
   plan.patch_at = reserve(size, ROW_REACH * plan.patch_pitch * sizeof(int16_t));
   plan.bytes_at = reserve(size, patch_columns(plan.patch_tiles) * round_up(packed->inputs, 4) + WORDS);
   plan.inputs_at = reserve(size, POSITIONS * plan.input_pitch * sizeof(int16_t));  // a tile may read a little past
@@ -97,8 +97,8 @@ typedef struct {
 
 KGEN_INLINE tile_row locate_tiles(const winograd_plan *plan, size_t first, size_t most) {
   const size_t across = plan->columns.tiles, down = plan->rows.tiles, column = first % across, row = first / across;
-  return (tile_row){row / down, row % down * TILE_SIDE - plan->rows.early, column * TILE_SIDE - plan->columns.early,
-                    min_size(most, across - column)};
+  return (tile_row){row / down, row % down * OUTPUT_ROWS - plan->rows.early,
+                    column * OUTPUT_COLUMNS - plan->columns.early, min_size(most, across - column)};
 }
 
 #endif  // KGEN_AVX2_WINOGRAD_PLAN_H

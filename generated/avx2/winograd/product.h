@@ -590,7 +590,8 @@ typedef struct {
 
 KGEN_INLINE tile_cover cover_pixels(size_t count) {
   const size_t tiles = divide_up(count, TILE_PIXELS);
-  return count == 0 ? (tile_cover){0, 1, 0, 0} : (tile_cover){tiles, count / tiles, count % tiles, divide_up(VECTOR_BYTES, tiles)};
+  if (tiles == 0) return (tile_cover){0, 1, 0, 0};
+  return (tile_cover){tiles, count / tiles, count % tiles, divide_up(VECTOR_BYTES, tiles)};
 }
 
 KGEN_INLINE void multiply_pairs(pair_panel *panel, size_t vectors, const uint32_t *pixels, tile_cover cover,

@@ -10,7 +10,8 @@
 #include "piece.h"
 #include "transform_f4_2.h"
 
-enum { FILTER_ROWS = 2, ROW_STRIDE = 1, ROW_POINTS = 5, ROW_PIECES = 1, ROW_REACH = 5 };
+enum { FILTER_ROWS = 2, ROW_STRIDE = 1, ROW_REACH = 5 };
+enum { OUTPUT_ROWS = 4, ROW_POINTS = 5, ROW_PIECES = 1 };
 static const filter_piece ROW_PIECE[] = {
     {.origin = 0, .taps = {0, 1, -1}, .uses = {1, 1, 1, 1, 1}},
 };
@@ -18,7 +19,8 @@ static const filter_piece ROW_PIECE[] = {
 #define ROW_INPUT input_f4_2
 #define ROW_OUTPUT output_f4_2
 
-enum { FILTER_COLUMNS = 2, COLUMN_STRIDE = 1, COLUMN_POINTS = 5, COLUMN_PIECES = 1, COLUMN_REACH = 5 };
+enum { FILTER_COLUMNS = 2, COLUMN_STRIDE = 1, COLUMN_REACH = 5 };
+enum { OUTPUT_COLUMNS = 4, COLUMN_POINTS = 5, COLUMN_PIECES = 1 };
 static const filter_piece COLUMN_PIECE[] = {
     {.origin = 0, .taps = {0, 1, -1}, .uses = {1, 1, 1, 1, 1}},
 };

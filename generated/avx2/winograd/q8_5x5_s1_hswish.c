@@ -10,7 +10,8 @@
 #include "piece.h"
 #include "transform_f4_3.h"
 
-enum { FILTER_ROWS = 5, ROW_STRIDE = 1, ROW_POINTS = 6, ROW_PIECES = 2, ROW_REACH = 9 };
+enum { FILTER_ROWS = 5, ROW_STRIDE = 1, ROW_REACH = 9 };
+enum { OUTPUT_ROWS = 4, ROW_POINTS = 6, ROW_PIECES = 2 };
 static const filter_piece ROW_PIECE[] = {
     {.origin = 0, .taps = {0, 1, 2}, .uses = {1, 1, 1, 1, 1, 1}},
     {.origin = 3, .taps = {3, 4, -1}, .uses = {1, 1, 1, 1, 1, 0}},
@@ -19,7 +20,8 @@ static const filter_piece ROW_PIECE[] = {
 #define ROW_INPUT input_f4_3
 #define ROW_OUTPUT output_f4_3
 
-enum { FILTER_COLUMNS = 5, COLUMN_STRIDE = 1, COLUMN_POINTS = 6, COLUMN_PIECES = 2, COLUMN_REACH = 9 };
+enum { FILTER_COLUMNS = 5, COLUMN_STRIDE = 1, COLUMN_REACH = 9 };
+enum { OUTPUT_COLUMNS = 4, COLUMN_POINTS = 6, COLUMN_PIECES = 2 };
 static const filter_piece COLUMN_PIECE[] = {
     {.origin = 0, .taps = {0, 1, 2}, .uses = {1, 1, 1, 1, 1, 1}},
     {.origin = 3, .taps = {3, 4, -1}, .uses = {1, 1, 1, 1, 1, 0}},

@@ -10,7 +10,8 @@
 #include "piece.h"
 #include "transform_f4_3.h"
 
-enum { FILTER_ROWS = 7, ROW_STRIDE = 2, ROW_POINTS = 6, ROW_PIECES = 3, ROW_REACH = 15 };
+enum { FILTER_ROWS = 7, ROW_STRIDE = 2, ROW_REACH = 15 };
+enum { OUTPUT_ROWS = 4, ROW_POINTS = 6, ROW_PIECES = 3 };
 static const filter_piece ROW_PIECE[] = {
     {.origin = 0, .taps = {0, 2, 4}, .uses = {1, 1, 1, 1, 1, 1}},
     {.origin = 1, .taps = {1, 3, 5}, .uses = {1, 1, 1, 1, 1, 1}},
@@ -20,7 +21,8 @@ static const filter_piece ROW_PIECE[] = {
 #define ROW_INPUT input_f4_3
 #define ROW_OUTPUT output_f4_3
 
-enum { FILTER_COLUMNS = 7, COLUMN_STRIDE = 2, COLUMN_POINTS = 6, COLUMN_PIECES = 3, COLUMN_REACH = 15 };
+enum { FILTER_COLUMNS = 7, COLUMN_STRIDE = 2, COLUMN_REACH = 15 };
+enum { OUTPUT_COLUMNS = 4, COLUMN_POINTS = 6, COLUMN_PIECES = 3 };
 static const filter_piece COLUMN_PIECE[] = {
     {.origin = 0, .taps = {0, 2, 4}, .uses = {1, 1, 1, 1, 1, 1}},
     {.origin = 1, .taps = {1, 3, 5}, .uses = {1, 1, 1, 1, 1, 1}},

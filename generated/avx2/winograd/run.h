@@ -84,9 +84,9 @@ KGEN_INLINE void finish_tiles(const winograd_block *block, const dot_panel *pane
                               int32_t *sums, output_t *output) {
   const winograd_packed *packed = block->packed;
   const size_t height = block->shape->output_height, width = block->shape->output_width;
-  const size_t pixel = layout_block(packed->layout, packed->outputs), columns = tiles.tiles * TILE_SIDE;
+  const size_t pixel = layout_block(packed->layout, packed->outputs), columns = tiles.tiles * OUTPUT_COLUMNS;
   const size_t above = tiles.row >= height, before = tiles.column >= width, left = tiles.column + before;
-  const size_t count = min_size(columns - before, width - left), rows = min_size(TILE_SIDE, height - tiles.row);
+  const size_t count = min_size(columns - before, width - left), rows = min_size(OUTPUT_ROWS, height - tiles.row);
   output_t *y = output + tiles.image * height * width * round_up(packed->outputs, pixel) +
                 ((tiles.row + above) * width + left) * pixel;
   sums += (above * columns + before) * TILE_CHANNELS;
@@ -96,7 +96,7 @@ KGEN_INLINE void finish_tiles(const winograd_block *block, const dot_panel *pane
       continue;
     }
     const plane_output planes = {packed->outputs, pixel, height * width * pixel};
-    output_t results[MAX_BLOCK_TILES * TILE_SIDE * RESULT_PITCH];
+    output_t results[MAX_BLOCK_TILES * OUTPUT_COLUMNS * RESULT_PITCH];
     finish_panel(panel, &packed->constants.output, sums, NULL, count, results, RESULT_PITCH);
     store_planes(planes, channel, panel->channels, count, results, y);
   }
@@ -115,7 +115,7 @@ KGEN_FUNCTION void compute_block(const winograd_block *block, winograd_panel pla
       const tile_row row = locate_tiles(plan, block->first + done, block->tiles - done);
       // Only sums that wait for another split need room of their own.
       int32_t *sums = (void *)(block->scratch + plan->sums_at);
-      sums += splits > 1 ? done * TILE_SIDE * TILE_SIDE * TILE_CHANNELS : 0;
+      sums += splits > 1 ? done * OUTPUT_ROWS * OUTPUT_COLUMNS * TILE_CHANNELS : 0;
       restore_tiles(&panel, split == 0, row.tiles, products + done * TILE_CHANNELS, plan->product_pitch, sums);
       if (split + 1 == splits) finish_tiles(block, &panel, place.first_channel, row, sums, output);
       done += row.tiles;
@@ -135,7 +135,7 @@ KGEN_INLINE kgen_status winograd_run(uint32_t id, const winograd_packed *packed,
   if (is_empty(shape)) return KGEN_OK;
 
   winograd_block block;
-  block.packed = packed, block.shape = shape, block.scratch = align_to_line(workspace);
+  block.packed = packed, block.shape = shape, block.scratch = align_to_line(workspace), block.tiles = 0;
   block.plan = plan_blocks(packed, shape, parts);
 
   // A unit of work is one panel over one block.
@@ -143,8 +143,9 @@ KGEN_INLINE kgen_status winograd_run(uint32_t id, const winograd_packed *packed,
   for (size_t unit = share_start(units, part, parts); unit < end;) {
     const size_t index = unit / packed->panels;
     block.first = block_start(&block.plan, index);
+    const size_t listed = block.tiles;
     block.tiles = block_start(&block.plan, index + 1) - block.first;
-    list_tiles(&block);
+    if (block.tiles != listed || block.plan.rows.late || block.plan.columns.late) list_tiles(&block);
     transform_block(&block, input);
     for (size_t panel = unit % packed->panels; panel < packed->panels && unit < end; panel++, unit++) {
       compute_block(&block, locate_panel(packed, panel), output);
