@@ -164,7 +164,7 @@ def test_which_family_runs():
     assert family((8, 1, 3, 3), groups=4) == family((8, 1, 3, 3), np.float32, groups=8) == "depthwise"
     assert (
         family((8, 2, 3, 3), groups=4)
-        == family((8, 1, 1, 1), np.float32)
+        == family((8, 1, 3, 3), np.float32)
         == family((8, 1, 1, 200), groups=8)
         == "conv"
     )
