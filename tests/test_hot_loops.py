@@ -57,7 +57,7 @@ def test_so_has_winograd(name, instruction):
     (loop,) = innermost_loops(assembly(build, WinogradSpec(target=name, filter=3)), tile)
     assert instruction in loop
     assert not SPILL.search(loop), loop
-    assert len(COPY.findall(loop)) <= 2  # gcc 12 moves one accumulator there and back, which renaming hides
+    assert not COPY.search(loop), loop
 
 
 @pytest.mark.parametrize("name", INSTRUCTIONS)

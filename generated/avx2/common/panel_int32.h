@@ -149,6 +149,12 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
     const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+    FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+    FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+    FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+    FENCE(acc_x3_o0); FENCE(acc_x3_o1);
+    FENCE(acc_x4_o0); FENCE(acc_x4_o1);
+    FENCE(acc_x5_o0); FENCE(acc_x5_o1);
     const dot_weight_t *w = panel->weights;
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
@@ -221,6 +227,12 @@ static void tiles_folded_6x4(const dot_panel *panel, const output_constants *out
     const dot_input_t *pixel3 = pinned(panel->input + pixels[3]);
     const dot_input_t *pixel4 = pinned(panel->input + pixels[4]);
     const dot_input_t *pixel5 = pinned(panel->input + pixels[5]);
+    FENCE(part_x0_o0); FENCE(part_x0_o1);
+    FENCE(part_x1_o0); FENCE(part_x1_o1);
+    FENCE(part_x2_o0); FENCE(part_x2_o1);
+    FENCE(part_x3_o0); FENCE(part_x3_o1);
+    FENCE(part_x4_o0); FENCE(part_x4_o1);
+    FENCE(part_x5_o0); FENCE(part_x5_o1);
     const dot_weight_t *w = panel->weights;
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;

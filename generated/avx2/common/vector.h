@@ -64,7 +64,7 @@ KGEN_INLINE __m256i interleave_rows(const uint8_t *row0, const uint8_t *row1, __
   return _mm256_cvtepu8_epi16(_mm_xor_si128(pairs, _mm256_castsi256_si128(flips)));
 }
 
-// Put after a loop, this keeps gcc from spilling an accumulator inside it for the epilogue's sake.
+// Put around a loop, this keeps gcc from copying or spilling an accumulator inside it for the sake of other code.
 #if KGEN_USE_ASM
 #define FENCE(acc) __asm__ volatile("" : "+v"(acc))
 #else

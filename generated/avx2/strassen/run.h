@@ -3,9 +3,10 @@
 #ifndef KGEN_AVX2_STRASSEN_RUN_H
 #define KGEN_AVX2_STRASSEN_RUN_H
 
+#include "../common/pairs.h"
 #include "stage.h"
 
-enum { MAX_PAIRS = 6 * TILE_PIXELS, STRIP_BYTES = 256 << 10 };
+enum { MAX_PAIRS = MAX_LISTED, STRIP_BYTES = 256 << 10 };
 
 typedef struct {
   size_t pairs;  // the most in a strip
@@ -28,15 +29,16 @@ typedef struct {
   const uint32_t *steps;
   size_t pixels, pairs;
   output_t *y;
-  uint32_t offsets[MAX_PAIRS];
+  pixel_list list;
+  tile_cover cover;
 } strassen_strip;
 
 // sums = start + the panel's next product.
-KGEN_FUNCTION void add_next_product(const strassen_strip *strip, dot_panel *panel, const int32_t *start, size_t pitch,
-                                    int32_t *sums) {
-  add_products(panel, strip->offsets, strip->pairs, start, pitch, sums);
+KGEN_INLINE void add_next_product(const strassen_strip *strip, pair_panel *panel, const int32_t *start, size_t pitch,
+                                  int32_t *sums) {
+  panel->start = start, panel->start_pitch = pitch;
+  multiply_pairs(panel, panel->weight_pitch / STAGED_LANES, strip->list, strip->cover, sums);
   panel->input += line_values(strip->packed);
-  panel->weights += panel->depth * panel->weight_pitch;
 }
 
 // Takes the block of C that has these halves of the pixels and of the channels through the epilogue.
@@ -54,29 +56,31 @@ KGEN_INLINE void finish_block(const strassen_strip *strip, const strassen_panel 
 // In Winograd's form of the method most products add to the sums of an earlier one, which the dot tile does for free.
 KGEN_FUNCTION void compute_strip(const strassen_strip *strip, const strassen_panel *place) {
   const uint8_t *base = (const uint8_t *)strip->packed;
-  dot_panel panel = {.input = strip->staged, .steps = strip->steps, .depth = strip->packed->steps,
-                     .weights = (const void *)(base + place->weights_at),
-                     .weight_pitch = place->vectors * LANES * DOT_DEPTH, .vectors = place->vectors};
+  pair_panel panel = {.input = strip->staged, .steps = strip->steps, .depth = strip->packed->steps,
+                      .weights = (const void *)(base + place->weights_at),
+                      .weight_pitch = place->vectors * STAGED_LANES};
   // The first half's bias reaches all four blocks, so the second half adds only the difference.
   const channel_constants *left = (const void *)(base + place->halves[0].constants_at);
   const channel_constants *right = (const void *)(base + place->halves[1].constants_at);
-  _Alignas(CACHE_LINE) int32_t bias[TILE_CHANNELS], difference[TILE_CHANNELS];
+  _Alignas(CACHE_LINE) int32_t bias[TILE_PIXELS][TILE_CHANNELS], difference[TILE_PIXELS][TILE_CHANNELS];
   for (size_t o = 0; o < place->vectors; o++) {
     const __m256i first = _mm256_loadu_si256((const void *)(left[o].start));
     const __m256i second = _mm256_loadu_si256((const void *)(right[o].start));
-    _mm256_storeu_si256((void *)(bias + o * LANES), first);
-    _mm256_storeu_si256((void *)(difference + o * LANES), _mm256_sub_epi32(second, first));
+    KGEN_UNROLL for (size_t x = 0; x < TILE_PIXELS; x++) {
+      _mm256_storeu_si256((void *)(bias[x] + o * LANES), first);
+      _mm256_storeu_si256((void *)(difference[x] + o * LANES), _mm256_sub_epi32(second, first));
+    }
   }
 
   enum { BLOCK = MAX_PAIRS * TILE_CHANNELS };
   _Alignas(CACHE_LINE) int32_t c12[BLOCK], c21[BLOCK], c22[BLOCK];
   int32_t *c11 = c21;
-  add_next_product(strip, &panel, bias, 0, c12);             // a11 B11
+  add_next_product(strip, &panel, *bias, 0, c12);            // a11 B11
   add_next_product(strip, &panel, c12, TILE_CHANNELS, c11);  // a12 B21
   finish_block(strip, place, 0, 0, c11);
   add_next_product(strip, &panel, c12, TILE_CHANNELS, c12);  // s2 (B11 - B12 + B22)
   add_next_product(strip, &panel, c12, TILE_CHANNELS, c21);  // s3 (B22 - B12)
-  add_next_product(strip, &panel, difference, 0, c22);       // s1 (B12 - B11)
+  add_next_product(strip, &panel, *difference, 0, c22);      // s1 (B12 - B11)
   for (size_t pair = 0; pair < strip->pairs; pair++) {
     KGEN_UNROLL for (size_t o = 0; o < TILE_VECTORS; o++) {
       if (o >= place->vectors) break;
@@ -110,7 +114,10 @@ KGEN_INLINE kgen_status strassen_run(uint32_t id, const strassen_packed *packed,
   dot_input_t *staged = (void *)(scratch + plan.staged_at);
   strassen_strip strip = {.packed = packed, .staged = staged, .steps = steps};
   for (size_t i = 0; i < packed->steps; i++) steps[i] = (uint32_t)(i * DOT_DEPTH);
-  for (size_t i = 0; i < plan.pairs; i++) strip.offsets[i] = (uint32_t)(i * PRODUCTS * line_values(packed));
+  for (size_t i = 0; i < plan.pairs; i++) {
+    strip.list[i] = (uint32_t)(i * PRODUCTS * line_values(packed));
+    strip.list[MAX_LISTED + i] = (uint32_t)(i * TILE_CHANNELS);
+  }
 
   // Strips are nearly equal, in whole tiles. Threads share them, or if there is only one its panels.
   const size_t pixels = shape->batch * shape->output_height * shape->output_width;
@@ -123,6 +130,7 @@ KGEN_INLINE kgen_status strassen_run(uint32_t id, const strassen_packed *packed,
     const size_t index = unit / packed->panels, first = share_start(tiles, index, strips) * 2 * TILE_PIXELS;
     strip.pixels = min_size(share_start(tiles, index + 1, strips) * 2 * TILE_PIXELS, pixels) - first;
     strip.pairs = divide_up(strip.pixels, 2);
+    strip.cover = cover_pixels(strip.pairs);
     strip.y = output + first * packed->outputs;
     stage_pairs(packed, shape, input, first, strip.pixels, scratch + plan.spare_at, staged);
     for (size_t panel = unit % packed->panels; panel < packed->panels && unit < end; panel++, unit++) {

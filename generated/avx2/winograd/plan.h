@@ -4,7 +4,7 @@
 #define KGEN_AVX2_WINOGRAD_PLAN_H
 
 enum {
-  MAX_BLOCK_TILES = 8 * TILE_PIXELS,
+  MAX_BLOCK_TILES = MAX_LISTED,
   LIGHT_BLOCK_TILES = 4 * TILE_PIXELS,
   LIGHT_WEIGHT_BYTES = 400 << 10,  // these stay in L2, and so cost little to read again for each block
   BLOCK_INPUT_BYTES = 480 << 10,

@@ -3,10 +3,10 @@
 #ifndef KGEN_AVX2_WINOGRAD_RUN_H
 #define KGEN_AVX2_WINOGRAD_RUN_H
 
+#include "../common/pairs.h"
 #include "../common/planes.h"
 #include "pack.h"
 #include "input.h"
-#include "product.h"
 #include "output.h"
 
 typedef struct {
@@ -29,7 +29,7 @@ KGEN_FUNCTION void list_tiles(winograd_block *block) {
       size_t count = 0;
       for (size_t tile = 0, row = first_row, column = first_column; tile < block->tiles; tile++) {
         list[count] = (uint32_t)(tile * block->plan.line_pitch);
-        list[MAX_BLOCK_TILES + count] = (uint32_t)(tile * TILE_CHANNELS);
+        list[MAX_LISTED + count] = (uint32_t)(tile * TILE_CHANNELS);
         count += needs_point(rows, row, i) && needs_point(columns, column, j);
         if (++column == columns.tiles) column = 0, row = row + 1 == rows.tiles ? 0 : row + 1;
       }
@@ -60,21 +60,17 @@ KGEN_FUNCTION void multiply_block(const winograd_block *block, winograd_panel pa
       .input = (const void *)(block->scratch + block->plan.inputs_at),
       .weights = weights + steps_before(packed, split) * pitch,
       .weight_pitch = pitch,
-      .zeros = pinned(ZEROS),
+      .start = ZEROS,
   };
 
   for (size_t row = 0; row < ROW_POINTS; row++) {
     for (size_t column = 0; column < COLUMN_POINTS; column++) {
       const size_t position = row * COLUMN_POINTS + column, first = split_step(packed, split, position);
       const point_kind i = kind_of(row, ROW_POINTS), j = kind_of(column, COLUMN_POINTS);
-      const tile_cover *cover = &block->covers[i][j];
       pairs.steps = steps + packed->first_step[position] + first;
       pairs.depth = split_step(packed, split + 1, position) - first;
-      pairs.ahead = (uintptr_t)(pairs.weights + pairs.depth * pitch) + WEIGHTS_AHEAD / 2;
-      pairs.ahead_pitch = panel.vectors * cover->pace;
-      multiply_pairs(&pairs, panel.vectors, block->lists[i][j], *cover, products);
-      pairs.input += block->plan.input_pitch, pairs.weights += pairs.depth * pitch;
-      products += block->plan.product_pitch;
+      multiply_pairs(&pairs, panel.vectors, block->lists[i][j], block->covers[i][j], products);
+      pairs.input += block->plan.input_pitch, products += block->plan.product_pitch;
     }
   }
 }
