@@ -593,33 +593,16 @@ KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from
     return;
   }
   for (size_t column = 0; column < columns; column++) {
-    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
+    for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 8, from + row * pitch + column * 8, 8);
     }
   }
 }
 
-KGEN_INLINE void transpose_2x1_of_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch) {
-  const __m256i a0 =
-      load_lanes(from, 1 * pitch);
-  (void)to_pitch;
-  _mm256_storeu_si256((void *)(to), a0);
-}
-
 KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
                                size_t rows, size_t columns) {
-  if (rows >= 2 && columns >= 1) {
-    for (size_t column = 0; column < columns; column += 1) {
-      column = min_size(column, columns - 1);  // the last block overlaps the one before it
-      for (size_t row = 0; row < rows; row += 2) {
-        row = min_size(row, rows - 2);
-        transpose_2x1_of_16(to + column * to_pitch + row * 16, to_pitch, from + row * pitch + column * 16, pitch);
-      }
-    }
-    return;
-  }
   for (size_t column = 0; column < columns; column++) {
-    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
+    for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 16, from + row * pitch + column * 16, 16);
     }
   }

@@ -11,6 +11,9 @@ KGEN_FUNCTION void add_by_rows(const product *p, span columns, span steps, produ
   const size_t pitch = p->b.pitch, panels = divide_up(columns.count, TILE_CHANNELS);
   const bool small = p->depth * pitch <= 16 * SMALL_MATRIX;
   const size_t together = small ? 4 * STREAMS : p->rows <= TILE_PIXELS ? STREAMS : 2 * STREAMS;
+  // Short rows that come from memory end before a stream gets going, so the next few are fetched instead.
+  const bool skips = pitch <= 1024 && p->depth * pitch > 4 << 20;
+  const size_t ahead = small ? 0 : skips ? together * pitch * sizeof(input_t) : 16 * CACHE_LINE;
   input_strip input = open_input(p, (span){0, p->rows}, steps, scratch);
   const input_t *from = element(&p->b, steps.first, columns.first);
 
@@ -19,7 +22,7 @@ KGEN_FUNCTION void add_by_rows(const product *p, span columns, span steps, produ
   const size_t safe = room < width ? 0 : pitch == 0 ? steps.count : min_size(steps.count, (room - width) / pitch + 1);
   for (size_t k = 0, count; k < steps.count; k += count, input.values += count * input.step_pitch) {
     count = k < safe ? min_size(together, safe - k) : 1;
-    weight_block weights = {from + k * pitch, pitch, TILE_CHANNELS, small ? 0 : 8 * CACHE_LINE};
+    weight_block weights = {from + k * pitch, pitch, TILE_CHANNELS, ahead};
     if (k >= safe) {
       memset(scratch->weights, 0, width * sizeof *from);
       weights.values = memcpy(scratch->weights, weights.values, columns.count * sizeof *from);
