@@ -3,7 +3,7 @@ streams and pointers of other libraries, which PyCUDA cannot take."""
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -62,6 +62,7 @@ class Gpu:
         self._context = device.retain_primary_context()
         self.context_handle: int = self._context.handle
         self._functions: dict[str, Any] = {}
+        weakref.finalize(self, self._release, self._functions.clear)
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -77,13 +78,13 @@ class Gpu:
         with self._current():
             allocation = self._pycuda.mem_alloc(size)
         memory = Memory(int(allocation))
-        # Left to itself, PyCUDA leaks what is freed outside the thread that retained the context.
-        weakref.finalize(memory, self._free, allocation)
+        weakref.finalize(memory, self._release, allocation.free)
         return memory
 
-    def _free(self, allocation: Any) -> None:
+    def _release(self, free: Callable[[], None]) -> None:
+        """Left to itself, PyCUDA warns and leaks outside the thread that retained the context."""
         with self._current():
-            allocation.free()
+            free()
 
     def upload(self, data: NDArray[np.uint8]) -> Memory:
         memory = self.allocate(data.size)
@@ -99,7 +100,8 @@ class Gpu:
         with self._current():
             if name not in self._functions:
                 module = self._pycuda.module_from_buffer(build_cubin(source, self._architecture).read_bytes())
-                self._functions[name] = module.get_function(name).prepare([f"{len(arguments)}s"])
+                # If another thread was quicker, its kernel may be running and must stay loaded.
+                self._functions.setdefault(name, module.get_function(name).prepare([f"{len(arguments)}s"]))
             self._functions[name].prepared_call((blocks, 1, 1), (BLOCK_THREADS, 1, 1), arguments)
 
     def order(self, earlier: int, later: int) -> None:
