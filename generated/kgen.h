@@ -60,7 +60,8 @@ typedef kgen_status kgen_binary_run_fn(const kgen_binary_shape *shape, const voi
 typedef kgen_status kgen_cast_run_fn(size_t count, const void *input, void *output, size_t part, size_t parts);
 
 typedef enum {
-  KGEN_NONE, KGEN_RELU, KGEN_RELU6, KGEN_CLAMP, KGEN_HSWISH, KGEN_PRELU, KGEN_SIGMOID, KGEN_TANH
+  KGEN_NONE, KGEN_RELU, KGEN_RELU6, KGEN_CLAMP, KGEN_HSWISH, KGEN_PRELU, KGEN_SIGMOID, KGEN_TANH,
+  KGEN_RESIDUAL  // in NHWC: adds the result to what the output array holds, and clamps the sum
 } kgen_activation;
 
 // A convolution layer; for a depthwise kernel, groups equals input_channels. Nothing that it
@@ -74,7 +75,7 @@ typedef struct {
   const void *bias;     // [output_channels], or NULL
 
   kgen_activation activation;
-  float clamp_min, clamp_max;  // KGEN_CLAMP: in real values
+  float clamp_min, clamp_max;  // KGEN_CLAMP and KGEN_RESIDUAL: in real values
   const float *slopes;         // KGEN_PRELU: [output_channels]
 
   // For 8-bit kernels only. Those with int32 output ignore `output` and all scales.
@@ -82,6 +83,8 @@ typedef struct {
   kgen_byte_type weight_type;
   const float *weight_scales;         // [output_channels], or NULL for 1
   const int32_t *weight_zero_points;  // [output_channels], or NULL for 0
+  // KGEN_RESIDUAL: the result is quantized as `output`, and the array holds values of that type.
+  kgen_quant addend, sum;  // their scale and zero point before the call, and after it
 } kgen_conv_layer;
 
 // Wherever the filter reaches outside the input it reads real zero, so the output's size implies

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from harness.graphs import Graph, judge, mobile, quantize, residual
+from harness.graphs import Graph, judge, mobile, qdq, quantize, residual
 
 import kgen
 from kgen.model.file import read_model
@@ -14,7 +14,6 @@ from kgen.model.lower import lower
 from kgen.model.program import ModelError
 
 f32, u8, i8 = np.float32, np.uint8, np.int8
-MIDDLE = u8(128)
 
 
 def outputs_of(model, x):
@@ -71,10 +70,6 @@ def test_float_activations_fuse(tmp_path):
     graph, (logits, _) = residual()
     layers = kgen.load(graph.save(tmp_path / "model.onnx", logits)).layers
     assert "Relu" not in [layer.operator for layer in layers]
-
-
-def qdq(g, x, scale, zero_point=MIDDLE):
-    return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero_point), scale, zero_point)
 
 
 def shape_arithmetic(g):

@@ -25,7 +25,7 @@ def _companions(spec: Spec) -> Iterator[Spec]:
         weights = parameters.pop("weights")
         if spec.quantized:
             yield from (ConvSpec(filter=(1, 1), **parameters), *StrassenSpec.forms_of(spec))
-        else:
+        elif spec.activation != "residual":
             yield MatmulSpec(target=spec.target, dtype=spec.dtype, activation=spec.activation)
         if weights != "same":
             yield from with_companions([LinearSpec(**parameters | {"dtype": weights, "output": weights})])

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from kgen.families.axes import Axis, Size
+from kgen.families.axes import Axis, Choice, Size
 from kgen.families.conv import ConvSpec, FilterAxis
+from kgen.families.epilogue import ACTIVATIONS
 
 # The workspace holds every column that the filter reaches over, in each of its rows.
 MAX_WINDOW = 1 << 14
@@ -64,6 +65,7 @@ class DepthwiseSpec(ConvSpec):
         "filter": Size(128),
         "stride": Size(64),
         "dilation": Size(512),
+        "activation": Choice(ACTIVATIONS),
     }
 
     def __post_init__(self) -> None:

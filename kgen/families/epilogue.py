@@ -10,7 +10,9 @@ ROUNDINGS = ("half_even", "half_away")
 # These only move the ends of the output range, so one kernel serves them all.
 CLAMPS = ("none", "relu", "relu6", "clamp")
 BYTE_ACTIVATIONS = (*CLAMPS, "hswish", "prelu")
-ACTIVATIONS = (*BYTE_ACTIVATIONS, "sigmoid", "tanh")  # in the order of kgen_activation
+ACTIVATIONS = (*BYTE_ACTIVATIONS, "sigmoid", "tanh")
+# The families on the dot tile can also add their result to what the output holds.
+DENSE_ACTIVATIONS = (*ACTIVATIONS, "residual")  # in the order of kgen_activation
 _INT32_ACTIVATIONS = ("none", "relu")
 
 
@@ -22,6 +24,10 @@ class Epilogue:
     @classmethod
     def choose(cls, output: str, activation: str, rounding: str) -> "Epilogue":
         to_bytes = output in BYTE_DTYPES
+        if activation == "residual":
+            if output != "float32" and not (to_bytes and rounding == "half_even"):
+                raise ValueError("activation: 'residual' needs float32 output, or 8 bits rounded half_even")
+            return cls(activation)
         allowed = _INT32_ACTIVATIONS if output == "int32" else BYTE_ACTIVATIONS if to_bytes else ACTIVATIONS
         if activation not in allowed:
             raise ValueError(

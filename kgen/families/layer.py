@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from kgen.families.axes import Axis, Choice
 from kgen.families.dtypes import BYTE_DTYPES, DTYPES, FLOAT_DTYPES, NAME_OF_SHORT, DType
-from kgen.families.epilogue import ACTIVATIONS, ROUNDINGS, Epilogue
+from kgen.families.epilogue import DENSE_ACTIVATIONS, ROUNDINGS, Epilogue
 from kgen.families.spec import Spec
 
 
@@ -20,7 +20,7 @@ class LayerSpec(Spec):
     axes: ClassVar[Mapping[str, Axis]] = {
         "dtype": Choice((*BYTE_DTYPES, *FLOAT_DTYPES)),
         "bias": Choice(("none", "per_channel")),
-        "activation": Choice(ACTIVATIONS),
+        "activation": Choice(DENSE_ACTIVATIONS),
         "output": Choice((*BYTE_DTYPES, "int32", *FLOAT_DTYPES)),
         "rounding": Choice(ROUNDINGS),
     }

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from kgen.families.axes import Axis, Choice
 from kgen.families.dtypes import BYTE_DTYPES, DTYPES, FLOAT_DTYPES, DType
+from kgen.families.epilogue import ACTIVATIONS
 from kgen.families.layer import LayerSpec
 
 MAX_BATCH_AXES = 6
@@ -19,7 +20,7 @@ class MatmulSpec(LayerSpec):
     functions = ("workspace_size", "run")
     axes: ClassVar[Mapping[str, Axis]] = {
         "dtype": Choice(FLOAT_DTYPES),
-        "activation": LayerSpec.axes["activation"],
+        "activation": Choice(ACTIVATIONS),
     }
 
     dtype: str = "float32"
@@ -45,9 +46,8 @@ class LinearSpec(LayerSpec):
         super().__post_init__()
         if self.weights == self.dtype or (self.quantized and self.weights in BYTE_DTYPES):
             object.__setattr__(self, "weights", "same")
-        Choice(("same", *FLOAT_DTYPES) if self.dtype == "float32" else ("same", self.dtype)).parse(
-            "weights", self.weights
-        )
+        widens = self.dtype == "float32" and self.activation != "residual"
+        Choice(("same", *FLOAT_DTYPES) if widens else ("same", self.dtype)).parse("weights", self.weights)
 
     @property
     def stored(self) -> DType:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 from math import inf, prod
 from typing import Any
 
@@ -29,7 +30,7 @@ class Builder:
     def __init__(self, program: Program, target: str, weight_bytes: int) -> None:
         self.program, self.target = program, target
         self.origin = ("Input", "")  # the operator and the name that new steps get
-        self._weight_bytes = weight_bytes
+        self._weight_bytes, self._layer_numbers = weight_bytes, count()
         self._arranged: dict[tuple[Tensor, bool], Tensor] = {}
 
     @contextmanager
@@ -176,9 +177,14 @@ class Builder:
         if chosen.spec.family == "winograd" and not convolution.surely_fits_winograd:
             chosen = convolution
         output = Tensor.new(shape, chosen.spec.output, len(shape) == 4 and x.channels_last)
-        parts = 2 * count_layer_parts(chosen, y)
         return self._add(
-            chosen.spec, dict(zip(_CONV_SHAPE, fields, strict=True)), (x,), output, layer=layer, parts=parts
+            chosen.spec,
+            dict(zip(_CONV_SHAPE, fields, strict=True)),
+            (x,),
+            output,
+            layer=layer,
+            layer_number=next(self._layer_numbers),
+            parts=2 * count_layer_parts(chosen, y),
         )
 
     def publish(self, x: Tensor) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kgen.codegen.render import CMAKE, Files, render_kernels, render_text
 from kgen.families.dtypes import BYTE_DTYPES, DTYPES
-from kgen.families.epilogue import ACTIVATIONS
+from kgen.families.epilogue import DENSE_ACTIVATIONS
 from kgen.model.lower import OPERATORS
 from kgen.model.memory import plan_arena
 from kgen.model.program import Program, Step, Tensor
@@ -20,7 +20,7 @@ from kgen.targets import OPTIMIZATION, TARGETS
 _BYTES_PER_LINE = 256
 _TAKEN_NAMES = ("kgen", "weights", "example", "math")
 # The fields that hold an enum, and its members in order.
-_ENUMS = {"layout": LAYOUTS, "source": LAYOUTS, "to": LAYOUTS, "activation": ACTIVATIONS}
+_ENUMS = {"layout": LAYOUTS, "source": LAYOUTS, "to": LAYOUTS, "activation": DENSE_ACTIVATIONS}
 _ENUMS |= {"type": BYTE_DTYPES, "weight_type": BYTE_DTYPES}
 # An escape has three digits, so that no digit after it can join it.
 _ESCAPES = [
@@ -82,10 +82,10 @@ class _Writer:
         return next(ports, None) or f"TENSOR({self.arena.offsets[tensor.buffer]})"
 
     def describe(self, step: Step, index: int) -> dict[str, Any]:
-        before, kind = len(self.constants), step.operator if step.operator in OPERATORS else step.spec.family
+        before, is_known = len(self.constants), set(step.operator.split("+")) <= OPERATORS.keys()
         tensors = (*step.inputs, step.output)
         return {
-            "summary": f"{kind}, to {step.output}",
+            "summary": f"{step.operator if is_known else step.spec.family}, to {step.output}",
             "symbol": step.spec.symbol,
             "c_type": step.c_type,
             "fields": self._fields(step.fields, index),

@@ -14,6 +14,7 @@ from kgen.model.builder import Builder
 from kgen.model.file import ModelFile
 from kgen.model.node import Node, constant_of
 from kgen.model.program import ModelError, Program, Shape, Tensor, Unsupported
+from kgen.model.residuals import fuse_residuals
 from kgen.model.values import Bytes, Deferred, QuantizedConstant, Real, Stored, Value
 from kgen.ops.arrays import Array
 
@@ -109,6 +110,7 @@ class _Lowering:
                 problems.append(f"  the last nodes: {error}")
         if problems:
             raise ModelError("\n".join([f"{self._file.path}: kgen cannot run these nodes:", *problems]))
+        fuse_residuals(self._builder.program)
         return self._builder.program
 
     def _publish(self) -> None:

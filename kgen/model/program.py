@@ -70,6 +70,7 @@ class Step:
     inputs: tuple[Tensor, ...]
     output: Tensor
     layer: Layer | None = None
+    layer_number: int = 0  # the same at every batch, wherever fusion moves it
     parts: int = 1  # how many threads it can keep busy
 
     @property

@@ -16,7 +16,7 @@ from kgen.runtime.threads import MAX_THREADS, get_num_threads, pool
 
 _PATIENCE = 1.0  # seconds without a word of progress
 
-# By the layer's place in the program, the kernel that packed it, and its shape.
+# By the layer's number, the kernel that packed it, and its shape.
 PackedLayers = dict[tuple[object, ...], Any]
 
 
@@ -67,10 +67,9 @@ class Runner:
         """Programs for different batches share their packed weights through `packed_layers`."""
         self.program, self._arena = program, plan_arena(program)
         load_kernels(step.spec.symbol for step in program.steps)
-        layers = [step for step in program.steps if step.layer]
         keys = {
-            step: (index, step.spec.packed_by, step.layer.weight.shape)
-            for index, step in enumerate(layers)
+            step: (step.layer_number, step.spec.packed_by, step.layer.weight.shape)
+            for step in program.steps
             if step.layer
         }
 
@@ -80,7 +79,7 @@ class Runner:
                 packed_layers[keys[step]] = step.layer.pack(kernel(step.spec.symbol))
 
         with ThreadPoolExecutor(get_num_threads()) as packers:
-            list(packers.map(pack, layers))
+            list(packers.map(pack, keys))
         self._jobs = [_job(step, packed_layers.get(keys.get(step, ()))) for step in program.steps]
 
         # The bases are the arena, the input, the outputs and the constants.

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from kgen.families.axes import listing
-from kgen.families.epilogue import ACTIVATIONS
+from kgen.families.epilogue import DENSE_ACTIVATIONS
 from kgen.ops.arrays import as_float32, per_channel
+from kgen.ops.quant import Quant, c_quant
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,16 @@ class PRelu:
         object.__setattr__(self, "slope", slope)
 
 
-Activation = str | Clamp | PRelu | None
+@dataclass(frozen=True, eq=False)
+class Residual:
+    """Adds the result to what the output holds, and clamps the sum. Models use it, and ops do not."""
+
+    clamp: Clamp
+    addend: Quant | None = None
+    sum: Quant | None = None
+
+
+Activation = str | Clamp | PRelu | Residual | None
 
 _NAMED = ("relu", "relu6", "hswish", "sigmoid", "tanh")
 
@@ -49,6 +59,8 @@ def activation_name(activation: object) -> str:
         return "none"
     if isinstance(activation, Clamp | PRelu):
         return "clamp" if isinstance(activation, Clamp) else "prelu"
+    if isinstance(activation, Residual):
+        return "residual"
     if isinstance(activation, str) and activation in _NAMED:
         return activation
     raise ValueError(
@@ -58,7 +70,11 @@ def activation_name(activation: object) -> str:
 
 def activation_fields(activation: Activation, channels: int) -> dict[str, Any]:
     """Its fields in a kgen_conv_layer or a kgen_matmul_shape."""
-    fields: dict[str, Any] = {"activation": ACTIVATIONS.index(activation_name(activation))}
+    fields: dict[str, Any] = {"activation": DENSE_ACTIVATIONS.index(activation_name(activation))}
+    if isinstance(activation, Residual):
+        if activation.addend and activation.sum:
+            fields |= {"addend": c_quant(activation.addend), "sum": c_quant(activation.sum)}
+        activation = activation.clamp
     if isinstance(activation, Clamp):
         fields |= {"clamp_min": activation.lo, "clamp_max": activation.hi}
     if isinstance(activation, PRelu):

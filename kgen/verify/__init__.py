@@ -11,9 +11,10 @@ from kgen.families.spec import Spec
 from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.conversions import ConversionCase, draw_cast, draw_quantization, draw_relayout
 from kgen.verify.matmul import MatmulCase, draw_linear, draw_matmul
+from kgen.verify.residual import ResidualCase, draw_residual
 from kgen.verify.small import SmallCase, draw_small
 
-Case = ConvCase | ConversionCase | MatmulCase | SmallCase
+Case = ConvCase | ConversionCase | MatmulCase | ResidualCase | SmallCase
 
 _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "conv": draw_conv,
@@ -21,6 +22,7 @@ _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "strassen": draw_conv,
     "depthwise": draw_conv,
     "linear": draw_linear,
+    "residual": draw_residual,
     "matmul": draw_matmul,
     "cast": draw_cast,
     "quantize": draw_quantization,
@@ -32,4 +34,5 @@ _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
 
 def cases(spec: Spec, count: int, seed: int = 0) -> Iterator[Case]:
     rng = np.random.default_rng([seed, crc32(repr(spec).encode())])
-    return (_DRAW[spec.family](spec, rng) for _ in range(count))
+    draw = _DRAW["residual" if spec.parameters.get("activation") == "residual" else spec.family]
+    return (draw(spec, rng) for _ in range(count))

@@ -36,13 +36,17 @@ class SmallCase:
         return f"{self.step.spec.symbol} on {self.x.shape}, with {self.step.fields}"
 
 
-def _values(rng: np.random.Generator, dtype: str, shape: tuple[int, ...]) -> Array:
+def draw_values(rng: np.random.Generator, dtype: str, shape: tuple[int, ...]) -> Array:
     return rng.normal(0, 3, shape).astype(dtype) if dtype == "float32" else draw_bytes(rng, dtype, shape)
 
 
-def _quant(rng: np.random.Generator, dtype: str) -> Quant:
+def draw_quant(rng: np.random.Generator, dtype: str) -> Quant:
     dtype = "int8" if dtype == "float32" else dtype
     return Quant(pick(rng, 1 / 16, 1 / 32, rng.uniform(0.01, 0.1)), draw_bytes(rng, dtype), dtype)
+
+
+def draw_limits(rng: np.random.Generator) -> Any:
+    return pick(rng, UNLIMITED, (0, 6), tuple(sorted(rng.normal(0, 4, 2))))
 
 
 def _window_axis(rng: np.random.Generator, inputs: int) -> dict[str, int]:
@@ -56,14 +60,14 @@ def _window_axis(rng: np.random.Generator, inputs: int) -> dict[str, int]:
 def draw_small(spec: SmallSpec, rng: np.random.Generator) -> SmallCase:
     batch, height, width = (int(rng.integers(1, size)) for size in (3, 9, 9))
     channels = int(pick(rng, rng.integers(1, 34), rng.integers(1, 200), 64))
-    x = _values(rng, spec.dtype, (batch, height, width, channels))
+    x = draw_values(rng, spec.dtype, (batch, height, width, channels))
     image = Tensor.new((batch, channels, height, width), spec.dtype, channels_last=True)
     builder = Builder(Program(image), spec.target, 0)
-    limits = pick(rng, UNLIMITED, (0, 6), tuple(sorted(rng.normal(0, 4, 2))))
-    quants = tuple(_quant(rng, spec.dtype) for _ in range(3))
+    limits = draw_limits(rng)
+    quants = tuple(draw_quant(rng, spec.dtype) for _ in range(3))
 
     if spec.family == "binary":
-        b = _values(rng, spec.dtype, pick(rng, x.shape, (batch, 1, 1, channels), (1, 1, 1, channels)))
+        b = draw_values(rng, spec.dtype, pick(rng, x.shape, (batch, 1, 1, channels), (1, 1, 1, channels)))
         builder.combine(spec.operation, image, Tensor.of_constant(b.transpose(0, 3, 1, 2)), limits, quants)
         expected = reference.binary(spec.operation, x, b, limits, quants)
     elif spec.family == "pool":

@@ -11,6 +11,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 from onnxruntime import quantization
 
+MIDDLE = np.uint8(128)
+
 
 class Graph:
     """`graph.Relu("x")` adds a node and returns its output. Arrays among the inputs become initializers."""
@@ -97,6 +99,10 @@ def quantize(graph, path, form, activations="QUInt8", per_channel=True):
     )
     logging.disable(logging.NOTSET)
     return result
+
+
+def qdq(g, x, scale, zero_point=MIDDLE):
+    return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero_point), scale, zero_point)
 
 
 def residual(batch=1):

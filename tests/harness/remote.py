@@ -24,6 +24,7 @@ from kgen.runtime.table import lookup
 from kgen.verify.conv import ForcedCase
 from kgen.verify.conversions import ConversionCase
 from kgen.verify.matmul import LinearCase, MatmulCase
+from kgen.verify.residual import ResidualCase
 from kgen.verify.small import SmallCase
 
 PUT, GET, CALL, FREE_ALL, FILL = range(5)
@@ -138,7 +139,7 @@ class Remote:
         """What kgen.Conv2d(weight, bias, ...)(x) does, through the C functions alone."""
         return self.convolve(x, Convolution.checked(weight, bias, target=self.target, **arguments))
 
-    def convolve(self, x, convolution):
+    def convolve(self, x, convolution, addend=None):
         self.begin()
         spec, (y, shape_fields) = convolution.spec, convolution.shapes(x.shape)
         declare_interface(spec)
@@ -148,7 +149,8 @@ class Remote:
         shape = self.put_struct("kgen_conv_shape", shape_fields)
         workspace = self.scratch(self.call(spec, "workspace_size", packed, shape))
         y_shape = y.shape(convolution.layer.layout)
-        output = self.scratch(int(np.prod(y_shape)) * np.dtype(spec.output).itemsize)
+        size = int(np.prod(y_shape)) * np.dtype(spec.output).itemsize
+        output = self.scratch(size) if addend is None else self.put(addend, writable=True)
         self.run_in_parts(spec, packed, shape, self.put(x), output, workspace)
         return self.get(output, y_shape, spec.output)
 
@@ -202,6 +204,8 @@ class Remote:
             return self.small(case)
         if isinstance(case, MatmulCase):
             return self.matmul(case)
+        if isinstance(case, ResidualCase):
+            return self.convolve(case.x, case.convolution, case.addend)
         if isinstance(case, ForcedCase):
             return self.convolve(case.x, case.convolution)
         if isinstance(case, LinearCase):

@@ -36,6 +36,12 @@ typedef struct {
   uint8_t unused[VECTOR_BYTES - 1];        // keeps the next vector's arrays aligned
 } channel_constants;
 
+// For KGEN_RESIDUAL. The limits are in steps from the zero point.
+typedef struct {
+  int32_t result_min, result_max, addend_mask, addend_zero_point;
+  float result_scale, addend_scale, sum_scale, zero;
+} residual_constants;
+
 // Outputs are computed as int8. Flipping the top bit then gives uint8.
 typedef struct {
   float inverse_scale;
@@ -43,6 +49,7 @@ typedef struct {
   int32_t min, max;
   bool clamps;  // whether those cut off more than saturation does
   uint8_t flip;
+  residual_constants residual;
 } output_constants;
 
 typedef struct {

@@ -72,8 +72,8 @@ KGEN_FUNCTION void compute_strip(const strassen_strip *strip, const strassen_pan
     }
   }
 
-  enum { BLOCK = MAX_PAIRS * TILE_CHANNELS };
-  _Alignas(CACHE_LINE) int32_t c12[BLOCK], c21[BLOCK], c22[BLOCK];
+  enum { BLOCK_SIZE = MAX_PAIRS * TILE_CHANNELS };
+  _Alignas(CACHE_LINE) int32_t c12[BLOCK_SIZE], c21[BLOCK_SIZE], c22[BLOCK_SIZE];
   int32_t *c11 = c21;
   add_next_product(strip, &panel, *bias, 0, c12);            // a11 B11
   add_next_product(strip, &panel, c12, TILE_CHANNELS, c11);  // a12 B21

@@ -63,6 +63,12 @@ KGEN_INLINE vector_f32 min_f32(vector_f32 a, vector_f32 b) {
   return result;
 }
 
+KGEN_INLINE vector_i32 and_i32(vector_i32 a, vector_i32 b) {
+  vector_i32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] & b.lane[i];
+  return result;
+}
+
 KGEN_INLINE vector_i32 sub_i32(vector_i32 a, vector_i32 b) {
   vector_i32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] - b.lane[i];

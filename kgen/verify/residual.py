@@ -1,0 +1,60 @@
+"""Random layers that add their result to what the output holds."""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from kgen.families.layer import LayerSpec
+from kgen.ops.activations import Clamp, Residual
+from kgen.ops.arrays import Array
+from kgen.ops.convolution import Convolution
+from kgen.ops.cpu_convolution import CpuConvolution
+from kgen.reference.layer import float_error_bound
+from kgen.reference.small import binary
+from kgen.runtime.table import lookup
+from kgen.verify.conv import ConvCase, draw_conv
+from kgen.verify.matmul import draw_linear
+from kgen.verify.small import draw_limits, draw_quant, draw_values
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualCase:
+    spec: LayerSpec
+    plain: ConvCase  # the same layer without the addition
+    addend: Array
+    residual: Residual
+
+    @property
+    def x(self) -> Array:
+        return self.plain.x
+
+    @property
+    def convolution(self) -> Convolution:
+        plain = Convolution.checked(**self.plain.arguments, target=self.spec.target)
+        row = lookup(self.spec.family, **self.spec.parameters)
+        return replace(plain, layer=replace(plain.layer, activation=self.residual), row=row)
+
+    def computed(self) -> Array:
+        result: Array = CpuConvolution(self.convolution).prepare(self.x.shape).run(self.x, self.addend.copy())
+        return result
+
+    def count_wrong(self, result: Array) -> int:
+        arguments, residual = self.plain.arguments, self.residual
+        quants = (arguments.get("output_quant"), residual.addend, residual.sum)
+        terms = self.plain.expected().astype(self.addend.dtype), self.addend
+        expected = binary("add", *terms, (residual.clamp.lo, residual.clamp.hi), quants)
+        roundings = 2.0**-22 * (np.abs(terms[0]) + np.abs(self.addend))
+        bound = 0 if self.spec.quantized else float_error_bound(self.x, **arguments) + roundings
+        return int(np.count_nonzero(~(np.abs(result.astype(np.float64) - expected) <= bound)))
+
+    def __str__(self) -> str:
+        return f"{self.plain}, {self.residual}"
+
+
+def draw_residual(spec: LayerSpec, rng: np.random.Generator) -> ResidualCase:
+    draw = draw_linear if spec.family == "linear" else draw_conv
+    plain = replace(draw(cast(Any, replace(spec, activation="none")), rng), layout="nhwc")
+    quants = [draw_quant(rng, spec.output) for _ in range(2 if spec.quantized else 0)]
+    addend = draw_values(rng, spec.output, plain.expected().shape)
+    return ResidualCase(spec, plain, addend, Residual(Clamp(*draw_limits(rng)), *quants))
