@@ -5,7 +5,6 @@
 // Each header is written against the ones before it.
 #include "../common/epilogue_clamp.h"
 #include "../common/panel_bytes.h"
-
 #include "../matmul/stored_int8.h"
 #include "operands_q8.h"
 #include "../matmul/blocks.h"

@@ -5,7 +5,6 @@
 // Each header is written against the ones before it.
 #include "../common/epilogue_int32.h"
 #include "../common/panel_int32.h"
-
 #include "../matmul/stored_int8.h"
 #include "operands_q8.h"
 #include "../matmul/blocks.h"

@@ -7,7 +7,6 @@ enum { ROW_STRIDE = 2, COLUMN_STRIDE = 2 };
 // Each header is written against the ones before it.
 #include "../common/epilogue_clamp.h"
 #include "../common/panel_bytes.h"
-
 #include "../common/pack_q8.h"
 #include "run.h"
 

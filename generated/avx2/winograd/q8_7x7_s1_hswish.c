@@ -6,7 +6,6 @@
 // Each header is written against the ones before it.
 #include "../common/epilogue_hswish.h"
 #include "../common/panel_bytes.h"
-
 #include "../common/pack_q8.h"
 #include "piece.h"
 #include "transform_f4_3.h"

@@ -5,7 +5,6 @@
 // Each header is written against the ones before it.
 #include "../common/epilogue_hswish.h"
 #include "../common/panel_bytes.h"
-
 #include "run_q8.h"
 
 static const conv_kernel KERNEL = {

@@ -6,7 +6,6 @@
 #include "../common/elements_bfloat16.h"
 #include "../common/activation_clamp.h"
 #include "../common/panel_floats.h"
-
 #include "../matmul/stored_bfloat16.h"
 #include "operands_float.h"
 #include "../matmul/blocks.h"

@@ -6,7 +6,6 @@
 #include "../common/elements_float16.h"
 #include "../common/activation_clamp.h"
 #include "../common/panel_floats.h"
-
 #include "stored_float16.h"
 #include "run.h"
 

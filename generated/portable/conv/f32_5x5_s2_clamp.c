@@ -6,7 +6,6 @@
 #include "../common/elements_float32.h"
 #include "../common/activation_clamp.h"
 #include "../common/panel_floats.h"
-
 #include "run_float.h"
 
 static const conv_kernel KERNEL = {
