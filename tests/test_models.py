@@ -278,4 +278,4 @@ def test_a_built_folder_serves_a_model(cli, python, tmp_path):
     path = graph.save(tmp_path / "model.onnx", *outputs)
     assert cli("build", "--model", path, "--out", tmp_path).exit_code == 0
     code = f"import kgen; print(len(kgen.load({str(path)!r}).layers))"
-    assert int(python(code, KGEN_CACHE_DIR=tmp_path, CC="no-such-cc")) > 10
+    assert int(python(code, KGEN_CACHE_DIR=tmp_path, CC="no-such-cc")) == len(kgen.load(path).layers)
