@@ -114,3 +114,10 @@ def test_unusual_scales(tmp_path, monkeypatch, read_scale, sum_scale, count):
         fused_and_not(g.save(tmp_path / "m.onnx", qdq(g, total, sum_scale)), g.images(1), monkeypatch)
         == count
     )
+
+
+def test_a_sum_scale_with_no_inverse(tmp_path, monkeypatch):
+    g = Graph([1, 16, 9, 9])
+    x, weight = qdq(g, "x", 0.03), qdq(g, g.random(16, 16, 1, 1), 0.01, np.int8(0))
+    total = g.Add(qdq(g, g.Conv(x, weight), 1e-35), qdq(g, g.HardSwish(x), 1e-35))
+    assert fused_and_not(g.save(tmp_path / "m.onnx", qdq(g, total, 1e-39)), g.images(1), monkeypatch) == 0

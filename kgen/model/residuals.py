@@ -9,8 +9,8 @@ from kgen.ops.activations import Clamp, Residual
 from kgen.ops.quant import Quant, c_quant
 from kgen.targets import TARGETS
 
-# Within these no sum overflows, which a layer does not check as it runs.
-_MAX_SCALE, _MAX_GAIN = 2.0**100, 2.0**20
+# A layer refuses scales with which a sum, or the inverse of its scale, could overflow. These are well inside.
+_MIN_SCALE, _MAX_SCALE, _MAX_GAIN = 2.0**-100, 2.0**100, 2.0**20
 
 
 def _can_add(step: Step, add: Step, term: str) -> bool:
@@ -21,7 +21,7 @@ def _can_add(step: Step, add: Step, term: str) -> bool:
         a, b, total = (add.fields[key]["scale"] for key in "aby")
         # A file may dequantize with another scale than it has quantized with.
         is_read_as_written = quants.output and c_quant(quants.output) == add.fields[term]
-        if not is_read_as_written or max(a, b) > min(_MAX_SCALE, _MAX_GAIN * total):
+        if not is_read_as_written or total < _MIN_SCALE or max(a, b) > min(_MAX_SCALE, _MAX_GAIN * total):
             return False
     # Parts of a vector are slow to load.
     return len(step.layer.weight) // step.layer.groups % TARGETS[step.spec.target].lanes == 0
