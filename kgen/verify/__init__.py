@@ -22,7 +22,6 @@ _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "strassen": draw_conv,
     "depthwise": draw_conv,
     "linear": draw_linear,
-    "residual": draw_residual,
     "matmul": draw_matmul,
     "cast": draw_cast,
     "quantize": draw_quantization,
@@ -34,5 +33,7 @@ _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
 
 def cases(spec: Spec, count: int, seed: int = 0) -> Iterator[Case]:
     rng = np.random.default_rng([seed, crc32(repr(spec).encode())])
-    draw = _DRAW["residual" if spec.parameters.get("activation") == "residual" else spec.family]
+    draw: Callable[..., Case] = (
+        draw_residual if spec.parameters.get("activation") == "residual" else _DRAW[spec.family]
+    )
     return (draw(spec, rng) for _ in range(count))

@@ -12,7 +12,6 @@ from kgen.ops.convolution import Convolution
 from kgen.ops.cpu_convolution import CpuConvolution
 from kgen.reference.layer import float_error_bound
 from kgen.reference.small import binary
-from kgen.runtime.table import lookup
 from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.matmul import draw_linear
 from kgen.verify.small import draw_limits, draw_quant, draw_values
@@ -32,8 +31,8 @@ class ResidualCase:
     @property
     def convolution(self) -> Convolution:
         plain = Convolution.checked(**self.plain.arguments, target=self.spec.target)
-        row = lookup(self.spec.family, **self.spec.parameters)
-        return replace(plain, layer=replace(plain.layer, activation=self.residual), row=row)
+        adding = replace(plain, layer=replace(plain.layer, activation=self.residual))
+        return adding.on_family(self.spec.family, **self.spec.parameters)
 
     def computed(self) -> Array:
         result: Array = CpuConvolution(self.convolution).prepare(self.x.shape).run(self.x, self.addend.copy())
