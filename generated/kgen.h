@@ -71,6 +71,7 @@ typedef struct {
   kgen_layout layout;  // of the input and of the output
 
   // For 8-bit kernels weight_type and int32_t; for the others both float, whatever the input's type.
+  // An 8-bit kernel with float_bias in its symbol takes the bias as float, in real values.
   const void *weights;  // [output_channels][filter height][filter width][input_channels / groups]
   const void *bias;     // [output_channels], or NULL
 

@@ -32,6 +32,7 @@ FUSABLE = [
     (DepthwiseSpec, {"filter": 3, "activation": "hswish", "rounding": "half_away"}),
     (DepthwiseSpec, {"filter": 3, "stride": 2, "activation": "tanh", "dtype": "float16"}),
     (BinarySpec, {"operation": "add", "dtype": "uint8"}),
+    (LinearSpec, {"bias": "float"}),
 ]
 SANITIZED = [
     *FUSABLE[1:],

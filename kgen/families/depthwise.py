@@ -7,6 +7,7 @@ from typing import ClassVar
 from kgen.families.axes import Axis, Choice, Size
 from kgen.families.conv import ConvSpec, FilterAxis
 from kgen.families.epilogue import ACTIVATIONS
+from kgen.targets import CUDA
 
 # The workspace holds every column that the filter reaches over, in each of its rows.
 MAX_WINDOW = 1 << 14
@@ -70,6 +71,8 @@ class DepthwiseSpec(ConvSpec):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.target == CUDA and self.bias == "float":
+            raise ValueError("bias: 'float' has no CUDA kernel; give 'per_channel', or a CPU target")
         if self.rows.taps * self.columns.reach > MAX_WINDOW:
             raise ValueError(
                 f"filter, dilation: got {self.rows.taps} rows that reach over {self.columns.reach} columns; "

@@ -20,21 +20,25 @@ _INT32_ACTIVATIONS = ("none", "relu")
 class Epilogue:
     kind: str  # "int32", "clamp", or an activation that needs code of its own
     rounding: str = "half_even"
+    has_float_bias: bool = False  # whether it adds the bias to an integer sum once that is scaled
 
     @classmethod
-    def choose(cls, output: str, activation: str, rounding: str) -> "Epilogue":
+    def choose(cls, output: str, activation: str, rounding: str, bias: str) -> "Epilogue":
         to_bytes = output in BYTE_DTYPES
+        has_float_bias = bias == "float"
+        if has_float_bias and not to_bytes:
+            raise ValueError(f"bias: 'float' is for 8-bit output; with {output} output give 'per_channel'")
         if activation == "residual":
             if output != "float32" and not (to_bytes and rounding == "half_even"):
                 raise ValueError("activation: 'residual' needs float32 output, or 8 bits rounded half_even")
-            return cls(activation)
+            return cls(activation, has_float_bias=has_float_bias)
         allowed = _INT32_ACTIVATIONS if output == "int32" else BYTE_ACTIVATIONS if to_bytes else ACTIVATIONS
         if activation not in allowed:
             raise ValueError(
                 f"activation: got {activation!r}; with {output} output it may be {listing(allowed)}"
             )
         kind = "int32" if output == "int32" else "clamp" if activation in CLAMPS else activation
-        return cls(kind, rounding) if to_bytes else cls(kind)
+        return cls(kind, rounding, has_float_bias) if to_bytes else cls(kind)
 
     @property
     def activations(self) -> tuple[str, ...]:
@@ -42,4 +46,5 @@ class Epilogue:
 
     @property
     def name(self) -> str:
-        return self.kind if self.rounding == "half_even" else f"{self.kind}_{self.rounding}"
+        rounding = "" if self.rounding == "half_even" else f"_{self.rounding}"
+        return self.kind + rounding + ("_float_bias" if self.has_float_bias else "")

@@ -19,7 +19,7 @@ class LayerSpec(Spec):
     functions: ClassVar[tuple[str, ...]] = ("packed_size", "pack", "workspace_size", "run")
     axes: ClassVar[Mapping[str, Axis]] = {
         "dtype": Choice((*BYTE_DTYPES, *FLOAT_DTYPES)),
-        "bias": Choice(("none", "per_channel")),
+        "bias": Choice(("none", "per_channel", "float")),
         "activation": Choice(DENSE_ACTIVATIONS),
         "output": Choice((*BYTE_DTYPES, "int32", *FLOAT_DTYPES)),
         "rounding": Choice(ROUNDINGS),
@@ -41,7 +41,8 @@ class LayerSpec(Spec):
     @classmethod
     def parse_variant(cls, variant: str) -> dict[str, str] | None:
         pattern = (
-            rf"(?P<dtype>q8|b?f\d+){cls.infix_pattern}_(?P<activation>[a-z\d]+)(?:_(?P<rounding>half_away))?"
+            rf"(?P<dtype>q8|b?f\d+){cls.infix_pattern}_(?P<activation>[a-z\d]+)"
+            r"(?:_(?P<rounding>half_away))?(?:_(?P<bias>float)_bias)?"
         )
         if not (match := re.fullmatch(pattern, variant)):
             return None
@@ -88,4 +89,4 @@ class LayerSpec(Spec):
 
     @property
     def epilogue(self) -> Epilogue:
-        return Epilogue.choose(self.output, self.activation, self.rounding)
+        return Epilogue.choose(self.output, self.activation, self.rounding, self.bias)

@@ -25,6 +25,13 @@ REFUSALS = {
 
 
 @dataclass(frozen=True, eq=False)
+class FloatBias:
+    """The bias of an 8-bit layer in real values, not in steps of the sum. Models use it, and ops do not."""
+
+    real_values: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Quantization:
     """The scales and zero points of an 8-bit layer."""
 
@@ -109,6 +116,8 @@ class Layer:
         }
         if quants := self.quantization:
             parameters |= {"dtype": quants.input.dtype, "output": "int32"}
+            if self.bias is not None and self.bias.dtype == np.float32:
+                parameters["bias"] = "float"
             if quants.output:
                 parameters |= {"output": quants.output.dtype, "rounding": quants.output.rounding}
         return parameters
@@ -157,6 +166,8 @@ class Layer:
 
 
 def _checked_bias(bias: Any, outputs: int, quantized: bool) -> Array:
+    if isinstance(bias, FloatBias):
+        return _checked_bias(bias.real_values, outputs, quantized=False)
     values = (
         as_numbers("bias", bias, "iu", "int32 values for 8-bit weights")
         if quantized

@@ -31,16 +31,16 @@ def _clamp_ends(activation: Any) -> tuple[float, float]:
     return {"relu": (0, np.inf), "relu6": (0, 6)}.get(activation, (-np.inf, np.inf))
 
 
-def requantize(acc: Array, sum_scale: Array, activation: Any, quant: Any) -> Array:
+def requantize(acc: Array, sum_scale: Array, activation: Any, quant: Any, float_bias: Any = 0) -> Array:
     scale = f32(quant.scale)
     with np.errstate(over="ignore"):
-        real = acc.astype(f32) * sum_scale
+        real = acc.astype(f32) * sum_scale + float_bias
         if activation == "hswish":
             scaled = (real * np.clip(real + f32(3), f32(0), f32(6))) * (f32(1) / f32(6)) * (f32(1) / scale)
         elif hasattr(activation, "slope"):
             scaled = np.where(real < 0, real * activation.slope.reshape(-1), real) * (f32(1) / scale)
         else:
-            scaled = acc.astype(f32) * (sum_scale / scale)
+            scaled = acc.astype(f32) * (sum_scale / scale) + float_bias / scale
         low, high = round_to_integers(np.array(_clamp_ends(activation), f32) / scale, quant.rounding)
     steps = np.clip(round_to_integers(scaled, quant.rounding), low, high)
     limits = np.iinfo(quant.dtype)
@@ -80,7 +80,7 @@ def float_error_bound(x: Array, weight: Array, bias: Array | None, activation: A
 def conv2d(
     x: Array,
     weight: Array,
-    bias: Array | None = None,
+    bias: Any = None,
     *,
     stride: Any = 1,
     padding: Any = 0,
@@ -102,8 +102,10 @@ def conv2d(
     sums = correlate(
         centred_x, centred_weight, stride=stride, dilation=dilation, padding=padding, groups=groups
     )
-    acc: Array = np.clip(sums + (0 if bias is None else bias), -(2**31), 2**31 - 1).astype(np.int32)
+    if bias is not None and not hasattr(bias, "real_values"):
+        sums = sums + bias
+    acc: Array = np.clip(sums, -(2**31), 2**31 - 1).astype(np.int32)
     if output_quant is None:
         return np.maximum(acc, 0) if activation == "relu" else acc
     sum_scale = f32(getattr(input_quant, "scale", 1)) * np.asarray(getattr(weight_quant, "scale", 1), f32)
-    return requantize(acc, sum_scale, activation, output_quant)
+    return requantize(acc, sum_scale, activation, output_quant, getattr(bias, "real_values", 0))

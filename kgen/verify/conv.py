@@ -15,6 +15,7 @@ from kgen.ops.conv2d import Conv2d
 from kgen.ops.convolution import Convolution
 from kgen.ops.cpu_convolution import CpuConvolution
 from kgen.ops.geometry import LAYOUTS
+from kgen.ops.layer import FloatBias
 from kgen.ops.quant import Quant
 from kgen.reference.conv import to_layout
 from kgen.reference.layer import conv2d, float_error_bound
@@ -136,6 +137,9 @@ def draw_layer(
     arguments["activation"] = draw_activation(rng, spec.activation, weight_shape[0])
     if spec.bias == "none":
         arguments["bias"] = None
+    if spec.bias == "float":
+        spread = pick(rng, 3, 3, 3, 1e12)
+        arguments["bias"] = FloatBias(rng.normal(0, spread, weight_shape[0]).astype(np.float32))
     return x, arguments
 
 

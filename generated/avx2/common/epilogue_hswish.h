@@ -37,10 +37,11 @@ KGEN_FUNCTION kgen_status fold_scale(const kgen_conv_layer *layer, size_t channe
                                      size_t lane, int32_t *limit) {
   const float weight_scale = layer->weight_scales ? layer->weight_scales[channel] : 1.0f;
   const float sum_scale = layer->input.scale * weight_scale;
+  if (!is_scale(weight_scale)) return KGEN_BAD_SCALE;
   (void)limit;
   constants->scale[lane] = sum_scale;
   // With every real value finite, no step of the activation can give a NaN.
-  return is_scale(weight_scale) && sum_scale <= FLT_MAX / 0x1p31f ? KGEN_OK : KGEN_BAD_SCALE;
+  return sum_scale <= FLT_MAX / 0x1p31f ? KGEN_OK : KGEN_BAD_SCALE;
 }
 
 typedef struct {
@@ -101,7 +102,8 @@ KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, const layer_c
   if (!fits_type(weight_zero_point(layer, channel), layer->weight_type)) return KGEN_BAD_RANGE;
   int32_t limit = INT32_MAX;
   const kgen_status status = fold_scale(layer, channel, channels, lane, &limit);
-  return status == KGEN_OK ? fold_bias(layer, channel, weights, constants->staged_zero, limit, channels, lane) : status;
+  const int32_t bias = layer->bias ? ((const int32_t *)layer->bias)[channel] : 0;
+  return status == KGEN_OK ? fold_bias(bias, weights, constants->staged_zero, limit, channels, lane) : status;
 }
 
 #endif  // KGEN_AVX2_COMMON_EPILOGUE_HSWISH_H

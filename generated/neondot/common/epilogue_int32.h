@@ -35,7 +35,8 @@ KGEN_INLINE kgen_status fold_channel(const kgen_conv_layer *layer, const layer_c
   if (!fits_type(weight_zero_point(layer, channel), layer->weight_type)) return KGEN_BAD_RANGE;
   int32_t limit = INT32_MAX;
   const kgen_status status = fold_scale(layer, channel, channels, lane, &limit);
-  return status == KGEN_OK ? fold_bias(layer, channel, weights, constants->staged_zero, limit, channels, lane) : status;
+  const int32_t bias = layer->bias ? ((const int32_t *)layer->bias)[channel] : 0;
+  return status == KGEN_OK ? fold_bias(bias, weights, constants->staged_zero, limit, channels, lane) : status;
 }
 
 #endif  // KGEN_NEONDOT_COMMON_EPILOGUE_INT32_H

@@ -27,6 +27,7 @@ typedef struct {
   int32_t start[LANES];  // the accumulator's first value: the bias, less the input zero point's share
   float scale[LANES];
   float slope[LANES];
+  float float_bias[LANES];  // added to the scaled sum, by the kernels that have one
 
   // Rare channels need more before their epilogue.
   int32_t residual[LANES];                 // what was taken off each weight to make it fit the dot instruction
@@ -119,11 +120,10 @@ KGEN_INLINE weight_summary summarize_weights(const kgen_conv_layer *layer, size_
 }
 
 // The epilogue takes sums from -limit - 1 to `limit`, bias included.
-KGEN_FUNCTION kgen_status fold_bias(const kgen_conv_layer *layer, size_t channel, const weight_summary *weights,
-                                    int32_t staged_zero, int32_t limit, channel_constants *constants, size_t lane) {
+KGEN_FUNCTION kgen_status fold_bias(int64_t bias, const weight_summary *weights, int32_t staged_zero, int32_t limit,
+                                    channel_constants *constants, size_t lane) {
   const int64_t widest_sum = 255 * weights->magnitude;
   if (widest_sum > INT32_MAX) return KGEN_SUM_TOO_WIDE;
-  const int64_t bias = layer->bias ? ((const int32_t *)layer->bias)[channel] : 0;
   const bool may_saturate = bias + widest_sum > limit || bias - widest_sum < -limit - 1;
   const int64_t late_bias = may_saturate ? bias : 0;
   constants->corrects |= may_saturate;
