@@ -113,7 +113,7 @@ print(kept[0](np.ones((1, 1, 1, 4), "float32")).sum())
 def test_running_out_of_memory_is_an_error_that_passes(torch):
     x = torch.ones(1, device="cuda")
     with pytest.raises(kgen.CudaError, match="out of memory"):
-        kgen.cast(x.expand(1 << 40), "float64")
+        kgen.cast(x.expand(1 << 37), "float64")  # 1 TiB, the most that a result may take
     assert kgen.cast(x, "float64").get() == 1
 
 
