@@ -11,13 +11,15 @@ import time
 from pathlib import Path
 
 import pytest
+from harness.tools import compiler_wrapper
 
 import kgen
 from kgen.paths import ROOT
 from kgen.runtime import cpu
 from kgen.runtime.cache import cache_folder
 from kgen.runtime.compiler import find_compiler
-from kgen.runtime.libraries import build_library
+from kgen.runtime.libraries import build_ahead, build_library, note_built_target, open_built_folder
+from kgen.targets import TARGETS
 
 SOURCE = "int answer(void) { return 42; }"
 BUILD = f"""
@@ -35,15 +37,6 @@ print(op(np.full((1, 1, 1, 1), 3, np.int8)).item())
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("KGEN_CACHE_DIR", str(tmp_path / "a cache"))
-
-
-def wrapper(path, before):
-    """A compiler that runs the shell code `before` first."""
-    compiler = shlex.join(find_compiler().command)
-    path.write_text(f'#!/bin/sh\n[ "$1" = --version ] || {{ {before}; }}\nexec {compiler} "$@"\n')
-    path.chmod(0o755)
-    os.utime(path, (0, 0))
-    return path
 
 
 def test_forced_targets(monkeypatch):
@@ -69,7 +62,7 @@ def test_source_and_flags_are_in_the_key():
 
 def test_a_changed_compiler_rebuilds(python, tmp_path):
     for version in "ab":
-        assert python(BUILD, CC=wrapper(tmp_path / "my cc", f": {version}")) == "42"
+        assert python(BUILD, CC=compiler_wrapper(tmp_path / "my cc", f": {version}")) == "42"
     assert len(list(cache_folder().glob("*.so"))) == 2
 
 
@@ -86,7 +79,9 @@ def test_a_changed_template_rebuilds(python, tmp_path):
 
 def test_racing_processes_build_once(tmp_path):
     log = tmp_path / "log"
-    environment = os.environ | {"CC": str(wrapper(tmp_path / "cc", f"echo built >> '{log}'; sleep 1"))}
+    environment = os.environ | {
+        "CC": str(compiler_wrapper(tmp_path / "cc", f"echo built >> '{log}'; sleep 1"))
+    }
     racers = [
         subprocess.Popen([sys.executable, "-c", BUILD], cwd=ROOT, env=environment, stdout=subprocess.PIPE)
         for _ in range(16)
@@ -97,7 +92,7 @@ def test_racing_processes_build_once(tmp_path):
 
 def test_a_killed_builder_blocks_nobody(python, tmp_path):
     started = tmp_path / "started"
-    compiler = wrapper(tmp_path / "cc", f"[ -e '{started}' ] || {{ touch '{started}'; sleep 600; }}")
+    compiler = compiler_wrapper(tmp_path / "cc", f"[ -e '{started}' ] || {{ touch '{started}'; sleep 600; }}")
     builder = subprocess.Popen(
         [sys.executable, "-c", BUILD],
         cwd=ROOT,
@@ -164,13 +159,50 @@ def test_fast_math_in_cc_changes_no_mode(python):
     assert python(code, CC=f"{shlex.join(find_compiler().command)} -ffast-math").split() == ["-6", "True"]
 
 
-def test_the_cache_command(cli):
-    build_library(SOURCE, [])
-    (mine := cache_folder().parent / "built" / "mine.so").parent.mkdir()
-    mine.touch()
+def test_clearing_removes_only_what_kgen_wrote_and_says_so(cli):
+    built = open_built_folder(root := cache_folder().parent)
+    build_ahead(SOURCE, [], built)
+    note_built_target("avx2", built)
+    ours = {path for path in root.rglob("*") if path.is_file()}
+    mine = [cache_folder() / "photos/a.jpg", cache_folder() / "notes.lock"]
+    mine += [built / name for name in ("mine.so", "app.target", "neon.target")]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
     assert f"{cache_folder()} (1 libraries" in cli("cache").output
-    assert f"{cache_folder()} (0 libraries" in cli("cache", "--clear").output
-    assert mine.exists()
+    lines = cli("cache", "--clear").output.splitlines()
+    assert {path for path in root.rglob("*") if path.is_file()} == set(mine)
+    assert set(lines[:-2]) == {f"removed {path}" for path in ours}
+
+
+BROKEN = {
+    "has no tools": "echo 'no developer tools were found' >&2; exit 1",
+    "cannot compile": '[ "$1" = --version ] || { echo "stdint.h: no such file" >&2; exit 1; }',
+}
+CAST = """
+import kgen
+print(kgen.cast(b"7", "int32").item(), kgen.lookup("cast", source="int8", to="int8").spec.target)
+"""
+NO_ZIG = "import sys; sys.modules['ziglang'] = None\n"
+
+
+@pytest.mark.parametrize("script", BROKEN.values(), ids=BROKEN)
+def test_a_broken_compiler_gives_way_to_the_next(python, tmp_path, script):
+    pytest.importorskip("ziglang")
+    (tmp_path / "cc").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "cc").chmod(0o755)
+    assert python(CAST, PATH=tmp_path, CC="") == f"55 {cpu.host().targets[-1]}"
+    with pytest.raises(AssertionError, match=r"BuildError: (.|\n)*(no developer tools|no such file)"):
+        python(NO_ZIG + CAST, PATH=tmp_path, CC="")
+
+
+@pytest.mark.skipif(len(cpu.host().targets) < 2, reason="needs a target with flags")
+def test_a_compiler_too_old_for_the_best_target(python, tmp_path):
+    *_, second, best = cpu.host().targets
+    flag = TARGETS[best].flags_on(cpu.host().machine)[-1]
+    old = compiler_wrapper(tmp_path / "cc", f'case " $* " in *" {flag} "*) exit 1;; esac')
+    assert python(CAST, CC=old) == f"55 {second}"
+    assert python(CAST, PATH=f"{tmp_path}:{os.environ['PATH']}", CC="") == f"55 {best}"
 
 
 def test_compiler_errors(monkeypatch):

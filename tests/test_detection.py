@@ -1,27 +1,32 @@
 """Which targets a machine gets, on pretend machines and on qemu's CPUs."""
 
 import subprocess
+import sys
 
 import pytest
-from harness.tools import Build, require
+from harness.tools import BUILDS, Build, require
 
 import kgen
-from kgen.runtime import cpu
+from kgen.codegen.render import render_text
+from kgen.runtime import cpu, cpuid
 from kgen.runtime.compiler import find_compiler
-from kgen.runtime.cpu import Cpu
+from kgen.runtime.cpu import Cpu, host
 from kgen.runtime.features import System
 
-HASWELL = ["AVX2", "FMA3", "F16C"]
-SKYLAKE = [*HASWELL, "AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL"]
-ICE_LAKE = [*SKYLAKE, "AVX512VNNI"]
+# By leaf, subleaf and register, the bits that Intel's manual gives the features.
+SANDY_BRIDGE = {(0, 0, "eax"): 13, (1, 0, "ecx"): 3 << 27}
+HASWELL = SANDY_BRIDGE | {(1, 0, "ecx"): 0x3800_1000, (7, 0, "ebx"): 0x20}
+SKYLAKE = HASWELL | {(7, 0, "ebx"): 0xC003_0020}
+ICE_LAKE = SKYLAKE | {(7, 0, "ecx"): 0x800}
+AVX_VNNI = {(7, 1, "eax"): 0x10}
 APPLE_M1 = ["hw.optional.neon", "hw.optional.arm.FEAT_DotProd"]
 
 
 class Pretend(System):
-    def __init__(self, name, machine, *, found=(), flags="", hwcaps=(0, 0), is_64_bit=True):
+    def __init__(self, name, machine, leaves=None, *, saved=0xE7, found=(), hwcaps=(0, 0), is_64_bit=True):
         self.name, self.machine, self.is_64_bit = name, machine, is_64_bit
-        self.numpy_features = lambda: dict.fromkeys(found, True)
-        self.cpuinfo = lambda: f"processor\t: 0\nflags\t\t: fpu {flags}\n"
+        self.cpuid = lambda *leaf: {key: leaves.get((*leaf, key), 0) for key in ("eax", "ebx", "ecx", "edx")}
+        self.saved_registers = lambda: saved
         self.auxiliary_value = {16: hwcaps[0], 26: hwcaps[1]}.get
         self.sysctl = lambda key: int(key in found)
 
@@ -29,17 +34,19 @@ class Pretend(System):
 @pytest.mark.parametrize(
     ("system", "targets"),
     [
-        (Pretend("linux", "x86_64", found=["AVX"]), ""),
-        (Pretend("linux", "x86_64", found=HASWELL), "avx2"),
-        (Pretend("linux", "x86_64", found=SKYLAKE), "avx2"),
-        (Pretend("linux", "x86_64", found=HASWELL, flags="avx_vnni"), "avx2 avxvnni"),
-        (Pretend("linux", "x86_64", found=HASWELL, flags="avx512_vnni avx_vnni_int8"), "avx2"),
-        (Pretend("linux", "x86_64", found=ICE_LAKE), "avx2 avx512vnni"),
-        (Pretend("linux", "x86_64", found=ICE_LAKE, flags="avx_vnni"), "avx2 avxvnni avx512vnni"),
-        # The OS does not save the vector registers.
-        (Pretend("linux", "x86_64", flags="avx2 avx_vnni avx512_vnni"), ""),
-        (Pretend("linux", "x86_64", found=HASWELL, is_64_bit=False), ""),
-        (Pretend("darwin", "x86_64", found=ICE_LAKE), "avx2 avx512vnni"),
+        (Pretend("linux", "x86_64", SANDY_BRIDGE), ""),
+        (Pretend("linux", "x86_64", HASWELL), "avx2"),
+        (Pretend("linux", "x86_64", SKYLAKE), "avx2"),
+        (Pretend("linux", "x86_64", HASWELL | AVX_VNNI), "avx2 avxvnni"),
+        (Pretend("linux", "x86_64", ICE_LAKE), "avx2 avx512vnni"),
+        (Pretend("linux", "x86_64", ICE_LAKE | AVX_VNNI), "avx2 avxvnni avx512vnni"),
+        # The firmware hides the later leaves.
+        (Pretend("linux", "x86_64", ICE_LAKE | {(0, 0, "eax"): 2}), ""),
+        # The OS does not save the vector registers, or not the widest.
+        (Pretend("linux", "x86_64", ICE_LAKE | AVX_VNNI, saved=3), ""),
+        (Pretend("linux", "x86_64", ICE_LAKE | AVX_VNNI, saved=7), "avx2 avxvnni"),
+        (Pretend("linux", "x86_64", HASWELL, is_64_bit=False), ""),
+        (Pretend("darwin", "x86_64", ICE_LAKE, saved=7, found=["hw.optional.avx512f"]), "avx2 avx512vnni"),
         (Pretend("darwin", "arm64", found=APPLE_M1), "neon neondot"),
         (Pretend("darwin", "arm64", found=[*APPLE_M1, "hw.optional.arm.FEAT_I8MM"]), "neon neondot i8mm"),
         # On 32-bit Arm bit 20 means something else.
@@ -50,6 +57,50 @@ class Pretend(System):
 )
 def test_pretend_machines(system, targets):
     assert Cpu.of(system).targets == ["portable", *targets.split()]
+
+
+on_x86 = pytest.mark.skipif(host().machine != "x86_64", reason="needs an x86-64 Python")
+PRINT_TARGETS = "from kgen.runtime.cpu import host; print(*host().targets)"
+
+
+@pytest.mark.parametrize("listing", [cpuid.CPUID, cpuid.XGETBV], ids=["cpuid", "xgetbv"])
+def test_the_machine_code_is_what_its_listing_says(tmp_path, listing):
+    source = "".join(f"{instruction}\n" for instruction, _ in listing)
+    subprocess.run([require("x86_64-linux-gnu-as"), "-o", tmp_path / "o"], input=source.encode(), check=True)
+    subprocess.run(["x86_64-linux-gnu-objcopy", "-Obinary", "-j.text", tmp_path / "o"], check=True)
+    assert (tmp_path / "o").read_bytes().hex() == "".join(encoding for _, encoding in listing)
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("model", "targets"),
+    [("Haswell", "portable avx2"), ("Haswell,-xsave", "portable"), ("Nehalem", "portable")],
+)
+def test_python_on_an_emulated_cpu_gets_that_cpus_targets(model, targets):
+    command = [require("qemu-x86_64"), "-cpu", model, sys.executable, "-c", PRINT_TARGETS]
+    assert subprocess.check_output(command, text=True).strip() == targets
+
+
+@on_x86
+def test_where_no_memory_may_be_both_writable_and_executable(python):
+    forbid = """
+import mmap
+allowed = mmap.mmap
+def strict(file, size, flags, protection):
+    if protection & mmap.PROT_WRITE and protection & mmap.PROT_EXEC:
+        raise PermissionError
+    return allowed(file, size, flags, protection)
+mmap.mmap = strict
+"""
+    assert python(forbid + PRINT_TARGETS).split() == host().targets
+
+
+@pytest.mark.parametrize("family", ["gcc", "clang"])
+@pytest.mark.parametrize("name", BUILDS)
+def test_the_probe_builds_for_every_target(tmp_path, name, family):
+    compiler = find_compiler(Build(name).compiler(family))
+    compiler.compile(render_text("runtime/probe.c"), [*Build(name).flags, "-c"], tmp_path / "probe.o")
+    assert (tmp_path / "probe.o").stat().st_size
 
 
 PRINT_HWCAPS = """
@@ -79,7 +130,7 @@ def test_what_linux_tells_of_arm_cpus(tmp_path, build, model, best):
 
 
 def test_forcing_a_target_that_the_machine_lacks_is_an_error(monkeypatch):
-    monkeypatch.setattr(cpu, "host", lambda: Cpu.of(Pretend("linux", "x86_64", found=HASWELL)))
+    monkeypatch.setattr(cpu, "host", lambda: Cpu.of(Pretend("linux", "x86_64", HASWELL)))
     for target in ("avxvnni", "avx512vnni", "neon", "i8mm"):
         with pytest.raises(ValueError, match=f"cannot run '{target}'; it runs portable, avx2"):
             kgen.kernel(f"kgen_conv_q8_11x13_s1_clamp_{target}")

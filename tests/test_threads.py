@@ -1,16 +1,21 @@
 """The thread pool."""
 
 import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from harness.tools import require
 
 import kgen
 from kgen.ops.geometry import LAYOUTS
+from kgen.paths import ROOT
 from kgen.reference.conv import to_layout
 from kgen.reference.layer import conv2d
+from kgen.runtime.compiler import find_compiler
 from kgen.runtime.quota import cpu_quota
+from kgen.runtime.threads import pool_source
 
 rng = np.random.default_rng(0)
 WEIGHT = rng.integers(-128, 128, (70, 48, 3, 3), np.int8)
@@ -52,6 +57,18 @@ if child == 0:
 print(right, os.waitpid(child, 0)[1])
 """
     assert python(THREADED_CALL + code) == "True 0"
+
+
+def test_the_pool_is_clean_under_thread_sanitizer(tmp_path):
+    source, flags = pool_source()
+    source += (ROOT / "tests/harness/pool_races.c").read_text()
+    find_compiler(require("gcc")).compile(source, [*flags, "-fsanitize=thread"], tmp_path / "races")
+    # Older sanitizers cannot place their memory among the random addresses of newer kernels.
+    fixed_addresses = [require("setarch"), "--addr-no-randomize"]
+    may_fix = subprocess.run([*fixed_addresses, "true"], capture_output=True).returncode == 0
+    command = [*(fixed_addresses if may_fix else []), tmp_path / "races"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (result.returncode, result.stderr, result.stdout) == (0, "", "0 wrong, 3 workers\n")
 
 
 def test_workers_compute_in_the_callers_floating_point_mode(python):

@@ -1,7 +1,6 @@
 """`kgen build` and `kgen cache`."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import click
@@ -12,11 +11,12 @@ from kgen.codegen.matrix import read_matrix
 from kgen.codegen.render import render_standalone
 from kgen.families.companions import with_companions
 from kgen.paths import DEFAULT_MATRIX
-from kgen.runtime.cache import cache_folder, cache_root, clear_cache
+from kgen.runtime.cache import cache_folder, cache_root
 from kgen.runtime.compiler import find_compiler
 from kgen.runtime.cpu import choose_target, host
-from kgen.runtime.libraries import BUILT, build_ahead, note_built_target, open_built_folder
+from kgen.runtime.libraries import BUILT, build_ahead, files_of_cache, note_built_target, open_built_folder
 from kgen.runtime.threads import get_num_threads, pool_source
+from kgen.runtime.workers import side_by_side
 from kgen.targets import TARGETS
 
 
@@ -59,16 +59,13 @@ def build(
     folder = open_built_folder(root)
 
     texts = [(render_standalone(spec), TARGETS[spec.target].flags_on(host().machine)) for spec in specs]
-    builders = ThreadPoolExecutor(jobs or get_num_threads())
-    try:
-        builds = [
-            builders.submit(build_ahead, source, flags, folder) for source, flags in [pool_source(), *texts]
-        ]
-        with click.progressbar(as_completed(builds), len(builds), "Compiling", file=sys.stderr) as progress:
-            for finished in progress:
-                finished.result()
-    finally:
-        builders.shutdown(cancel_futures=True)
+    with click.progressbar(length=1 + len(texts), label="Compiling", file=sys.stderr) as progress:
+
+        def build_one(text: tuple[str, tuple[str, ...]]) -> None:
+            build_ahead(*text, folder)
+            progress.update(1)
+
+        side_by_side(build_one, [pool_source(), *texts], jobs or get_num_threads())
     for target in targets:
         note_built_target(target, folder)
     click.echo(
@@ -86,12 +83,8 @@ def describe_folder(folder: Path) -> str:
 @click.option("--clear", is_flag=True, help="Remove the compiled kernels, also those from `kgen build`.")
 def cache(clear: bool) -> None:
     """Show or clear the cache."""
-    built = cache_root() / BUILT
-    if clear:
-        clear_cache()
-        # The name is a common one, so only kgen's own files go.
-        for pattern in ("*.target", *(f"{'[0-9a-f]' * 32}.{suffix}" for suffix in ("so", "sha256"))):
-            for path in built.glob(pattern):
-                path.unlink()
+    for path in files_of_cache() if clear else ():
+        path.unlink(missing_ok=True)
+        click.echo(f"removed {path}")
     click.echo(f"compiled on use  {describe_folder(cache_folder())}")
-    click.echo(f"built ahead      {describe_folder(built)}")
+    click.echo(f"built ahead      {describe_folder(cache_root() / BUILT)}")

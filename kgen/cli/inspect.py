@@ -11,8 +11,9 @@ from kgen.cli.options import TARGET, family_option
 from kgen.codegen.render import render_standalone
 from kgen.families import spec_of_symbol
 from kgen.runtime.cache import cache_folder
-from kgen.runtime.compiler import BuildError, find_compiler
+from kgen.runtime.compiler import BuildError
 from kgen.runtime.cpu import choose_target, host, require_runnable
+from kgen.runtime.libraries import compiler_for
 from kgen.runtime.nvrtc import compile_cuda
 from kgen.runtime.table import all_rows, rows_for
 from kgen.runtime.threads import get_num_threads
@@ -60,8 +61,9 @@ def show(symbol: str, asm: bool) -> None:
         text = compile_cuda(text, "sm_90", "PTX").rstrip(b"\0").decode()
     elif asm:
         target = TARGETS[spec.target]
+        flags = target.flags_on(host().machine)
         try:
-            text = find_compiler().assemble(text, target.flags_on(host().machine))
+            text = compiler_for(flags).assemble(text, flags)
         except BuildError as error:
             if target.builds_on(host().machine):
                 raise
@@ -78,7 +80,7 @@ def info() -> None:
     if target != CUDA:
         require_runnable(target)
     try:
-        compiler = find_compiler()
+        compiler = compiler_for(() if target == CUDA else TARGETS[target].flags_on(host().machine))
         compiler_line = f"{' '.join(compiler.command)} ({compiler.version.partition(chr(10))[0]})"
     except BuildError as error:
         compiler_line = str(error)

@@ -1,16 +1,14 @@
 """`kgen verify`."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import click
 
 from kgen.cli.options import TARGET, family_option
 from kgen.families import family_named
 from kgen.runtime.cpu import choose_target
-from kgen.runtime.loader import kernel
+from kgen.runtime.preload import load_kernels
 from kgen.runtime.table import rows_for
-from kgen.runtime.threads import get_num_threads
 from kgen.targets import CUDA
 
 
@@ -28,16 +26,12 @@ def verify(family: str | None, target: str | None, count: int, seed: int) -> Non
     if not rows:
         raise click.ClickException(family_named(family).absence(target))
     failures = []
-    with ThreadPoolExecutor(get_num_threads()) as builders:
-        symbols = dict.fromkeys(row.symbol for row in rows if target != CUDA)
-        builds = {symbol: builders.submit(kernel, symbol) for symbol in symbols}
-        with click.progressbar(rows, label=f"Verifying {target}", file=sys.stderr) as progress:
-            for row in progress:
-                if row.symbol in builds:
-                    builds[row.symbol].result()
-                for case in cases(row.spec, count, seed):
-                    if wrong := case.count_wrong(case.computed()):
-                        failures.append(f"{row.symbol}: {wrong} wrong outputs for {case}")
+    load_kernels(row.symbol for row in rows if target != CUDA)
+    with click.progressbar(rows, label=f"Verifying {target}", file=sys.stderr) as progress:
+        for row in progress:
+            for case in cases(row.spec, count, seed):
+                if wrong := case.count_wrong(case.computed()):
+                    failures.append(f"{row.symbol}: {wrong} wrong outputs for {case}")
     if failures:
         raise click.ClickException(
             "\n".join([f"{len(failures)} cases differ from the reference:", *failures])

@@ -9,6 +9,7 @@ from zlib import crc32
 
 from kgen.codegen.templates import environment, isa_of
 from kgen.families.spec import Spec
+from kgen.forking import no_fork
 from kgen.targets import CUDA, OPTIMIZATION, TARGETS
 
 Files = dict[str, str]  # text by path, relative to the output folder
@@ -22,7 +23,8 @@ _LOCAL_INCLUDE = re.compile(r'^#include "(.+)"\n', re.MULTILINE)
 
 
 def _render(template: str, context: Mapping[str, Any]) -> str:
-    text = environment().get_template(f"{template}.jinja").render(context, notice=NOTICE)
+    with no_fork:  # Jinja's caches have locks
+        text = environment().get_template(f"{template}.jinja").render(context, notice=NOTICE)
     return re.sub(r"\n{3,}", "\n\n", text).strip("\n") + "\n"
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from kgen.families.matmul import MAX_BATCH_AXES
+from kgen.forking import no_fork
 from kgen.paths import TEMPLATES
 from kgen.targets import BLOCK_THREADS, MAX_STRIDED_AXES, PACKS_PER_THREAD, TARGETS
 
@@ -35,7 +36,8 @@ class Isa:
 def isa_of(target_name: str) -> Isa:
     isa, target = Isa(), TARGETS[target_name]
     for name in target.macros:
-        template = environment().get_template(f"targets/{name}.jinja")
-        macros: dict[str, Any] = vars(template.make_module({"isa": isa, "target": target}))
+        with no_fork:
+            template = environment().get_template(f"targets/{name}.jinja")
+            macros: dict[str, Any] = vars(template.make_module({"isa": isa, "target": target}))
         vars(isa).update({key: value for key, value in macros.items() if not key.startswith("_")})
     return isa

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache, cached_property
+from functools import cache
 from math import gcd, lcm
 
 from kgen.families.adders import Program, adder_program
+from kgen.forking import lazy_property
 
 Matrix = tuple[tuple[int, ...], ...]
 
@@ -40,11 +41,11 @@ class Transform:
     def points(self) -> int:
         return len(self.input)
 
-    @cached_property
+    @lazy_property
     def input_program(self) -> Program:
         return adder_program(self.input)
 
-    @cached_property
+    @lazy_property
     def output_program(self) -> Program:
         return adder_program(self.output)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import ClassVar
 
@@ -11,6 +10,7 @@ from kgen.families.conv import ConvSpec, FilterAxis
 from kgen.families.dtypes import BYTE_DTYPES
 from kgen.families.layer import LayerSpec
 from kgen.families.transforms import MAX_PIECE_TAPS, MAX_TILE_SIDE, Transform, derive_transform, gain
+from kgen.forking import lazy_property
 from kgen.targets import TARGETS
 
 # The short tile takes more products, but has a third fewer weights to read, and wastes less on a low image.
@@ -36,7 +36,7 @@ class SplitAxis:
     def transform(self) -> Transform:
         return derive_transform(self.outputs, min(MAX_PIECE_TAPS, -(-self.filter.taps // self.filter.stride)))
 
-    @cached_property
+    @lazy_property
     def pieces(self) -> list[Piece]:
         slots, stride, pieces = self.transform.taps, self.filter.stride, []
         for phase in range(self.filter.phases):
@@ -102,11 +102,11 @@ class WinogradSpec(ConvSpec):
     def runs_on(cls, target: str) -> bool:
         return target in TARGETS and TARGETS[target].has_pair_dot
 
-    @cached_property
+    @lazy_property
     def split_rows(self) -> SplitAxis:
         return SplitAxis(self.rows, self.tile[0])
 
-    @cached_property
+    @lazy_property
     def split_columns(self) -> SplitAxis:
         return SplitAxis(self.columns, self.tile[1])
 

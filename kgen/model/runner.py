@@ -1,8 +1,5 @@
 """Runs a program on this machine, with one foreign call."""
 
-import sys
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -12,34 +9,12 @@ from kgen.model.program import Program, Step, Tensor
 from kgen.ops.arrays import Array, aligned_empty
 from kgen.ops.launch import BYTES, from_buffer
 from kgen.runtime.loader import c_struct, ffi, kernel
+from kgen.runtime.preload import load_kernels
 from kgen.runtime.threads import MAX_THREADS, get_num_threads, pool
-
-_PATIENCE = 1.0  # seconds without a word of progress
+from kgen.runtime.workers import side_by_side
 
 # By the layer's number, the kernel that packed it, and its shape.
 PackedLayers = dict[tuple[object, ...], Any]
-
-
-def load_kernels(symbols: Iterable[str]) -> None:
-    """Compiles them side by side, and says so if that takes long."""
-    with ThreadPoolExecutor(get_num_threads()) as builders:
-        builds = [
-            *(builders.submit(kernel, symbol) for symbol in dict.fromkeys(symbols)),
-            builders.submit(pool),
-        ]
-        has_spoken = False
-        while pending := wait(builds, _PATIENCE).not_done:
-            print(
-                f"\rkgen: compiling kernels, {len(builds) - len(pending)} of {len(builds)}",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
-            has_spoken = True
-        if has_spoken:
-            print(f"\rkgen: compiling kernels, {len(builds)} of {len(builds)}", file=sys.stderr)
-    for build in builds:
-        build.result()
 
 
 def _job(step: Step, packed: Any) -> Any:
@@ -78,8 +53,7 @@ class Runner:
             if keys[step] not in packed_layers:
                 packed_layers[keys[step]] = step.layer.pack(kernel(step.spec.symbol))
 
-        with ThreadPoolExecutor(get_num_threads()) as packers:
-            list(packers.map(pack, keys))
+        side_by_side(pack, keys, get_num_threads())
         self._jobs = [_job(step, packed_layers.get(keys.get(step, ()))) for step in program.steps]
 
         # The bases are the arena, the input, the outputs and the constants.

@@ -6,10 +6,10 @@ Nothing is skipped on the way: a table holds the very float32 steps that its nod
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
+from kgen.forking import lazy_property
 from kgen.model.builder import Builder
 from kgen.model.program import Shape, Tensor
 from kgen.ops.activations import Activation, activation_name
@@ -45,7 +45,7 @@ class QuantizedConstant:
     def shape(self) -> Shape:
         return self.integers.shape
 
-    @cached_property
+    @lazy_property
     def floats(self) -> Array:
         return dequantize_constant(self.integers, self.quant)
 
@@ -67,7 +67,7 @@ class Bytes:
     def shape(self) -> Shape:
         return self.base.shape
 
-    @cached_property
+    @lazy_property
     def tensor(self) -> Tensor:
         if np.array_equal(self.table.view(np.uint8), np.arange(256)):
             return (
@@ -120,7 +120,7 @@ class Tabled(Real):
     def __post_init__(self) -> None:
         self.shape = self.base.shape
 
-    @cached_property
+    @lazy_property
     def tensor(self) -> Tensor:
         with self.builder.on_behalf_of(self.origin):
             return self.compute()
@@ -163,7 +163,7 @@ class Deferred(Real):
     def __post_init__(self) -> None:
         self.origin = self.origin if self.origin[0] else self.builder.origin
 
-    @cached_property
+    @lazy_property
     def tensor(self) -> Tensor:
         with self.builder.on_behalf_of(self.origin):
             return self.in_floats(self.activation)

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, cast
 
 from kgen.families import FAMILIES
@@ -12,6 +11,7 @@ from kgen.families.costs import Workload, cycles, direct_cycles
 from kgen.families.layer import LayerSpec
 from kgen.families.strassen import StrassenSpec
 from kgen.families.winograd import WinogradSpec
+from kgen.forking import lazy_property
 from kgen.ops.arrays import as_array
 from kgen.ops.geometry import LAYOUTS, Image, Padding, output_extent, parse_padding, to_ohwi
 from kgen.ops.layer import Layer
@@ -102,7 +102,7 @@ class Convolution:
     def spec(self) -> LayerSpec:
         return cast(LayerSpec, self.row.spec)
 
-    @cached_property
+    @lazy_property
     def _savers(self) -> list[WinogradSpec | StrassenSpec]:
         """The kernels that could run it with fewer multiplications."""
         layer, spec = self.layer, self.spec

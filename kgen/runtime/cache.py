@@ -1,7 +1,9 @@
 """Compiled files, stored under a hash of everything that went into them."""
 
+import atexit
 import hashlib
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -13,7 +15,10 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from kgen.forking import no_fork
 from kgen.runtime.compiler import BuildError
+
+_ENTRY = re.compile(r"[0-9a-f]{32}\.(so|cubin|probe|template|sha256|lock|[0-9a-f]{16}\.tmp)")
 
 
 def cache_root() -> Path:
@@ -30,15 +35,28 @@ def cache_folder() -> Path:
     return cache_root() / f"user-{os.geteuid()}"
 
 
+def _new_folder() -> Path:
+    """Not a TemporaryDirectory, which a forked child would remove as it exits."""
+    with no_fork:
+        return Path(tempfile.mkdtemp(prefix="kgen-"))
+
+
 @cache
-def _stand_in() -> tempfile.TemporaryDirectory[str]:
+def _stand_in() -> Path:
     """Lasts as long as this process."""
-    return tempfile.TemporaryDirectory(prefix="kgen-", ignore_cleanup_errors=True)
+    folder, owner = _new_folder(), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder
 
 
 def usable_folders() -> Iterator[Path]:
     yield cache_folder()
-    yield Path(_stand_in().name)
+    yield _stand_in()
 
 
 def file_name(key: object, suffix: str) -> str:
@@ -55,7 +73,7 @@ def cached_file(key: object, suffix: str, build: Callable[[Path], object]) -> Pa
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 require_trusted(folder)
                 if not is_whole(path):
-                    build_once(path, build)
+                    _build_once(path, build)
             except OSError as error:
                 problem = problem or f"cannot use the cache at {folder}: {error.strerror or error}"
                 continue
@@ -78,47 +96,49 @@ def require_trusted(path: Path) -> None:
         raise PermissionError("another user can write to it")
 
 
-def _checksum(library: Path) -> bytes:
-    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
+def _checksum(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()
 
 
 def is_whole(library: Path) -> bool:
     """Loading a truncated library would crash the process rather than fail."""
     try:
-        return library.with_suffix(".sha256").read_bytes() == _checksum(library)
+        return library.with_suffix(".sha256").read_bytes() == _checksum(library.read_bytes())
     except FileNotFoundError:
         return False
 
 
-def install(file: Path, library: Path) -> None:
-    """Copies `file` so that no reader, and no crash, finds half of it."""
-    aside = library.with_suffix(".tmp")
+def install(content: bytes, library: Path) -> None:
+    """Writes it so that no reader, and no crash, finds half of it."""
+    aside = library.with_suffix(f".{os.urandom(8).hex()}.tmp")
     try:
-        aside.unlink(missing_ok=True)
-        for content, path in (
-            (_checksum(file), library.with_suffix(".sha256")),
-            (file.read_bytes(), library),
-        ):
-            aside.write_bytes(content)
+        for data, path in ((_checksum(content), library.with_suffix(".sha256")), (content, library)):
+            aside.write_bytes(data)
             aside.chmod(0o644)
             aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
 
 
-def build_once(library: Path, build: Callable[[Path], object]) -> None:
-    from filelock import FileLock  # slow to import, and a warm cache never needs it
+def _build_once(library: Path, build: Callable[[Path], object]) -> None:
+    with no_fork:
+        from filelock import FileLock  # slow to import, and a warm cache never needs it
 
     with FileLock(library.with_suffix(".lock")):
         if is_whole(library):
             return
         # The compiler of a killed builder may still be writing, so each builder has its own folder.
-        with tempfile.TemporaryDirectory(prefix="kgen-") as folder:
-            build(built := Path(folder, library.name))
-            install(built, library)
+        folder = _new_folder()
+        try:
+            build(built := folder / library.name)
+            install(built.read_bytes(), library)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
-def clear_cache() -> None:
-    if (folder := cache_folder()).exists():
-        require_trusted(folder)
-        shutil.rmtree(folder)
+def entries_in(folder: Path) -> list[Path]:
+    """The files that `install` and `cached_file` have left in it."""
+    if not folder.is_dir() or folder.is_symlink():
+        return []
+    named = (path for path in folder.iterdir() if _ENTRY.fullmatch(path.name))
+    return sorted(path for path in named if path.is_file() and not path.is_symlink())

@@ -6,12 +6,15 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from kgen.forking import no_fork
+from kgen.runtime.workers import pause
 from kgen.targets import OPTIMIZATION
 
 # A large compiler differs in its version; a wrapper script is shorter than this.
@@ -29,21 +32,31 @@ class BuildError(RuntimeError):
     """There is no usable compiler, or it failed."""
 
 
-def _run(command: Sequence[str], source: str = "", **environment: str) -> str:
-    try:
-        result = subprocess.run(
-            command,
-            input=source,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            env=os.environ | environment,
-        )
-    except OSError as error:
-        raise BuildError(f"cannot run the C compiler {command[0]}: {error}") from None
-    if result.returncode:
-        raise BuildError(f"`{shlex.join(command)}` failed with status {result.returncode}:\n{result.stderr}")
-    return result.stdout
+def _require_success(command: Sequence[str], status: int, messages: bytes) -> None:
+    if status:
+        text = messages.decode(errors="replace")
+        raise BuildError(f"`{shlex.join(command)}` failed with status {status}:\n{text}")
+
+
+def _compile(command: Sequence[str], source: str, **environment: str) -> None:
+    """Through files: a child that the program forks meanwhile would hold a pipe open."""
+    with ExitStack() as stack:
+        with no_fork:
+            text, messages = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
+            text.write(source.encode())
+            text.seek(0)
+            try:
+                process = subprocess.Popen(
+                    command, stdin=text, stdout=messages, stderr=messages, env=os.environ | environment
+                )
+            except OSError as error:
+                raise BuildError(f"cannot run the C compiler {command[0]}: {error}") from None
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+        while process.poll() is None:
+            pause()
+        messages.seek(0)
+        _require_success(command, process.returncode, messages.read())
 
 
 @dataclass(frozen=True)
@@ -53,7 +66,7 @@ class Compiler:
     digest: str
 
     def compile(self, source: str, flags: Sequence[str], output: Path) -> None:
-        _run([*self.command, *FLAGS, "-x", "c", "-", *flags, "-o", str(output)], source)
+        _compile([*self.command, *FLAGS, "-x", "c", "-", *flags, "-o", str(output)], source)
 
     def assemble(self, source: str, flags: Sequence[str]) -> str:
         with tempfile.TemporaryDirectory(prefix="kgen-") as folder:
@@ -74,28 +87,56 @@ class _Zig(Compiler):
             if has_home
             else dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(output.parent))
         )
-        _run([*self.command, *FLAGS, "-x", "c", "-", *options, "-o", str(output)], source, **caches)
+        _compile([*self.command, *FLAGS, "-x", "c", "-", *options, "-o", str(output)], source, **caches)
 
 
-def find_compiler(command: str = "") -> Compiler:
-    """`command`, or else the one that CC names, or else the first of cc, gcc, clang and ziglang."""
-    return _identify(command or os.environ.get("CC", "").strip(), os.environ.get("PATH"))
+def requested_compiler() -> str:
+    return os.environ.get("CC", "").strip()
 
 
-def _digest(program: str) -> str:
-    with Path(program).open("rb") as file:
-        return hashlib.sha256(file.read(_HASHED_BYTES)).hexdigest()
+def _commands(requested: str) -> Iterator[tuple[str, ...]]:
+    candidates = [[requested], shlex.split(requested)] if requested else [["cc"], ["gcc"], ["clang"]]
+    for name, *arguments in candidates:
+        if program := shutil.which(name):
+            yield program, *arguments
+    if not requested and (package := find_spec("ziglang")) and package.origin:
+        yield str(Path(package.origin).with_name("zig")), "cc"
 
 
 @cache
-def _identify(requested: str, search_path: str | None) -> Compiler:
-    candidates = [[requested], shlex.split(requested)] if requested else [["cc"], ["gcc"], ["clang"]]
-    for name, *arguments in candidates:
-        if program := shutil.which(name, path=search_path):
-            command = (program, *arguments)
-            return Compiler(command, _run([*command, "--version"]).strip(), _digest(program))
-    if not requested and (package := find_spec("ziglang")) and package.origin:
-        zig = str(Path(package.origin).with_name("zig"))
-        return _Zig((zig, "cc"), f"zig {_run([zig, 'version']).strip()}", _digest(zig))
-    problem = f"CC is {requested!r}, which is not a program" if requested else "no C compiler was found"
-    raise BuildError(f"{problem}; {_REMEDIES}")
+def _identify(command: tuple[str, ...]) -> Compiler:
+    is_zig = Path(command[0]).name == "zig" and command[1:] == ("cc",)
+    question = [command[0], "version"] if is_zig else [*command, "--version"]
+    try:
+        with no_fork:
+            answer = subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True)
+        with Path(command[0]).open("rb") as file:
+            digest = hashlib.sha256(file.read(_HASHED_BYTES)).hexdigest()
+    except OSError as error:
+        raise BuildError(f"cannot run the C compiler {command[0]}: {error}") from None
+    _require_success(question, answer.returncode, answer.stderr)
+    version = answer.stdout.decode(errors="replace").strip()
+    return _Zig(command, f"zig {version}", digest) if is_zig else Compiler(command, version, digest)
+
+
+def find_compilers(command: str = "") -> Iterator[Compiler]:
+    """`command`, or else the one that CC names, or else those of cc, gcc, clang and ziglang that start.
+
+    It raises rather than find none.
+    """
+    requested, problems, found_one = command or requested_compiler(), [], False
+    for candidate in dict.fromkeys(_commands(requested)):
+        try:
+            yield _identify(candidate)
+            found_one = True
+        except BuildError as error:
+            problems.append(str(error).strip())
+    if not found_one:
+        problems.append(
+            f"CC is {requested!r}, which is not a program" if requested else "no C compiler was found"
+        )
+        raise BuildError(f"{problems[0]}; {_REMEDIES}")
+
+
+def find_compiler(command: str = "") -> Compiler:
+    return next(find_compilers(command))

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from kgen.families.spec import TARGET_AXIS
-from kgen.runtime.compiler import BuildError, find_compiler
 from kgen.runtime.features import System, detect_features, detect_machine
-from kgen.runtime.libraries import built_targets
+from kgen.runtime.libraries import built_targets, can_compile
 from kgen.targets import TARGETS, Target
 
 
@@ -45,13 +44,10 @@ def choose_target(name: str | None = None) -> str:
 
 @cache
 def _best_target(cpu: Cpu) -> str:
-    """Without a compiler, the best of those that were built ahead of time."""
-    built = [name for name in cpu.targets if name in built_targets()]
-    if built and built[-1] != cpu.targets[-1]:
-        try:
-            find_compiler()
-        except BuildError:
-            return built[-1]
+    """The best that was built ahead of time or that a compiler here can build, if there is any."""
+    for name in reversed(cpu.targets):
+        if name in built_targets() or can_compile(TARGETS[name].flags_on(cpu.machine)):
+            return name
     return cpu.targets[-1]
 
 

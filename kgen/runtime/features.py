@@ -3,16 +3,24 @@
 import ctypes
 import platform
 import sys
-from collections.abc import Mapping
-from pathlib import Path
 
-from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+from kgen.runtime.cpuid import cpuid, saved_registers
 
-# NumPy asks CPUID, and the OS whether it saves the registers. It does not know AVX-VNNI.
-_X86_FEATURES = {"FMA3": "fma"} | {
-    name.upper(): name
-    for name in ("avx2", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
+# CPUID's leaf and subleaf, and the register and the bit in its answer.
+_X86_BITS = {
+    "fma": (1, 0, "ecx", 12),
+    "osxsave": (1, 0, "ecx", 27),
+    "avx": (1, 0, "ecx", 28),
+    "f16c": (1, 0, "ecx", 29),
+    "avx2": (7, 0, "ebx", 5),
+    "avx512f": (7, 0, "ebx", 16),
+    "avx512dq": (7, 0, "ebx", 17),
+    "avx512bw": (7, 0, "ebx", 30),
+    "avx512vl": (7, 0, "ebx", 31),
+    "avx512vnni": (7, 0, "ecx", 11),
+    "avxvnni": (7, 1, "eax", 4),
 }
+_AVX_REGISTERS, _AVX512_REGISTERS = 0b110, 0b1110_0000  # in XCR0
 
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 # The entry of Linux's auxiliary vector, and the bit in it.
@@ -34,16 +42,8 @@ class System:
     machine: str = platform.machine()
     is_64_bit: bool = sys.maxsize > 2**32
 
-    def numpy_features(self) -> Mapping[str, bool]:
-        return dict(_multiarray_umath.__cpu_features__)
-
-    def cpuinfo(self) -> str:
-        """The start of it, which has the first CPU. Linux lists only what it has enabled."""
-        try:
-            with Path("/proc/cpuinfo").open(errors="replace") as file:
-                return file.read(1 << 13)
-        except OSError:
-            return ""
+    cpuid = staticmethod(cpuid)
+    saved_registers = staticmethod(saved_registers)
 
     def auxiliary_value(self, entry: int) -> int:
         getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
@@ -68,12 +68,28 @@ def detect_machine(system: System) -> str:
     return machine
 
 
+def _x86_features(system: System) -> frozenset[str]:
+    last_leaf = system.cpuid(0, 0)["eax"]  # a later one would give another leaf's answer
+    found = {
+        name
+        for name, (leaf, subleaf, register, bit) in _X86_BITS.items()
+        if leaf <= last_leaf and system.cpuid(leaf, subleaf)[register] >> bit & 1
+    }
+    basics = {"osxsave", "avx"}
+    saved = system.saved_registers() if basics <= found else 0
+    if saved & _AVX_REGISTERS != _AVX_REGISTERS:
+        return frozenset()
+    # macOS starts to save AVX-512's registers when a thread first uses them.
+    saves_avx512 = saved & _AVX512_REGISTERS == _AVX512_REGISTERS or (
+        system.name == "darwin" and system.sysctl("hw.optional.avx512f")
+    )
+    return frozenset(name for name in found - basics if saves_avx512 or not name.startswith("avx512"))
+
+
 def detect_features(system: System) -> frozenset[str]:
     machine = detect_machine(system)
     if machine == "x86_64":
-        found = system.numpy_features()
-        features = {ours for theirs, ours in _X86_FEATURES.items() if found.get(theirs)}
-        return frozenset(features | ({"avxvnni"} if "avx_vnni" in system.cpuinfo().split() else set()))
+        return _x86_features(system)
     if machine == "aarch64" and system.name == "darwin":
         return frozenset(feature for feature, name in _MACOS_FEATURES.items() if system.sysctl(name))
     bits = _ARM_HWCAPS.get(machine, {}) if system.name in ("linux", "android") else {}

@@ -1,7 +1,5 @@
 """Loads compiled kernels with cffi."""
 
-import os
-import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -13,6 +11,7 @@ from kgen.codegen.render import render_standalone, render_text
 from kgen.codegen.templates import environment
 from kgen.families import spec_of_symbol
 from kgen.families.spec import Spec
+from kgen.forking import hold_during_fork, no_fork
 from kgen.runtime.cpu import host, require_runnable
 from kgen.runtime.libraries import find_library
 from kgen.runtime.template_cache import TemplateCache
@@ -21,11 +20,7 @@ from kgen.targets import CUDA, TARGETS
 ffi = FFI()
 _TEMPLATE_CACHE = TemplateCache()
 _declared: set[str] = set()
-_declaring = threading.Lock()
-# A fork waits for it, or the child could inherit it held.
-os.register_at_fork(
-    before=_declaring.acquire, after_in_parent=_declaring.release, after_in_child=_declaring.release
-)
+hold_during_fork(ffi._lock)  # type: ignore[attr-defined]
 
 
 @cache
@@ -41,7 +36,7 @@ def declare_interface(spec: Spec) -> None:
 
 
 def _declare_once(declarations: str) -> None:
-    with _declaring:
+    with no_fork:
         if declarations not in _declared:
             ffi.cdef(declarations)
             _declared.add(declarations)

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 from jinja2.bccache import Bucket, BytecodeCache
 
-from kgen.runtime.cache import build_once, cache_folder, cache_root, file_name, is_whole, require_trusted
+from kgen.runtime.cache import cache_folder, cache_root, file_name, install, is_whole, require_trusted
 from kgen.runtime.libraries import BUILT
 
 
@@ -36,4 +36,4 @@ class TemplateCache(BytecodeCache):
             if not (cache_root() / BUILT).exists():
                 cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
             require_trusted((path := _path_of(bucket)).parent)
-            build_once(path, lambda file: file.write_bytes(bucket.bytecode_to_string()))
+            install(bucket.bytecode_to_string(), path)

@@ -1,12 +1,14 @@
 """How this machine builds and runs each target: natively, under qemu, or through SIMDe."""
 
 import os
+import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from kgen.runtime.compiler import find_compiler
 from kgen.runtime.cpu import host
 from kgen.targets import TARGETS
 
@@ -33,6 +35,15 @@ def require(program):
     if shutil.which(program) is None:
         missing(program)
     return program
+
+
+def compiler_wrapper(path, before):
+    """A compiler that runs the shell code `before` first."""
+    compiler = shlex.join(find_compiler().command)
+    path.write_text(f'#!/bin/sh\n[ "$1" = --version ] || {{ {before}; }}\nexec {compiler} "$@"\n')
+    path.chmod(0o755)
+    os.utime(path, (0, 0))
+    return path
 
 
 @dataclass(frozen=True)
