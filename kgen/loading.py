@@ -4,6 +4,9 @@ import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from kgen.forking import no_fork
+from kgen.ops.pytorch import never_compiled
+
 if TYPE_CHECKING:
     from kgen.model.model import Model
 
@@ -13,10 +16,12 @@ def require_onnx() -> None:
         raise ModuleNotFoundError('models need the onnx extra: pip install "kgen[onnx]"', name="onnx")
 
 
+@never_compiled
 def load(path: str | os.PathLike[str], *, target: str | None = None) -> "Model":
     """An ONNX model, compiled and packed. `model(x)` gives an array, or a tuple of several."""
     require_onnx()
-    from kgen.model.file import read_model
-    from kgen.model.model import Model
+    with no_fork:
+        from kgen.model.file import read_model
+        from kgen.model.model import Model
 
     return Model(read_model(path), target)

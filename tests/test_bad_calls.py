@@ -153,6 +153,33 @@ def test_bad_calls(seed):
     assert min(outcomes["error"], outcomes["result"]) > CALLS // 20
 
 
+def test_a_masked_array_is_refused_wherever_it_is_given():
+    for function, _, x in subjects():
+        with pytest.raises(TypeError, match=r"[xqab]: got a masked array"):
+            function(np.ma.masked_less(x, 0), None)
+        with pytest.raises(TypeError, match="out: got a masked array"):
+            function(x, np.ma.masked_less(function(x, None), 0))
+    masked = np.ma.masked_less(np.float32([1, 2]), 2)
+    for make in (kgen.Quant, kgen.PRelu, kgen.Linear, lambda bias: kgen.Linear(np.eye(2, dtype="f4"), bias)):
+        with pytest.raises(TypeError, match="got a masked array"):
+            make(masked)
+
+
+class Exported:
+    def __init__(self, array):
+        self.__dlpack_device__, self.__dlpack__ = array.__dlpack_device__, array.__dlpack__
+
+
+def test_out_is_written_through_dlpack_of_any_age_unless_it_is_read_only():
+    out, x = np.zeros(3, np.float32), np.int8([1, 2, 3])
+    with pytest.raises(ValueError, match="out: got a read-only"):
+        kgen.cast(x, "float32", out=Exported(read_only(out)))
+    unversioned = Exported(out)
+    unversioned.__dlpack__ = lambda stream=None: out.__dlpack__()
+    kgen.cast(x, "float32", out=unversioned)
+    assert out.tolist() == [1, 2, 3]
+
+
 @pytest.mark.parametrize("groups", [1, 64])
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_a_workspace_stays_small_at_ten_times_the_size(dtype, groups):

@@ -11,6 +11,7 @@ from kgen.model.lower import lower
 from kgen.model.program import ModelError, Program
 from kgen.model.runner import PackedLayers, Runner
 from kgen.ops.arrays import Array, as_array, require_size
+from kgen.ops.pytorch import never_compiled
 from kgen.runtime.cpu import choose_target, require_runnable
 
 _REMEMBERED_BATCHES = 8
@@ -67,6 +68,7 @@ class Model:
         """Each kernel call, at the model's own batch, or else at 1."""
         return report(self._first.program)
 
+    @never_compiled
     def __call__(self, x: Any) -> Any:
         x = self._checked(x)
         if len(x):

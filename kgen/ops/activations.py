@@ -8,6 +8,7 @@ import numpy as np
 from kgen.families.axes import listing
 from kgen.families.epilogue import DENSE_ACTIVATIONS
 from kgen.ops.arrays import as_float32, per_channel
+from kgen.ops.pytorch import never_compiled
 from kgen.ops.quant import Quant, c_quant
 
 
@@ -18,6 +19,7 @@ class Clamp:
     lo: float
     hi: float
 
+    @never_compiled
     def __post_init__(self) -> None:
         lo, hi = as_float32("lo", self.lo), as_float32("hi", self.hi)
         if lo.ndim or hi.ndim or not lo <= hi:
@@ -32,6 +34,7 @@ class PRelu:
 
     slope: Any
 
+    @never_compiled
     def __post_init__(self) -> None:
         slope = as_float32("slope", self.slope)
         if not np.isfinite(slope).all():

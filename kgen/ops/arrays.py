@@ -4,10 +4,14 @@ import sys
 from ctypes import addressof, c_char
 from importlib import import_module
 from math import prod
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from kgen.forking import no_fork
+from kgen.ops import pytorch
 
 Array = NDArray[Any]
 
@@ -17,17 +21,15 @@ MAX_BYTES = min(1 << 40, sys.maxsize)
 
 def numpy_dtype(name: Any) -> np.dtype[Any]:
     if isinstance(name, str) and name == "bfloat16":
-        import_module("ml_dtypes")  # teaches NumPy the name, and takes longer than all other imports together
+        with no_fork:
+            import_module("ml_dtypes")  # teaches NumPy the name, and is slow
     dtype: np.dtype[Any] = np.dtype(name)
     return dtype
 
 
-def _from_dlpack(tensor: Any) -> Array:
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(tensor, torch.Tensor):
-        return np.from_dlpack(tensor)
+def _from_tensor(tensor: Any) -> Array:
     # PyTorch exports no tensor that needs a gradient, and NumPy imports no bfloat16.
-    tensor = tensor.detach().resolve_neg()
+    torch, tensor = sys.modules["torch"], tensor.detach().resolve_neg()
     if tensor.dtype == torch.bfloat16:
         bits: Array = np.from_dlpack(tensor.view(torch.int16))
         return bits.view(numpy_dtype("bfloat16"))
@@ -37,16 +39,43 @@ def _from_dlpack(tensor: Any) -> Array:
 def as_array(name: str, value: Any) -> Array:
     """A NumPy view of an array, a DLPack tensor or a buffer."""
     if isinstance(value, np.ndarray | np.generic):
+        # Naming np.ma would import it.
+        if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+            raise TypeError(f"{name}: got a masked array; give a plain one, such as {name}.filled(0)")
         return np.asarray(value)
+    if is_tensor := pytorch.is_tensor(value):
+        pytorch.require_readable(name, value)
     try:
         if hasattr(value, "__dlpack__"):
-            return _from_dlpack(value)
+            return _from_tensor(value) if is_tensor else np.from_dlpack(value)
         return np.asarray(memoryview(value))
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise TypeError(
             f"{name}: got {type(value).__name__}; give a NumPy array, or a CPU array with DLPack or "
             f"the buffer protocol ({error})"
         ) from None
+
+
+def _has_unversioned_dlpack(value: Any) -> bool:
+    try:
+        value.__dlpack__(max_version=(1, 0))
+    except TypeError:
+        return True
+    except (AttributeError, BufferError):
+        pass
+    return False
+
+
+def as_output(out: Any) -> Array:
+    """The same for an array that a kernel is about to write."""
+    array = as_array("out", out)
+    if is_tensor := pytorch.is_tensor(out):
+        pytorch.announce_write(out)
+    # Before it had versions, as in PyTorch 2.8, DLPack could not say that memory is writable.
+    if not array.flags.writeable and (is_tensor or _has_unversioned_dlpack(out)):
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)).view(array.dtype)
+    return array
 
 
 def as_numbers(name: str, value: Any, kinds: str, wanted: str) -> Array:

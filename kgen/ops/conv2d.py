@@ -13,6 +13,7 @@ from kgen.ops.cpu_convolution import CpuChoice, CpuConvolution
 from kgen.ops.cuda.arrays import DeviceArray, as_operand
 from kgen.ops.cuda.depthwise import CudaDepthwise
 from kgen.ops.launch import Runner, remember
+from kgen.ops.pytorch import is_compiling, never_compiled, uncompiled
 from kgen.ops.quant import Quant
 from kgen.targets import CUDA
 
@@ -25,6 +26,7 @@ class Conv2d:
     `op(x)` returns the result, and `op(x, out=y)` writes it to `y`. docs/usage.md has the arguments.
     """
 
+    @never_compiled
     def __init__(
         self,
         weight: Any,
@@ -81,6 +83,8 @@ class Conv2d:
         return self._backend.source
 
     def __call__(self, x: Any, out: Any = None) -> Any:
+        if is_compiling():
+            return uncompiled(self.__call__)(x, out)
         if type(x) is not ndarray:
             x = as_operand("x", x)
             if isinstance(x, DeviceArray) and self._convolution.spec.target != CUDA:

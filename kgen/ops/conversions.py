@@ -10,6 +10,7 @@ from kgen.ops.conversion import Conversion, plan_cast, plan_quantization, plan_r
 from kgen.ops.cuda.arrays import DeviceArray, as_operand
 from kgen.ops.cuda.conversions import conversion_launch
 from kgen.ops.launch import Launch, Runner, remember
+from kgen.ops.pytorch import is_compiling, uncompiled
 from kgen.ops.quant import Quant
 from kgen.runtime.loader import c_struct, kernel
 from kgen.targets import CUDA
@@ -34,6 +35,8 @@ def prepare(conversion: Conversion, x: Array | DeviceArray) -> Runner:
 
 def _run(request: tuple[Any, ...], name: str, x: Any, out: Any) -> Any:
     """`request` is a function that plans, and its arguments after the input's shape and dtype."""
+    if is_compiling():
+        return uncompiled(_run)(request, name, x, out)
     if type(x) is not ndarray:
         x = as_operand(name, x)
         if isinstance(x, DeviceArray):

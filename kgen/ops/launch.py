@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy import empty, ndarray
 
-from kgen.ops.arrays import Array, aligned_empty, as_array, require_size
+from kgen.ops.arrays import Array, aligned_empty, as_output, require_size
 from kgen.runtime.loader import c_struct, ffi
 from kgen.runtime.threads import MAX_THREADS, pool
 
@@ -41,10 +41,21 @@ def check_result(y: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         raise ValueError(f"out: got shape {y.shape}; the result has shape {shape}")
 
 
+def require_distinct_elements(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> None:
+    """PyTorch's `expand` gives a writable tensor whose elements share memory."""
+    if (
+        strides
+        and prod(shape)
+        and any(size > 1 and not step for size, step in zip(shape, strides, strict=True))
+    ):
+        raise ValueError("out: got an array that is broadcast; give one with memory for each element")
+
+
 def check_plain_result(status: int, y: Array, *inputs: Array | None) -> None:
     """Raises what is wrong with a launch that copies would not mend."""
     if not y.flags.writeable:
         raise ValueError(READ_ONLY)
+    require_distinct_elements(y.shape, y.strides)
     if any(x is not None and np.shares_memory(x, y) for x in inputs):
         raise ValueError(OVERLAP)
     if status == pool().KGEN_NO_MEMORY:
@@ -88,7 +99,7 @@ class Launch:
         if out is None:
             y = out = self._allocate(self.shape, self.dtype)
         else:
-            y = out if type(out) is ndarray else as_array("out", out)
+            y = out if type(out) is ndarray else as_output(out)
             if y.dtype is not self.dtype or y.shape != self.shape:
                 check_result(y, self.shape, self.dtype)
         # The buffer protocol refuses strided and read-only arrays, and the pool misaligned ones.

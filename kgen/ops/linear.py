@@ -10,12 +10,13 @@ import numpy as np
 from numpy import ndarray
 
 from kgen.ops.activations import Activation
-from kgen.ops.arrays import Array, as_array, require_size
+from kgen.ops.arrays import Array, as_array, as_output, require_size
 from kgen.ops.convolution import Convolution
 from kgen.ops.cpu_convolution import CpuChoice, CpuConvolution
 from kgen.ops.launch import check_plain_result, remember
 from kgen.ops.matmul import ProductLaunch
 from kgen.ops.product import Product
+from kgen.ops.pytorch import is_compiling, never_compiled, uncompiled
 from kgen.ops.quant import Quant
 from kgen.runtime.loader import kernel
 from kgen.runtime.table import lookup
@@ -41,6 +42,7 @@ class Linear:
     `op(x)` returns the result, and `op(x, out=y)` writes it to `y`. docs/usage.md has the arguments.
     """
 
+    @never_compiled
     def __init__(
         self,
         weight: Any,
@@ -74,6 +76,8 @@ class Linear:
         return kernel(self.symbol).source
 
     def __call__(self, x: Any, out: Any = None) -> Any:
+        if is_compiling():
+            return uncompiled(self.__call__)(x, out)
         if type(x) is not ndarray:
             x = as_array("x", x)
         key = (x.shape, x.dtype)
@@ -119,7 +123,7 @@ class Linear:
 
         def run(x: Array, out: Any) -> Any:
             if not x.flags.c_contiguous and out is not None:
-                check_plain_result(0, as_array("out", out), x)
+                check_plain_result(0, as_output(out), x)
             return launch.multiply(np.ascontiguousarray(x), weight, layer.bias, out)
 
         return product.row.symbol, run

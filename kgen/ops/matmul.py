@@ -9,7 +9,7 @@ from numpy import ndarray
 from numpy.lib.array_utils import byte_bounds
 
 from kgen.ops.activations import Activation
-from kgen.ops.arrays import Array, as_array, as_float32
+from kgen.ops.arrays import Array, as_array, as_float32, as_output
 from kgen.ops.launch import (
     BYTES,
     Launch,
@@ -20,6 +20,7 @@ from kgen.ops.launch import (
     remember,
 )
 from kgen.ops.product import Product
+from kgen.ops.pytorch import is_compiling, uncompiled
 from kgen.runtime.loader import c_struct, ffi, kernel
 from kgen.runtime.threads import pool
 
@@ -63,7 +64,7 @@ class ProductLaunch(Launch):
         if out is None:
             y = out = self._allocate(self.shape, self.dtype)
         else:
-            y = out if type(out) is ndarray else as_array("out", out)
+            y = out if type(out) is ndarray else as_output(out)
             if y.dtype is not self.dtype or y.shape != self.shape:
                 check_result(y, self.shape, self.dtype)
         if bias is not None:
@@ -109,6 +110,9 @@ def matmul(
     out: Any = None,
 ) -> Any:
     """activation(a @ b + bias), with NumPy's rules for vectors and batches. Sums are kept in float32."""
+    if is_compiling():
+        flags = {"transpose_a": transpose_a, "transpose_b": transpose_b, "transpose_out": transpose_out}
+        return uncompiled(matmul)(a, b, bias, **flags, activation=activation, out=out)
     if type(a) is not ndarray:
         a = as_array("a", a)
     if type(b) is not ndarray:
@@ -121,7 +125,7 @@ def matmul(
         product = Product.checked(a, b, *options)
         if any(product.to_copy):
             if out is not None:
-                check_plain_result(0, as_array("out", out), a, b)
+                check_plain_result(0, as_output(out), a, b)
             a, b = (_dense_copy(x) if copy else x for x, copy in zip((a, b), product.to_copy, strict=True))
             flags = {"transpose_a": transpose_a, "transpose_b": transpose_b, "transpose_out": transpose_out}
             return matmul(a, b, bias, **flags, activation=activation, out=out)

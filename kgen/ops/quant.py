@@ -9,6 +9,7 @@ from kgen.families.axes import Choice, is_integer
 from kgen.families.dtypes import BYTE_DTYPES
 from kgen.families.epilogue import ROUNDINGS
 from kgen.ops.arrays import Array, as_float32, as_numbers, dtype_name
+from kgen.ops.pytorch import never_compiled
 
 
 def _frozen(values: Array) -> Any:
@@ -39,6 +40,7 @@ class Quant:
     rounding: str = "half_even"
     bounds: tuple[int, int] | None = None
 
+    @never_compiled
     def __post_init__(self) -> None:
         scale = as_float32("scale", self.scale)
         if (bad := scale[~(np.isfinite(scale) & (scale > 0))]).size:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from kgen.families.dtypes import DTYPES
-from kgen.ops.arrays import Array, as_array, dtype_name, numpy_dtype
+from kgen.ops import pytorch
+from kgen.ops.arrays import Array, as_array, as_output, dtype_name, numpy_dtype
 from kgen.runtime import gpu
 from kgen.runtime.gpu import DEFAULT_STREAM
 from kgen.targets import MAX_STRIDED_AXES
@@ -109,21 +110,32 @@ def _from_torch(name: str, tensor: Any, torch: Any) -> DeviceArray:
     """PyTorch's own interface is slow, names no stream, and refuses a tensor that needs a gradient."""
     if tensor.layout is not torch.strided:
         raise TypeError(f"{name}: got a tensor of layout {tensor.layout}; give a dense one")
-    if copied := tensor.is_neg():
-        tensor = tensor.resolve_neg()
+    pytorch.require_readable(name, tensor)
+    tensor = tensor.resolve_neg()
     shape, dtype, strides = tuple(tensor.shape), _dtype_from_torch(name, tensor.dtype), None
     if not tensor.is_contiguous():
         strides = _strides(name, shape, dtype.itemsize, [step * dtype.itemsize for step in tensor.stride()])
     # Its default stream has the handle 0.
     stream = torch.cuda.current_stream(tensor.get_device()).cuda_stream or DEFAULT_STREAM
-    return DeviceArray(shape, dtype, tensor.data_ptr(), tensor, strides, stream, read_only=copied)
+    return DeviceArray(shape, dtype, tensor.data_ptr(), tensor, strides, stream)
+
+
+def _on_gpu(name: str, value: Any) -> DeviceArray | None:
+    if pytorch.is_tensor(value):
+        return _from_torch(name, value, sys.modules["torch"]) if value.is_cuda else None
+    interface = getattr(value, "__cuda_array_interface__", None)
+    return _from_interface(name, value, interface) if interface else None
 
 
 def as_operand(name: str, value: Any) -> Array | DeviceArray:
     """A view of an array, wherever it is."""
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        return _from_torch(name, value, torch) if value.is_cuda else as_array(name, value)
-    if interface := getattr(value, "__cuda_array_interface__", None):
-        return _from_interface(name, value, interface)
-    return as_array(name, value)
+    return _on_gpu(name, value) or as_array(name, value)
+
+
+def as_output_operand(out: Any) -> Array | DeviceArray:
+    """The same for an array that a kernel is about to write."""
+    if not (array := _on_gpu("out", out)):
+        return as_output(out)
+    if pytorch.is_tensor(out):
+        pytorch.announce_write(out)
+    return array

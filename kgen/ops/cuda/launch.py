@@ -12,8 +12,8 @@ import numpy as np
 from kgen.codegen.render import render_standalone, render_strided_copy
 from kgen.families.spec import Spec
 from kgen.ops.arrays import Array
-from kgen.ops.cuda.arrays import DeviceArray, as_operand
-from kgen.ops.launch import OVERLAP, READ_ONLY, check_result
+from kgen.ops.cuda.arrays import DeviceArray, as_output_operand
+from kgen.ops.launch import OVERLAP, READ_ONLY, check_result, require_distinct_elements
 from kgen.runtime import gpu
 from kgen.runtime.gpu import DEFAULT_STREAM
 from kgen.runtime.loader import declare, ffi
@@ -93,7 +93,7 @@ class CudaLaunch:
 
     def run(self, x: Array | DeviceArray, out: Any) -> Any:
         """The result is where `x` is. `x` has the shape and dtype that this was made for."""
-        y = None if out is None else as_operand("out", out)
+        y = None if out is None else as_output_operand(out)
         if y is not None:
             self._check(x, y)
         if isinstance(x, DeviceArray):
@@ -123,6 +123,7 @@ class CudaLaunch:
             )
         if read_only or overlaps:
             raise ValueError(READ_ONLY if read_only else OVERLAP)
+        require_distinct_elements(y.shape, y.strides)
 
     def _start(self, device: gpu.Gpu, x: int, y: int) -> None:
         aligned = (x | y) % 16 == 0
