@@ -61,7 +61,8 @@ def test_only_its_kernels_and_none_of_its_names(cli, tmp_path):
     assert {file.name for file in files if file.suffix == ".c"} == {
         *("net.c", "weights.c", "example.c", "f32_3x3_s1_clamp.c", "x32.c")
     }
-    assert not [file for file in files if "evil" in file.read_text() or "secret" in file.read_text()]
+    assert not [file for file in files if "evil" in file.read_text()]
+    assert [file.name for file in files if "secret" in file.read_text()] == ["MANIFEST"]
     assert "name: got 'a b'" in cli("export", path, "--out", tmp_path / "other", "--name", "a b").output
 
 

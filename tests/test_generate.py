@@ -4,15 +4,11 @@ import os
 import runpy
 
 import pytest
+from harness.tools import contents
 
 from kgen.paths import GENERATED
 
 MATRIX = 'targets = ["portable"]\n\n[[conv]]\nfilter = [3, 5]\nactivation = ["relu"]\n'
-
-
-def contents(folder):
-    paths = [path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 @pytest.fixture

@@ -5,7 +5,9 @@ from pathlib import Path
 import click
 import numpy as np
 
-from kgen.cli.options import TARGET
+from kgen.cli.options import TARGET, force_option
+from kgen.codegen.manifest import Source
+from kgen.codegen.ownership import objection
 from kgen.codegen.writer import apply_changes, plan_changes
 from kgen.loading import load, require_onnx
 from kgen.model.program import Program
@@ -60,13 +62,18 @@ def layer_table(path: Path, target: str | None, profile: bool) -> list[list[str]
     "--name", default="model", show_default=True, help="Of the library, and the prefix of its functions."
 )
 @click.option("--batch", type=click.IntRange(1), help="For a model whose batch is free. Default: 1.")
-def export(model: Path, out: Path, target: str | None, name: str, batch: int | None) -> None:
+@force_option
+def export(model: Path, out: Path, target: str | None, name: str, batch: int | None, force: bool) -> None:
     """Write an ONNX model as a C library."""
     if out.resolve() == GENERATED:
         raise click.UsageError("generated/ here is kgen's own; give another --out")
     program = program_of(model, target := choose_target(target), batch)
     from kgen.model.export import export as render
 
-    apply_changes(out, plan_changes(out, render(program, target, name)))
+    source = Source.of_model(model, name)
+    changes = plan_changes(out, source, render(program, target, name))
+    if not force and (problem := objection(out, source, changes)):
+        raise click.ClickException(problem)
+    apply_changes(out, changes, click.echo)
     kernels = {step.spec.symbol for step in program.steps}
     click.echo(f"{out}: {len(program.steps)} calls of {len(kernels)} kernels for {target}.")

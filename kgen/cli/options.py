@@ -14,6 +14,10 @@ family_option = click.option(
     "--family", type=click.Choice(list(FAMILIES), case_sensitive=False), help="Only this family."
 )
 
+force_option = click.option(
+    "--force", is_flag=True, help="Take over a folder that kgen wrote from another matrix or model."
+)
+
 matrix_option = click.option(
     "--matrix",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),

@@ -3,13 +3,12 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kgen.codegen.render import NOTICE, TABLE, Files
-
-MANIFEST = "MANIFEST"
+from kgen.codegen.manifest import MANIFEST, Manifest, Source, has_notice, read_text
+from kgen.codegen.render import TABLE, Files
 
 
 @dataclass(frozen=True)
@@ -32,50 +31,31 @@ class Change:
         return (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
-def _read(path: Path) -> str | None:
-    return path.read_bytes().decode(errors="replace") if path.is_file() else None
-
-
-def _has_notice(text: str) -> bool:
-    return NOTICE in text.partition("\n")[0]
-
-
-def written_before(folder: Path) -> set[str]:
-    """The files that the folder's manifest says kgen wrote, less any that lead out of the folder."""
-    manifest = _read(folder / MANIFEST) or ""
-    names = manifest.splitlines()[1:] if _has_notice(manifest) else []
-    return {name for name in names if name and (folder / name).resolve().is_relative_to(folder.resolve())}
-
-
-def plan_changes(folder: Path, files: Files) -> list[Change]:
+def plan_changes(folder: Path, source: Source, files: Files) -> list[Change]:
     """What `apply_changes` would do. Refuses to plan the loss of a file that kgen did not write."""
-    ours = written_before(folder)
-    manifest = "".join(
-        f"{line}\n" for line in [f"# {NOTICE} It lists the files that kgen owns.", *sorted(files)]
-    )
-    changes = []
+    ours, changes = Manifest.read(folder).names, []
     for name in sorted(ours - files.keys() - {MANIFEST}):
-        if (old := _read(folder / name)) and _has_notice(old):
+        if (old := read_text(folder / name)) and has_notice(old):
             changes.append(Change(name, old, None))
     # The manifest comes first, so a run that is cut short leaves no file of ours unlisted.
-    for name, new in [(MANIFEST, manifest), *sorted(files.items())]:
-        if (old := _read(folder / name)) == new:
+    for name, new in [(MANIFEST, Manifest.of(source, files).text), *sorted(files.items())]:
+        if (old := read_text(path := folder / name)) == new:
             continue
-        if old is not None and name not in ours and not _has_notice(old):
-            raise FileExistsError(
-                f"{folder / name} was not written by kgen; move it, or choose another --out"
-            )
+        is_ours = old is not None and (name in ours or has_notice(old))
+        if os.path.lexists(path) and (path.is_symlink() or not is_ours):
+            raise FileExistsError(f"{path} was not written by kgen; move it, or choose another --out")
         changes.append(Change(name, old, new))
     return changes
 
 
-def apply_changes(folder: Path, changes: list[Change]) -> None:
+def apply_changes(folder: Path, changes: list[Change], say: Callable[[str], object]) -> None:
     for change in changes:
         path = folder / change.name
         if change.new is None:
             path.unlink()
+            say(f"removed {path}")
             for parent in Path(change.name).parents[:-1]:
-                if not any((folder / parent).iterdir()):
+                if not (folder / parent).is_symlink() and not any((folder / parent).iterdir()):
                     (folder / parent).rmdir()
             continue
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -37,6 +37,11 @@ def require(program):
     return program
 
 
+def contents(folder):
+    paths = [path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
 def compiler_wrapper(path, before):
     """A compiler that runs the shell code `before` first."""
     compiler = shlex.join(find_compiler().command)

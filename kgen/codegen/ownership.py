@@ -1,0 +1,57 @@
+"""Whether a run may make its changes to a folder without --force."""
+
+from pathlib import Path
+
+from kgen.codegen.manifest import DEFAULT_SOURCE, MANIFEST, Manifest, Source, checksum
+from kgen.codegen.render import CMAKE
+from kgen.codegen.writer import Change
+
+_HEADERS = (".h", ".cuh")
+_PARTICULAR_TO_AN_EXPORT = ("weights.c", "example.c", CMAKE)
+_LISTED = 5
+
+
+def _listing(names: list[str]) -> str:
+    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if names[_LISTED:] else "")
+
+
+def _looks_like_its_own(source: Source, before: Manifest, changes: list[Change]) -> bool:
+    """For a folder that does not record its source. Headers come and go with kgen's versions."""
+    changes = [change for change in changes if not change.name.endswith(_HEADERS)]
+    if any(change.kind == "orphaned" for change in changes):
+        return False
+    if source.is_export:
+        return not any(
+            change.kind == "changed" and change.name in _PARTICULAR_TO_AN_EXPORT for change in changes
+        )
+    if source.description != DEFAULT_SOURCE:
+        return True
+    # The default matrix has the kernels of many small ones, but would more than double their folders.
+    targets = {name.partition("/")[0] for name in before.names}
+    added = [
+        change for change in changes if change.kind == "missing" and change.name.partition("/")[0] in targets
+    ]
+    return len(added) <= sum(not name.endswith(_HEADERS) for name in before.names)
+
+
+def objection(folder: Path, source: Source, changes: list[Change]) -> str | None:
+    before, problems = Manifest.read(folder), []
+    if before.source not in (None, source.description):
+        problems.append(f"was written from {before.source}, not from {source.description}")
+    elif before.source is None and before.names and not _looks_like_its_own(source, before, changes):
+        problems.append(
+            f"does not record what it was written from, and its files are not those of {source.description}"
+        )
+
+    replaced = {
+        change.name: change.old for change in changes if change.old is not None and change.name != MANIFEST
+    }
+    if unlisted := [name for name in replaced if name not in before.checksums]:
+        problems.append(f"has {_listing(unlisted)}, which no {MANIFEST} lists")
+    if edited := [
+        name for name, old in replaced.items() if before.checksums.get(name, "") not in ("", checksum(old))
+    ]:
+        problems.append(f"has edits in {_listing(edited)}")
+    if not problems:
+        return None
+    return f"{folder} {', and '.join(problems)}; choose another --out, or give --force to replace those files"
