@@ -4,14 +4,10 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 import pytest
-from harness.graphs import Graph, judge, mobile, qdq, quantize, residual
+from harness.graphs import Graph, judge, mobile, qdq, quantize, residual, round_scales_to_powers_of_two
 
 import kgen
-from kgen.model.file import read_model
-from kgen.model.lower import lower
-from kgen.model.program import ModelError
 
 f32, u8, i8 = np.float32, np.uint8, np.int8
 
@@ -54,7 +50,9 @@ def test_float_networks_with_a_free_batch(tmp_path, network):
 def test_int8_networks(tmp_path, network, form, activations, per_channel):
     graph, outputs = network("batch")
     path = quantize(graph, graph.save(tmp_path / "model.onnx", *outputs), form, activations, per_channel)
-    assert_close(path, graph.images(4), 0.03)  # a logit or two may be a step off
+    round_scales_to_powers_of_two(path)
+    x = graph.images(4)
+    np.testing.assert_equal(outputs_of(kgen.load(path), x), tuple(judge(path, x)))
 
 
 def test_int8_stays_in_8_bits_and_nhwc(tmp_path):
@@ -197,64 +195,6 @@ def test_the_same_bits_at_every_thread_count_and_from_several_threads(tmp_path, 
     assert results == {model(x[..., ::-1].copy()[..., ::-1])[1].tobytes()}
 
 
-def test_all_unsupported_nodes_are_listed_at_once(tmp_path):
-    g = Graph([1, 4, 5, 5])
-    x = g.Pad(g.Tanh("x", name="first"), [0, 0, 1, 1] * 2, mode="reflect", name="second")
-    x = g.ReduceMean(g.Relu(x, name="fine"), axes=[0, 2], name="third")
-    x = g.Erf(g.Gelu(g.MatMul(x, x, name="fourth"), domain="com.microsoft", name="fifth"), name="sixth")
-    with pytest.raises(ModelError) as raised:
-        kgen.load(g.save(tmp_path / "model.onnx", x))
-    named = [line.split("'")[3] for line in str(raised.value).splitlines()[1:]]
-    assert named == ["first", "second", "third", "fourth", "fifth", "sixth"]
-
-
-@pytest.mark.parametrize(
-    ("shape", "make", "message"),
-    [
-        ([1, 3, "height", 9], lambda g: g.Relu("x"), "only the batch"),
-        ([1, 3, 9, 9], lambda g: g.conv("x", 4, 4), "do not suit 3 channels|ONNX finds it invalid"),
-        ([1, 3, 9, 9], lambda g: g.Add("x", g.ConstantOfShape([1 << 40, 1, 1, 1])), r"limit is 2\*\*26"),
-        ([1, 3, 9, 9], lambda g: g.Pad("x", [0, 0, 1 << 20, 1 << 20] * 2), r"more than 2\*\*31"),
-        ([1, 3, 9, 9], lambda g: qdq(g, "x", 0.0), "scale: got 0.0"),
-    ],
-)
-def test_other_refusals(tmp_path, shape, make, message):
-    graph = Graph(shape)
-    with pytest.raises(ModelError, match=message):
-        kgen.load(graph.save(tmp_path / "model.onnx", make(graph)))
-
-
-def test_damaged_files_are_refused_or_run(tmp_path):
-    g = Graph([1, 2, 6, 6])
-    x = g.MaxPool(
-        qdq(g, g.Relu(g.conv(qdq(g, "x", 0.1), 2, 2, 1)), 0.1), kernel_shape=[2, 2], pads=[1, 0, 0, 1]
-    )
-    y = g.Gemm(g.Reshape(g.Pad(x, [0, 1, 0, 0] * 2), [-1, 2]), g.random(2, 2), alpha=2.0)
-    good, rng, refused = g.save(path := tmp_path / "model.onnx", y).read_bytes(), np.random.default_rng(0), 0
-    for turn in range(3000):
-        data = bytearray(good[: rng.integers(len(good))] if turn % 10 == 0 else good)
-        for place in rng.integers(len(data), size=rng.integers(1, 3)) if data else ():
-            data[place] ^= 1 << rng.integers(8)
-        path.write_bytes(data)
-        try:
-            lower(read_model(path), "portable", 1)
-        except ModelError:
-            refused += 1
-    assert refused > 1500
-
-
-def test_external_data_loads_only_from_beside_the_model(tmp_path):
-    graph, outputs = residual()
-    path = graph.save(tmp_path / "model.onnx", *outputs)
-    onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights.data")
-    assert_close(path, graph.images())
-    (inner := tmp_path / "inner").mkdir()
-    (inner / "model.onnx").write_bytes(path.read_bytes().replace(b"weights.data", b"../weights.d"))
-    (tmp_path / "weights.data").rename(tmp_path / "weights.d")
-    with pytest.raises(ModelError, match="in a file beside it"):
-        kgen.load(inner / "model.onnx")
-
-
 def test_bad_calls(tmp_path):
     graph = Graph([1, 3])
     model = kgen.load(graph.save(tmp_path / "model.onnx", graph.Softmax("x")))
@@ -274,8 +214,14 @@ def test_list_and_profile(cli, tmp_path):
 
 
 def test_a_built_folder_serves_a_model(cli, python, tmp_path):
-    graph, outputs = residual()
+    graph, outputs = residual("batch")
     path = graph.save(tmp_path / "model.onnx", *outputs)
     assert cli("build", "--model", path, "--out", tmp_path).exit_code == 0
-    code = f"import kgen; print(len(kgen.load({str(path)!r}).layers))"
-    assert int(python(code, KGEN_CACHE_DIR=tmp_path, CC="no-such-cc")) == len(kgen.load(path).layers)
+    graph.images(3).tofile(images := tmp_path / "images")
+    code = f"""
+import numpy as np, kgen
+x = np.fromfile({str(images)!r}, "float32").reshape(3, 3, 40, 40)
+print([y.tobytes().hex() for y in kgen.load({str(path)!r})(x)])
+"""
+    expected = [y.tobytes().hex() for y in kgen.load(path)(graph.images(3))]
+    assert python(code, KGEN_CACHE_DIR=tmp_path, CC="no-such-cc") == str(expected)

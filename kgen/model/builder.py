@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from kgen.families.spec import Spec
-from kgen.model.program import Program, Shape, Step, Tensor, Unsupported
+from kgen.model.program import Program, Shape, Step, Tensor
+from kgen.model.refusals import Unsupported
 from kgen.ops.arrays import Array
 from kgen.ops.conversion import Conversion, plan_quantization, plan_relayout
 from kgen.ops.convolution import Convolution
@@ -35,11 +36,10 @@ class Builder:
 
     @contextmanager
     def on_behalf_of(self, origin: tuple[str, str]) -> Iterator[None]:
+        """After an error the origin stays, since it is the node to blame."""
         before, self.origin = self.origin, origin
-        try:
-            yield
-        finally:
-            self.origin = before
+        yield
+        self.origin = before
 
     def _add(
         self, spec: Spec, fields: dict[str, Any], inputs: tuple[Tensor, ...], output: Tensor, **more: Any
@@ -82,6 +82,9 @@ class Builder:
         )
         return self._convert(conversion, x, Tensor.new(x.shape, x.dtype, channels_last))
 
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        return x if shape == x.shape else replace(self.arrange(x, False), shape=shape)
+
     def quantize(self, x: Tensor, quant: Quant) -> Tensor:
         x = self.arrange(x, False if quant.axis is not None else None)
         conversion = plan_quantization(x.shape, np.dtype(x.dtype), quant, None, None, None, self.target)
@@ -114,7 +117,7 @@ class Builder:
             else:
                 axes.append((size, whole, offset))
         if len(axes) > 4:
-            raise Unsupported("it changes more than four axes")
+            raise Unsupported("it changes more than four axes", "split it in several nodes")
         sizes, output_sizes, starts = zip(*[(1, 1, 0)] * (4 - len(axes)), *axes, strict=True)
         fields = {
             "sizes": sizes,

@@ -1,25 +1,35 @@
 """Walks a model's nodes in order, for one batch size, and gives each its value."""
 
 from collections import Counter
-from collections.abc import Callable
-from math import prod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
-from kgen.model import elementwise, layers, movement, qlinear, windows
+from kgen.model import elementwise, layers, movement, qlinear, quantization, windows
+from kgen.model.bounds import require_in_bounds
 from kgen.model.builder import Builder
-from kgen.model.file import ModelFile
-from kgen.model.node import Node, constant_of
-from kgen.model.program import ModelError, Program, Shape, Tensor, Unsupported
+from kgen.model.file import ModelFile, dtype_of_code
+from kgen.model.folding import FOLDED, can_fold, fold, infer
+from kgen.model.node import Node, constant_of, dtype_of, is_computed
+from kgen.model.program import TENSOR_DTYPES, Program, Tensor, require_runnable_shape
+from kgen.model.refusals import USE_FLOAT32, Refusals, Unsupported, quoted
 from kgen.model.residuals import fuse_residuals
-from kgen.model.values import Bytes, Deferred, QuantizedConstant, Real, Stored, Value
-from kgen.ops.arrays import Array
+from kgen.model.values import Bytes, Deferred, Real, StandIn, Stored, Value
 
-MAX_ELEMENTS = 1 << 31  # of a tensor
-MAX_FOLDED_ELEMENTS = 1 << 26
+
+def _cast(node: Node) -> Value:
+    x, to = node.input(0), dtype_of_code(node.attribute("to"))
+    if to != dtype_of(x).name:
+        raise Unsupported(f"it is from {dtype_of(x)} to {to}, and kgen casts only constants", USE_FLOAT32)
+    return x
+
+
+def _shape(node: Node) -> Value:
+    return np.array(node.shape(0), np.int64)[node.attribute("start", 0) : node.attribute("end")]
+
 
 OPERATORS: dict[str, Callable[[Node], Value]] = {
     "Conv": layers.conv,
@@ -33,49 +43,43 @@ OPERATORS: dict[str, Callable[[Node], Value]] = {
     "HardSigmoid": elementwise.hard_sigmoid,
     "Sigmoid": elementwise.sigmoid,
     "Softmax": elementwise.softmax,
-    "QuantizeLinear": elementwise.quantize,
-    "DequantizeLinear": elementwise.dequantize,
+    "QuantizeLinear": quantization.quantize,
+    "DequantizeLinear": quantization.dequantize,
     "MaxPool": windows.max_pool,
     "AveragePool": windows.average_pool,
     "GlobalAveragePool": windows.global_average_pool,
     "ReduceMean": windows.reduce_mean,
     "Concat": movement.concat,
     "Pad": movement.pad,
-    **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), movement.reshape),
+    "Flatten": movement.flatten,
+    "Reshape": movement.reshape,
+    "Squeeze": movement.squeeze,
+    "Unsqueeze": movement.unsqueeze,
+    "Identity": lambda node: node.input(0),
+    "Cast": _cast,
+    "Shape": _shape,
+    "Constant": lambda node: np.asarray(numpy_helper.to_array(node.attribute("value"))),
 }
-# These, and the above, are computed at load where all their inputs are constant.
-_FOLDED = {
-    *(
-        "Cast",
-        "CastLike",
-        "Ceil",
-        "Constant",
-        "ConstantOfShape",
-        "Div",
-        "Equal",
-        "Expand",
-        "Floor",
-        "Gather",
-        "Max",
-    ),
-    *("Min", "Mod", "Neg", "Range", "ReduceProd", "Slice", "Sqrt", "Sub", "Transpose", "Where"),
-}
-_QUANTIZATION = ("QuantizeLinear", "DequantizeLinear")
 
 
-def _dtype_of(value: Value) -> np.dtype[Any]:
-    return (
-        value.dtype
-        if isinstance(value, np.ndarray)
-        else value.table.dtype
-        if isinstance(value, Bytes)
-        else np.dtype(np.float32)
-    )
+def _no_such_operator(node: Any) -> Unsupported:
+    operator = str(node.op_type)
+    cause = "kgen has no such operator" + (f" in the domain {quoted(node.domain)}" if node.domain else "")
+    if operator.startswith("DynamicQuantize") or operator.endswith(
+        ("Integer", "IntegerToFloat", "NBits", "Bnb4")
+    ):
+        return Unsupported(cause, USE_FLOAT32)
+    if str(node.domain).startswith(("com.microsoft", "com.ms.")):
+        return Unsupported(cause, "load the file from before ONNX Runtime's optimizer")
+    if operator == "BatchNormalization":
+        return Unsupported(cause, "export the model in eval mode, which folds it into the layer before it")
+    return Unsupported(cause)
 
 
 class _Lowering:
     def __init__(self, file: ModelFile, target: str, batch: int) -> None:
         self._file, self._values = file, dict[str, Value](file.constants)
+        self._refusals = Refusals(file.path, f"at a batch of {batch}, " * file.has_free_batch)
         x = Tensor.new((batch, *file.input_shape[1:]), file.input_dtype)
         # A weight is read as about four bytes, between the direct kernels and Winograd's.
         self._builder = Builder(Program(x), target, 4 * sum(array.size for array in file.constants.values()))
@@ -86,153 +90,104 @@ class _Lowering:
         )
 
     def _holding(self, tensor: Tensor) -> Value:
+        if tensor.dtype not in TENSOR_DTYPES:
+            return StandIn(tensor.shape, np.dtype(tensor.dtype))
         return Stored(self._builder, tensor) if tensor.dtype == "float32" else Bytes.of(self._builder, tensor)
 
-    def run(self) -> Program:
-        problems = []
-        for node in self._file.nodes:
-            self._builder.origin = (node.op_type, node.name or node.output[0])
-            try:
-                domain = "" if node.domain == "ai.onnx" else node.domain
-                if qlinear.is_operator_form(domain, node.op_type):
-                    for part, opset in qlinear.expand(node, domain):
-                        self._visit(part, opset or self._file.opset)
-                elif domain and node.op_type not in _QUANTIZATION:
-                    raise Unsupported(f"kgen has no such operator in the domain {domain!r}")
-                else:
-                    self._visit(node, self._file.opset)
-            except (Unsupported, ValueError, TypeError) as error:
-                problems.append(f"  {node.op_type!r} node {self._builder.origin[1]!r}: {error}")
-        if not problems:
-            try:
-                self._publish()
-            except (Unsupported, ValueError, TypeError) as error:
-                problems.append(f"  the last nodes: {error}")
-        if problems:
-            raise ModelError("\n".join([f"{self._file.path}: kgen cannot run these nodes:", *problems]))
-        fuse_residuals(self._builder.program)
-        return self._builder.program
-
-    def _publish(self) -> None:
-        for name in self._file.output_names:
-            self._builder.origin, value = ("Output", name), self._values[name]
-            if isinstance(value, Bytes | Real):
-                self._builder.publish(value.tensor)
-            else:
-                self._builder.publish(Tensor.of_constant(np.asarray(constant_of(value))))
-
-    def _visit(self, node: Any, opset: int) -> None:
-        operator, name = node.op_type, node.output[0]
-        known = operator in OPERATORS or operator in _FOLDED or operator in ("Identity", "Shape")
-        if any(source and source not in self._values for source in node.input):
-            # What it reads was refused. Only its kind can still be judged.
-            if not known:
-                raise Unsupported("kgen has no such operator")
-            return
-        inputs = [self._values[source] if source else None for source in node.input]
-        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-        if (value := self._trivial(operator, attributes, inputs)) is None:
-            value = self._computed(node, opset, attributes, inputs, known)
-        # A kernel takes on what follows it only if nothing else needs its result.
-        if isinstance(value, Deferred) and self._uses[name] > 1:
-            value = Stored(self._builder, value.tensor)
-        self._values[name] = value
-
-    @staticmethod
-    def _trivial(operator: str, attributes: dict[str, Any], inputs: list[Value | None]) -> Value | None:
-        if operator == "Constant" and "value" in attributes:
-            return np.asarray(numpy_helper.to_array(attributes["value"]))
-        if not inputs or (x := inputs[0]) is None:
-            return None
-        if operator == "Shape":
-            return np.array(x.shape, np.int64)[attributes.get("start", 0) : attributes.get("end")]
-        is_same_type = operator == "Cast" and attributes["to"] == helper.np_dtype_to_tensor_dtype(
-            _dtype_of(x)
-        )
-        return x if operator == "Identity" or is_same_type else None
-
-    def _computed(
-        self, node: Any, opset: int, attributes: dict[str, Any], inputs: list[Value | None], known: bool
-    ) -> Value:
-        operator = node.op_type
-        is_constant = all(x is None or isinstance(x, np.ndarray | QuantizedConstant) for x in inputs)
-        if operator in _QUANTIZATION and inputs and inputs[0] is not None:
-            shape, dtype = inputs[0].shape, "float32" if operator == "DequantizeLinear" else "uint8"
-        else:
-            try:
-                shape, dtype = self._infer(node, opset, inputs)
-            except Unsupported:
-                if known:
-                    raise
-                raise Unsupported("kgen has no such operator") from None
+    @contextmanager
+    def _working_on(self, operator: str, name: str) -> Iterator[None]:
+        self._builder.origin = (operator, name)
         try:
-            if is_constant and known and operator not in _QUANTIZATION:
-                return self._fold(node, opset, inputs, shape)
-            if operator not in OPERATORS:
-                raise Unsupported(
-                    "kgen computes it only on constants" if known else "kgen has no such operator"
-                )
+            yield
+        except (ValueError, TypeError) as error:  # also those of the ops' own checks
+            self._refusals.add(*self._builder.origin, error)
+
+    def run(self) -> Program:
+        program = self._builder.program
+        with self._working_on("Input", self._file.input_name):
+            require_runnable_shape(program.input.shape)
+        for node in self._file.nodes:
+            with self._working_on(node.op_type, node.name or next(filter(None, node.output))):
+                self._visit(node)
+        for name in [] if self._refusals else self._file.output_names:
+            with self._working_on("Output", name):
+                self._publish(self._values[name])
+        if not self._refusals:
+            fuse_residuals(program)
+            for step in program.steps:
+                with self._working_on(step.operator, step.name):
+                    require_in_bounds(step)
+        if self._refusals:
+            raise self._refusals.error()
+        return program
+
+    def _publish(self, value: Value) -> None:
+        if dtype_of(value).name not in TENSOR_DTYPES:
+            raise Unsupported(f"it is {dtype_of(value)}, and kgen's outputs are float32, int8 or uint8")
+        require_runnable_shape(value.shape)
+        if isinstance(value, Bytes | Real):
+            self._builder.publish(value.tensor)
+        else:
+            self._builder.publish(Tensor.of_constant(np.asarray(constant_of(value))))
+
+    def _visit(self, node: Any) -> None:
+        is_rewritten = qlinear.is_rewritten(node)
+        is_known = is_rewritten or (not node.domain and (node.op_type in OPERATORS or node.op_type in FOLDED))
+        # If what it reads was refused, only its kind can still be judged.
+        has_inputs = all(name in self._values for name in node.input if name)
+        try:
+            if not is_known:
+                raise _no_such_operator(node)
             if any(self._uses[name] for name in node.output[1:] if name):
                 raise Unsupported("its further outputs are used")
-            if not 0 < prod(shape) <= MAX_ELEMENTS:
-                raise Unsupported(f"its result of shape {shape} is empty, or has more than 2**31 elements")
-            return OPERATORS[operator](Node(self._builder, attributes, inputs, shape, opset))
-        except (Unsupported, ValueError, TypeError):
-            # A stand-in lets the nodes after it be checked too.
-            if dtype in ("float32", "int8", "uint8") and not is_constant:
-                self._values[node.output[0]] = self._holding(Tensor.new(shape, dtype))
+            if has_inputs and is_rewritten:
+                for part, opset in qlinear.rewrite(node, self._values, self._file.opset):
+                    self._define(part, opset)
+            elif has_inputs:
+                self._define(node, self._file.opset)
+        except (ValueError, TypeError):
+            if has_inputs:
+                self._stand_in_for(node)
             raise
 
-    def _infer(self, node: Any, opset: int, inputs: list[Value | None]) -> tuple[Shape, str]:
-        types, data = {}, {}
-        for name, value in zip(node.input, inputs, strict=True):
-            if value is not None:
-                types[name] = helper.make_tensor_type_proto(
-                    helper.np_dtype_to_tensor_dtype(_dtype_of(value)), value.shape
-                )
-                if isinstance(value, np.ndarray) and value.size <= 64:
-                    data[name] = numpy_helper.from_array(value)
-        types |= {"": onnx.TypeProto()} if "" in node.input else {}
-        # Before opset 22, ONNX counts a last window that starts in the padding. No runtime does.
-        opset = max(opset, 22) if node.op_type in ("MaxPool", "AveragePool") else opset
-        try:
-            schema = onnx.defs.get_schema(node.op_type, opset)
-            imports = [helper.make_opsetid("", opset)]
-            result = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
-            tensor = result[node.output[0]].tensor_type
-        except (
-            onnx.defs.SchemaError,
-            onnx.checker.ValidationError,
-            onnx.shape_inference.InferenceError,
-            KeyError,
-            IndexError,
-        ) as error:
-            raise Unsupported(f"ONNX finds it invalid: {error}") from None
-        if not tensor.HasField("shape") or not all(
-            dim.HasField("dim_value") and dim.dim_value >= 0 for dim in tensor.shape.dim
-        ):
-            raise Unsupported("the shape of its result is not fixed")
-        return tuple(dim.dim_value for dim in tensor.shape.dim), helper.tensor_dtype_to_np_dtype(
-            tensor.elem_type
-        ).name
+    def _inputs(self, node: Any) -> list[Value | None]:
+        return [self._values[name] if name else None for name in node.input]
 
-    @staticmethod
-    def _fold(node: Any, opset: int, inputs: list[Value | None], shape: Shape) -> Array:
-        if prod(shape) > MAX_FOLDED_ELEMENTS:
-            raise Unsupported(f"it makes a constant of shape {shape}; the limit is 2**26 elements")
-        from onnx.reference import ReferenceEvaluator  # slow to import, and most models go without
+    def _stand_in_for(self, refused: Any) -> None:
+        """It lets the nodes after it be checked too. One for a constant would have them refused in vain."""
+        inputs = self._inputs(refused)
+        if not refused.domain and any(map(is_computed, inputs)):
+            with suppress(ValueError, TypeError):
+                shape, dtype = infer(refused, self._file.opset, inputs)
+                self._values[refused.output[0]] = self._holding(Tensor.new(shape, dtype))
 
-        feeds = {name: constant_of(value) for name, value in zip(node.input, inputs, strict=True) if name}
-        graph = helper.make_graph(
-            [node],
-            "fold",
-            [helper.make_empty_tensor_value_info(name) for name in feeds],
-            [helper.make_empty_tensor_value_info(node.output[0])],
-        )
-        try:
-            return np.asarray(ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)[0])
-        except (IndexError, RuntimeError) as error:
-            raise Unsupported(f"it fails on its constants: {error}") from None
+    def _define(self, node: Any, opset: int) -> None:
+        value = self._value_of(node, opset)
+        if isinstance(value, Bytes | Real):
+            require_runnable_shape(value.shape)
+        # A kernel takes on what follows it only if nothing else needs its result.
+        if isinstance(value, Deferred) and self._uses[node.output[0]] > 1:
+            value = Stored(self._builder, value.tensor)
+        self._values[node.output[0]] = value
+
+    def _value_of(self, proto: Any, opset: int) -> Value:
+        operator, inputs = proto.op_type, self._inputs(proto)
+        if not any(map(is_computed, inputs)) and can_fold(operator, opset) and not _is_trivial(proto, inputs):
+            return fold(proto, opset, inputs)
+        if operator not in OPERATORS:
+            raise Unsupported("kgen computes it only on constants")
+        node = Node(self._builder, proto, inputs, opset)
+        value = OPERATORS[operator](node)
+        node.require_all_read()
+        return value
+
+
+def _is_trivial(proto: Any, inputs: list[Value | None]) -> bool:
+    """Whether folding would only take time, or make floats of a quantized constant."""
+    attributes = {attribute.name: attribute for attribute in proto.attribute}
+    if proto.op_type == "Cast" and "to" in attributes and inputs and inputs[0] is not None:
+        return dtype_of_code(attributes["to"].i) == dtype_of(inputs[0]).name
+    return proto.op_type == "Constant" and "value" in attributes
 
 
 def lower(file: ModelFile, target: str, batch: int) -> Program:

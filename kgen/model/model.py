@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from kgen.families.axes import is_integer
+from kgen.forking import lazy_property
 from kgen.model.file import ModelFile
 from kgen.model.lower import lower
-from kgen.model.program import ModelError, Program
-from kgen.model.runner import PackedLayers, Runner
+from kgen.model.program import Program, Shape
+from kgen.model.refusals import Refusals
+from kgen.model.runner import PackedLayers, PackError, Runner
 from kgen.ops.arrays import Array, as_array, require_size
 from kgen.ops.pytorch import never_compiled
 from kgen.runtime.cpu import choose_target, require_runnable
@@ -74,7 +76,7 @@ class Model:
         if len(x):
             outputs = self._runner(len(x)).run(x)
         else:
-            outputs = [np.empty((0, *y.shape[1:]), y.dtype) for y in self._first.program.outputs]
+            outputs = [np.empty(*output) for output in self._outputs_of_no_batch]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def profile(self, x: Any, repeats: int = 20) -> list[LayerReport]:
@@ -87,6 +89,19 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<kgen model of {self._file.path.name!r}: {len(self.layers)} kernel calls on {self._target}>"
+
+    @lazy_property
+    def _outputs_of_no_batch(self) -> list[tuple[Shape, str]]:
+        """Each is empty along the axes that grow with the batch."""
+        outputs, doubled = [], lower(self._file, self._target, 2)
+        for one, two in zip(self._first.program.outputs, doubled.outputs, strict=True):
+            shape = tuple(2 * size - next_size for size, next_size in zip(one.shape, two.shape, strict=False))
+            if len(one.shape) != len(two.shape) or min(shape, default=1) != 0:
+                raise ValueError(
+                    "x: got an empty batch, of which this model's output is not empty; give images"
+                )
+            outputs.append((shape, one.dtype))
+        return outputs
 
     def _checked(self, x: Any) -> Array:
         array, shape = as_array("x", x), self.input_shape
@@ -104,8 +119,9 @@ class Model:
             program = lower(self._file, self._target, batch)
             try:
                 runner = Runner(program, self._packed)
-            except ValueError as error:
-                raise ModelError(f"{self._file.path}: a layer is refused: {error}") from None
+            except PackError as error:
+                (refusals := Refusals(self._file.path)).add(error.step.operator, error.step.name, error)
+                raise refusals.error() from None
             if len(self._runners) >= _REMEMBERED_BATCHES:
                 self._runners.clear()
             self._runners[batch] = runner

@@ -1,57 +1,143 @@
-"""A node of the graph, with the values of its inputs."""
+"""A node of the graph, as an operator reads it."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx
+from onnx import helper
 
 from kgen.model.builder import Builder
-from kgen.model.program import Shape, Tensor, Unsupported
-from kgen.model.values import Bytes, Dequantized, QuantizedConstant, Real, Stored, Tabled, Value
+from kgen.model.program import Shape, Tensor
+from kgen.model.refusals import USE_CONSTANT, USE_FLOAT32, Invalid, Unsupported, first_line, quoted
+from kgen.model.values import Bytes, Dequantized, QuantizedConstant, Real, StandIn, Stored, Tabled, Value
 from kgen.ops.arrays import Array
 
 
 def constant_of(value: Value | None) -> Array | None:
-    return (
-        value.floats
-        if isinstance(value, QuantizedConstant)
-        else value
-        if isinstance(value, np.ndarray)
-        else None
-    )
+    if isinstance(value, QuantizedConstant):
+        return value.floats
+    return value if isinstance(value, np.ndarray) else None
 
 
-@dataclass(frozen=True, eq=False)
+def is_computed(value: Value | None) -> bool:
+    """Whether it depends on the model's input."""
+    return isinstance(value, Bytes | Real | StandIn)
+
+
+def dtype_of(value: Value) -> np.dtype[Any]:
+    if isinstance(value, np.ndarray | StandIn):
+        return value.dtype
+    return value.table.dtype if isinstance(value, Bytes) else np.dtype(np.float32)
+
+
+def checked_schema(proto: Any, opset: int) -> Any:
+    """The operator's, once the node has the inputs and the types of attributes that it asks for."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": min(opset, 1 << 30)}
+    try:
+        onnx.checker.check_node(proto, context)
+    except (onnx.checker.ValidationError, UnicodeError) as error:
+        raise Invalid(f"ONNX finds it invalid at opset {opset}: {first_line(error)}") from None
+    return onnx.defs.get_schema(proto.op_type, context.opset_imports[""])
+
+
 class Node:
-    builder: Builder
-    attributes: dict[str, Any]
-    inputs: list[Value | None]
-    shape: Shape  # of its output, as ONNX infers it
-    opset: int
+    """It notes which attributes and inputs the operator has read, so that none can be ignored.
 
-    def input(self, index: int) -> Value | None:
-        return self.inputs[index] if index < len(self.inputs) else None
+    The operator reads all that it needs before it returns, also for a kernel that it adds later.
+    """
 
-    def constant(self, index: int, what: str, default: Any = None) -> Any:
-        """An input that must be constant. Older opsets have some as the attribute `what`."""
-        if (value := self.input(index)) is None:
-            return self.attributes.get(what, default)
+    def __init__(self, builder: Builder, proto: Any, inputs: list[Value | None], opset: int) -> None:
+        self.builder, self.opset, self.input_count = builder, opset, len(inputs)
+        self._schema, self._inputs = checked_schema(proto, opset), inputs
+        self._attributes = {each.name: helper.get_attribute_value(each) for each in proto.attribute}
+        self._unread_attributes = set(self._attributes)
+        self._unread_inputs = {index for index, value in enumerate(inputs) if value is not None}
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        self._unread_attributes.discard(name)
+        return self._attributes.get(name, default)
+
+    def axis(self, rank: int, default: int | None = None) -> int:
+        if not -rank <= (axis := self.attribute("axis", default)) < rank:
+            raise Invalid(f"its axis is {axis}, and its input has {rank} axes")
+        return int(axis % rank)
+
+    def optional_input(self, index: int) -> Value | None:
+        self._unread_inputs.discard(index)
+        return self._inputs[index] if index < len(self._inputs) else None
+
+    def input(self, index: int) -> Value:
+        if (value := self.optional_input(index)) is None:
+            raise Invalid(f"it lacks input {index}")
+        return value
+
+    def shape(self, index: int, rank: int | None = None) -> Shape:
+        shape = self.input(index).shape
+        if rank not in (None, len(shape)):
+            raise Unsupported(
+                f"its input {index} has {len(shape)} axes, not {rank}", "reshape it in the model"
+            )
+        return shape
+
+    def constant(self, index: int, what: str, *dtypes: str) -> Array | None:
+        """An optional input that must be constant, and of one of `dtypes`."""
+        if (value := self.optional_input(index)) is None:
+            return None
         if (array := constant_of(value)) is None:
-            raise Unsupported(f"its input `{what}` is not constant")
+            raise Unsupported(f"its input `{what}` is not constant", USE_CONSTANT)
+        if array.dtype.name not in dtypes:
+            raise Unsupported(f"its input `{what}` is {array.dtype}, not {' or '.join(dtypes)}", USE_FLOAT32)
         return array
+
+    def integers(self, index: int, what: str) -> list[int] | None:
+        """An input that older opsets have as the attribute `what`."""
+        if (array := self.constant(index, what, "int64", "int32")) is None:
+            values: list[int] | None = self.attribute(what)
+            return values
+        if array.ndim > 1:
+            raise Invalid(f"its input `{what}` has {array.ndim} axes")
+        return [int(value) for value in array.flat]
+
+    def axes(self, index: int, rank: int) -> list[int] | None:
+        """The same for `axes`, each counted from the first."""
+        if (given := self.integers(index, "axes")) is None:
+            return None
+        axes = [axis % rank for axis in given if -rank <= axis < rank]
+        if len(set(axes)) != len(given):
+            raise Invalid(f"its axes {given[:8]} repeat, or are not among the {rank} that there are")
+        return axes
+
+    def number(self, index: int, what: str, dtype: str, default: float) -> float:
+        """The same for one value."""
+        if (array := self.constant(index, what, dtype)) is None:
+            return float(self.attribute(what, default))
+        if array.size != 1:
+            raise Invalid(f"its input `{what}` has {array.size} values")
+        return float(array.item())
 
     def real(self, index: int) -> Real:
         """An input that is computed by now, unless it comes from 8 bits."""
         value = self.input(index)
         if isinstance(value, QuantizedConstant) and value.quant.axis is None and value.integers.itemsize == 1:
             return Dequantized(Bytes.of(self.builder, Tensor.of_constant(value.integers)), value.quant)
-        if (array := constant_of(value)) is not None and array.dtype == np.float32:
+        if dtype_of(value) != np.float32:
+            raise Unsupported(f"it is on {dtype_of(value)}, not on float32", USE_FLOAT32)
+        if (array := constant_of(value)) is not None:
             return Stored(self.builder, Tensor.of_constant(array))
-        if not isinstance(value, Real):
-            raise Unsupported("it is on integers or on another type than float32")
+        assert isinstance(value, Real)
         return value if isinstance(value, Tabled) else Stored(self.builder, value.tensor)
 
-    def require_rank(self, index: int, rank: int) -> None:
-        value = self.input(index)
-        if value is None or len(value.shape) != rank:
-            raise Unsupported(f"its input does not have {rank} axes")
+    def require_all_read(self) -> None:
+        """An attribute with its default value is as good as absent."""
+        for name in sorted(self._unread_attributes):
+            known = self._schema.attributes.get(name)
+            has_default = known is not None and known.default_value.type
+            if not has_default or helper.get_attribute_value(known.default_value) != self._attributes[name]:
+                raise Unsupported(
+                    f"kgen does not read its attribute {quoted(name)}", "export the model without it"
+                )
+        if self._unread_inputs:
+            raise Unsupported(
+                f"kgen does not read its input {min(self._unread_inputs)}", "export the model without it"
+            )

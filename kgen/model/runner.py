@@ -8,13 +8,33 @@ from kgen.model.memory import plan_arena
 from kgen.model.program import Program, Step, Tensor
 from kgen.ops.arrays import Array, aligned_empty
 from kgen.ops.launch import BYTES, from_buffer
+from kgen.ops.layer import Layer
 from kgen.runtime.loader import c_struct, ffi, kernel
 from kgen.runtime.preload import load_kernels
 from kgen.runtime.threads import MAX_THREADS, get_num_threads, pool
 from kgen.runtime.workers import side_by_side
 
-# By the layer's number, the kernel that packed it, and its shape.
-PackedLayers = dict[tuple[object, ...], Any]
+# By the layer's number and the kernel that packed it: the layer, and the packed weights.
+PackedLayers = dict[tuple[int, str], tuple[Layer, Any]]
+
+
+class PackError(ValueError):
+    def __init__(self, step: Step, error: ValueError) -> None:
+        super().__init__(str(error))
+        self.step = step
+
+
+def _packed(step: Step, packed_layers: PackedLayers) -> Any:
+    """A layer's weights may depend on the batch, so its number alone does not tell them."""
+    assert step.layer
+    key = (step.layer_number, step.spec.packed_by)
+    known = packed_layers.get(key)
+    if not known or not known[0].equals(step.layer):
+        try:
+            known = packed_layers[key] = (step.layer, step.layer.pack(kernel(step.spec.symbol)))
+        except ValueError as error:
+            raise PackError(step, error) from None
+    return known[1]
 
 
 def _job(step: Step, packed: Any) -> Any:
@@ -42,19 +62,12 @@ class Runner:
         """Programs for different batches share their packed weights through `packed_layers`."""
         self.program, self._arena = program, plan_arena(program)
         load_kernels(step.spec.symbol for step in program.steps)
-        keys = {
-            step: (step.layer_number, step.spec.packed_by, step.layer.weight.shape)
-            for step in program.steps
-            if step.layer
-        }
-
-        def pack(step: Step) -> None:
-            assert step.layer
-            if keys[step] not in packed_layers:
-                packed_layers[keys[step]] = step.layer.pack(kernel(step.spec.symbol))
-
-        side_by_side(pack, keys, get_num_threads())
-        self._jobs = [_job(step, packed_layers.get(keys.get(step, ()))) for step in program.steps]
+        packed: dict[Step, Any] = {}
+        layers = [step for step in program.steps if step.layer]
+        side_by_side(
+            lambda step: packed.setdefault(step, _packed(step, packed_layers)), layers, get_num_threads()
+        )
+        self._jobs = [_job(step, packed.get(step)) for step in program.steps]
 
         # The bases are the arena, the input, the outputs and the constants.
         tensors = [tensor for step in program.steps for tensor in step.inputs]

@@ -6,6 +6,7 @@ Nothing is skipped on the way: a table holds the very float32 steps that its nod
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -116,14 +117,25 @@ class Tabled(Real):
     values: Array  # indexed by the bits of `base`
     compute: Callable[[], Tensor]  # the same in floats, for when no quantization follows
     origin: tuple[str, str]
+    reads: tuple[Real, ...] = ()  # the values whose floats `compute` needs
 
     def __post_init__(self) -> None:
         self.shape = self.base.shape
+        self._floats: Tensor | None = None
 
-    @lazy_property
+    @property
     def tensor(self) -> Tensor:
-        with self.builder.on_behalf_of(self.origin):
-            return self.compute()
+        # A loop, since a chain of tables may be longer than Python's stack is deep.
+        waiting = [self]
+        while self._floats is None:
+            value = waiting[-1]
+            if first := next((x for x in value.reads if isinstance(x, Tabled) and x._floats is None), None):
+                waiting.append(first)
+                continue
+            with self.builder.on_behalf_of(value.origin):
+                value._floats = value.compute()
+            waiting.pop()
+        return self._floats
 
     def quantized(self, quant: Quant) -> Bytes:
         if quant.axis is not None:
@@ -153,7 +165,7 @@ class Deferred(Real):
     """The result of a kernel that can still take an activation, and perhaps a quantization."""
 
     builder: Builder
-    shape: Shape
+    shape: Shape  # to which the kernel's own is reshaped
     in_floats: Callable[[Activation], Tensor]
     in_bytes: Callable[[Activation, Quant], Tensor] | None
     takes: tuple[str, ...] = ("clamp",)  # the names of the activations that it can
@@ -166,13 +178,14 @@ class Deferred(Real):
     @lazy_property
     def tensor(self) -> Tensor:
         with self.builder.on_behalf_of(self.origin):
-            return self.in_floats(self.activation)
+            return self.builder.reshape(self.in_floats(self.activation), self.shape)
 
     def quantized(self, quant: Quant) -> Bytes:
         if not self.in_bytes or quant.axis is not None or self.activation == "sigmoid":
             return super().quantized(quant)
         with self.builder.on_behalf_of(self.origin):
-            return Bytes.of(self.builder, self.in_bytes(self.activation, quant))
+            result = self.in_bytes(self.activation, quant)
+            return Bytes.of(self.builder, self.builder.reshape(result, self.shape))
 
     def activated(self, activation: Activation) -> Real | None:
         if self.activation is not None or activation_name(activation) not in self.takes:
@@ -180,4 +193,12 @@ class Deferred(Real):
         return replace(self, activation=activation)
 
 
-Value = Array | QuantizedConstant | Bytes | Real
+@dataclass(frozen=True)
+class StandIn:
+    """The result of a refused node, in a type that kgen does not compute."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+Value = Array | QuantizedConstant | Bytes | Real | StandIn

@@ -156,6 +156,11 @@ class Layer:
             }
         return {name: value for name, value in fields.items() if value is not None}
 
+    def equals(self, other: "Layer") -> bool:
+        """Whether a kernel would pack the two alike."""
+        ours, theirs = self.c_fields(), other.c_fields()
+        return ours.keys() == theirs.keys() and all(_same_bits(ours[name], theirs[name]) for name in ours)
+
     def pack(self, kernel: Kernel) -> Any:
         """The packed layer, as a cffi buffer that owns its memory."""
         layer = c_struct("kgen_conv_layer", self.c_fields())
@@ -163,6 +168,12 @@ class Layer:
         if status := kernel.pack(layer, packed):
             raise ValueError(REFUSALS[str(ffi.string(ffi.cast("kgen_status", status)))])
         return packed
+
+
+def _same_bits(a: Any, b: Any) -> bool:
+    if not isinstance(a, np.ndarray):
+        return bool(a == b)
+    return a.dtype == b.dtype and np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
 
 
 def _checked_bias(bias: Any, outputs: int, quantized: bool) -> Array:

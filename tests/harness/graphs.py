@@ -48,15 +48,16 @@ class Graph:
             x, weight, bias, strides=[stride] * 2, group=group, kernel_shape=[size] * 2, **attributes
         )
 
-    def save(self, path, *outputs):
+    def untyped_model(self, *outputs):
         x = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(self.dtype), self.shape)
         graph = helper.make_graph(
             self.nodes, "test", [x], list(map(helper.make_empty_tensor_value_info, outputs)), self.constants
         )
         imports = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
-        model = onnx.shape_inference.infer_shapes(
-            helper.make_model(graph, opset_imports=imports, ir_version=9), data_prop=True
-        )
+        return helper.make_model(graph, opset_imports=imports, ir_version=10)
+
+    def save(self, path, *outputs):
+        model = onnx.shape_inference.infer_shapes(self.untyped_model(*outputs), data_prop=True)
         for output in model.graph.output:
             output.type.tensor_type.elem_type = output.type.tensor_type.elem_type or onnx.TensorProto.FLOAT
             output.type.tensor_type.shape.SetInParent()
@@ -99,6 +100,30 @@ def quantize(graph, path, form, activations="QUInt8", per_channel=True):
     )
     logging.disable(logging.NOTSET)
     return result
+
+
+def round_scales_to_powers_of_two(path):
+    """Every product and sum of a quantized model is then exact in float32, and so is its result.
+
+    Zero points become even, since ONNX Runtime's own operators break ties after adding them.
+    """
+    model = onnx.load(path)
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    writers = {node.output[0]: node for node in model.graph.node}
+
+    def replace(name, values):
+        tensors[name].CopyFrom(numpy_helper.from_array(np.asarray(values), name))
+
+    for name, tensor in tensors.items():
+        if "scale" in name:
+            replace(name, 2 ** np.ceil(np.log2(numpy_helper.to_array(tensor))))
+        if "zero_point" in name:
+            replace(name, numpy_helper.to_array(tensor) // 2 * 2)
+    for node in model.graph.node:
+        if node.op_type in ("Conv", "Gemm") and len(node.input) == 3:
+            x, weight, bias = (writers[name].input[1] for name in node.input)
+            replace(bias, numpy_helper.to_array(tensors[x]) * numpy_helper.to_array(tensors[weight]))
+    onnx.save(model, path)
 
 
 def qdq(g, x, scale, zero_point=MIDDLE):

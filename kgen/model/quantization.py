@@ -1,0 +1,69 @@
+"""QuantizeLinear and DequantizeLinear."""
+
+import numpy as np
+
+from kgen.families.dtypes import BYTE_DTYPES
+from kgen.model.file import dtype_of_code
+from kgen.model.node import Node, dtype_of, is_computed
+from kgen.model.refusals import USE_FLOAT32, Invalid, Unsupported
+from kgen.model.values import Bytes, Dequantized, QuantizedConstant, Real, Stored, Value, quantize_constant
+from kgen.ops.quant import Quant
+
+
+def _declared_dtype(node: Node, attribute: str) -> str | None:
+    return dtype_of_code(code) if (code := node.attribute(attribute)) else None
+
+
+def _require_float32(node: Node, attribute: str) -> None:
+    if (dtype := _declared_dtype(node, attribute)) not in (None, "float32"):
+        raise Unsupported(f"its `{attribute}` is {dtype}, not float32", USE_FLOAT32)
+
+
+def _quant(node: Node, dtype: str) -> Quant:
+    shape, scale = node.shape(0), node.constant(1, "scale", "float32")
+    if (zero_point := node.constant(2, "zero_point", dtype)) is None:
+        zero_point = np.zeros((), dtype)
+    assert scale is not None  # the schema asks for it
+    if node.attribute("block_size"):
+        raise Unsupported("its scale is in blocks", USE_FLOAT32)
+    byte_dtype = dtype if dtype in BYTE_DTYPES else "int8"
+    if scale.size == zero_point.size == 1:
+        node.attribute("axis")  # which one scale makes no use of
+        return Quant(scale.item(), zero_point.item(), byte_dtype)
+    axis = node.axis(len(shape), 1)
+    if not {scale.shape, zero_point.shape} <= {(), (1,), (shape[axis],)}:
+        raise Invalid(
+            f"its scale of shape {scale.shape} and zero point of shape {zero_point.shape} do not suit axis "
+            f"{axis} of {shape}"
+        )
+    return Quant(scale, zero_point, byte_dtype, axis=axis)
+
+
+def quantize(node: Node) -> Value:
+    x, zero_point = node.input(0), node.optional_input(2)
+    dtype = _declared_dtype(node, "output_dtype") or (
+        "uint8" if zero_point is None else dtype_of(zero_point).name
+    )
+    if dtype not in BYTE_DTYPES:
+        raise Unsupported(f"it is to {dtype}, not to int8 or uint8", USE_FLOAT32)
+    _require_float32(node, "precision")
+    node.attribute("saturate")  # which is only for 8-bit floats
+    quant = _quant(node, dtype)
+    if not is_computed(x):
+        return quantize_constant(np.asarray(node.constant(0, "x", "float32", "int32")), quant)
+    return (x if isinstance(x, Real) else node.real(0)).quantized(quant)
+
+
+def dequantize(node: Node) -> Value:
+    x = node.input(0)
+    dtype = dtype_of(x).name
+    if dtype not in BYTE_DTYPES and (dtype != "int32" or is_computed(x)):
+        raise Unsupported(f"it is from {dtype}, not from int8 or uint8", USE_FLOAT32)
+    _require_float32(node, "output_dtype")
+    quant = _quant(node, dtype)
+    if isinstance(x, np.ndarray):
+        return QuantizedConstant(x, quant)
+    assert isinstance(x, Bytes)
+    if quant.axis is None:
+        return Dequantized(x, quant)
+    return Stored(node.builder, node.builder.dequantize(x.tensor, quant))

@@ -1,0 +1,69 @@
+"""How kgen says that it cannot run a model."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+_LISTED_CAUSES = 8  # with lines that wrap, about a screen
+_LISTED_OPERATORS = 20
+
+RUN_OUTSIDE = "cut it from the model and compute it outside, or export the model without it"
+USE_FLOAT32 = "load the model's float32 file, or quantize that statically to 8 bits"
+USE_CONSTANT = "export the model with constant folding, so that it is stored in the file"
+
+
+class ModelError(ValueError):
+    """A model file that is damaged, or that has something that kgen does not run."""
+
+
+class Unsupported(ValueError):
+    """Says what one node has that kgen does not run, and what to do about it."""
+
+    def __init__(self, cause: str, remedy: str = RUN_OUTSIDE) -> None:
+        super().__init__(f"{cause}; {remedy}")
+
+
+class Invalid(Unsupported):
+    """The node has no result by ONNX's own rules."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, "mend the model, or export it again")
+
+
+def quoted(text: str) -> str:
+    """A file's own text, which may be long or hold a terminal's control codes."""
+    return repr(text) if len(text) <= 64 else f"{text[:24]!r}…{text[-32:]!r}"
+
+
+def first_line(error: Exception) -> str:
+    """Of another library's message, which may quote the file."""
+    return repr(str(error).strip().partition("\n")[0][:160])[1:-1]
+
+
+class Refusals:
+    """Gathers the refused nodes by their cause."""
+
+    def __init__(self, path: Path, preface: str = "") -> None:
+        self._heading = f"{path}: {preface}kgen cannot run these nodes:"
+        self._counts: Counter[tuple[str, str]] = Counter()  # by operator and cause
+        self._examples: dict[tuple[str, str], str] = {}
+
+    def add(self, operator: str, name: str, error: Exception) -> None:
+        without_numbers = re.sub(r"\(.*?\)|\[.*?\]|-?\b\d[\d.e+-]*", "", str(error))
+        self._counts[operator, without_numbers] += 1
+        self._examples.setdefault((operator, without_numbers), f"{quoted(name)}: {error}")
+
+    def __bool__(self) -> bool:
+        return bool(self._counts)
+
+    def error(self) -> ModelError:
+        lines, causes = [self._heading], list(self._counts)
+        for operator, cause in causes[:_LISTED_CAUSES]:
+            count = self._counts[operator, cause]
+            nodes = "node," if count == 1 else "nodes, such as"
+            lines.append(f"  {count} {quoted(operator)} {nodes} {self._examples[operator, cause]}")
+        if rest := causes[_LISTED_CAUSES:]:
+            operators = list(dict.fromkeys(quoted(operator) for operator, _ in rest))
+            listed = ", ".join(operators[:_LISTED_OPERATORS]) + ", …" * (len(operators) > _LISTED_OPERATORS)
+            lines.append(f"  and {len(rest)} more causes, in nodes of {listed}")
+        return ModelError("\n".join(lines))
