@@ -1,7 +1,7 @@
 """kgen: generated inference kernels that are exact, fast and readable."""
 
 from kgen.loading import load
-from kgen.model.refusals import ModelError
+from kgen.model.program import ModelError
 from kgen.ops.activations import Clamp, PRelu
 from kgen.ops.conv2d import Conv2d
 from kgen.ops.conversions import cast, dequantize, quantize, relayout

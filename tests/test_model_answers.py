@@ -68,6 +68,22 @@ def test_a_sum_does_not_saturate_at_a_bias_near_the_limit(load):
 
 
 @pytest.mark.parametrize(
+    "make_bias",
+    [
+        lambda g: g.DequantizeLinear(i32([2147269117, -3]), 2.0**-26),
+        lambda g: g.DequantizeLinear(i8([8, -8]), 2.0**-26, i8(1)),
+        lambda g: f32([0, 2.0**-20]),
+    ],
+)
+def test_whole_steps_join_the_integer_sum(load, make_bias):
+    g = Graph([1, 16], "uint8")
+    x, weight = g.DequantizeLinear("x", 2.0**-6), g.DequantizeLinear(np.full((16, 2), 127, i8), 2.0**-20)
+    (layer,) = load(g, g.QuantizeLinear(g.Gemm(x, weight, make_bias(g)), 0.5)).layers
+    assert "_q8_" in layer.symbol
+    assert "float_bias" not in layer.symbol
+
+
+@pytest.mark.parametrize(
     ("family", "side", "size", "groups"),
     [("conv", 12, 3, 2), ("depthwise", 12, 3, 64), ("winograd", 24, 3, 1), ("linear", 1, 1, 1)],
 )
@@ -200,6 +216,14 @@ def test_auto_pad_beside_pads_of_zeros(load):
 def test_a_beta_of_zero_leaves_an_infinite_bias_out(load):
     g = Graph([1, 2])
     assert load(g, g.Gemm("x", np.eye(2), [np.inf, np.nan], beta=0.0))(f32([[1, 2]])).tolist() == [[1, 2]]
+
+
+def test_gemm_takes_any_number_of_leading_axes(load):
+    """As it does from opset 29 on."""
+    g = Graph([1, 2, 2])
+    assert load(g, g.Gemm("x", 2 * np.eye(2), [1.0, 0]))(f32([[[1, 2], [3, 4]]])).tolist() == [
+        [[3, 4], [7, 8]]
+    ]
 
 
 def test_one_scale_with_a_zero_point_for_each_channel(load):

@@ -8,11 +8,20 @@ from math import prod
 from typing import Any
 
 from kgen.families.dtypes import DTYPES
-from kgen.model.program import Step
-from kgen.model.refusals import Invalid
+from kgen.model.program import Shape, Step
+from kgen.model.refusals import Invalid, Unsupported
+
+MAX_ELEMENTS = 1 << 31  # of a tensor
 
 Fields = dict[str, Any]
 Counts = list[tuple[int, str]]  # the elements and their dtype, for each input and then for the output
+
+
+def require_runnable_shape(shape: Shape) -> None:
+    if not 0 < prod(shape) <= MAX_ELEMENTS:
+        raise Unsupported(
+            f"its result of shape {shape} is empty, or has more than 2**31 elements", "give it other sizes"
+        )
 
 
 def _require(condition: bool) -> None:

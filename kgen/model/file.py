@@ -15,8 +15,8 @@ from google.protobuf.message import DecodeError
 from onnx import helper
 
 from kgen.model.functions import inlined_nodes, standard_opset
-from kgen.model.program import TENSOR_DTYPES, Shape
-from kgen.model.refusals import USE_FLOAT32, ModelError, first_line, quoted
+from kgen.model.program import TENSOR_DTYPES, ModelError, Shape
+from kgen.model.refusals import USE_FLOAT32, first_line, quoted
 from kgen.model.weights import dense_array, load_external, sparse_array
 from kgen.ops.arrays import Array
 

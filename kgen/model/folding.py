@@ -16,13 +16,13 @@ from kgen.model.values import Value
 from kgen.model.weights import MAX_MADE_ELEMENTS
 from kgen.ops.arrays import Array
 
-# Convolution, pooling and Softmax before opset 13 are left to kernels, since onnx.reference departs from
+# Pools with windows, and Softmax before opset 13, are left to kernels, since onnx.reference departs from
 # the standard there.
 FOLDED = frozenset(
     """
-    Add Cast CastLike Ceil Clip Concat Constant ConstantOfShape Div Equal Expand Flatten Floor Gather Gemm
-    HardSigmoid HardSwish MatMul Max Min Mod Mul Neg Pad Range ReduceMean ReduceProd Relu Reshape Sigmoid
-    Slice Softmax Sqrt Squeeze Sub Transpose Unsqueeze Where
+    Add Cast CastLike Ceil Clip Concat Constant ConstantOfShape Conv Div Equal Expand Flatten Floor Gather
+    Gemm GlobalAveragePool HardSigmoid HardSwish MatMul Max Min Mod Mul Neg Pad Range ReduceMean ReduceProd
+    Relu Reshape Sigmoid Slice Softmax Sqrt Squeeze Sub Transpose Unsqueeze Where
     """.split()  # noqa: SIM905 - a list would take a line for each
 )
 _SHAPE_ELEMENTS = 128  # a larger constant is not one that decides a shape

@@ -8,7 +8,8 @@ from typing import Any
 
 import onnx
 
-from kgen.model.refusals import ModelError, quoted
+from kgen.model.program import ModelError
+from kgen.model.refusals import quoted
 
 
 def standard_opset(imports: Any) -> int:

@@ -22,6 +22,8 @@ from kgen.ops.quant import Quant
 Emit = Callable[[Tensor, float, dict[str, Any]], Tensor]
 
 _INT32_MAX = 2**31 - 1
+# In steps of the output. ONNX Runtime's quantizer puts a dead channel's bias just inside int32.
+_MAX_SATURATION = 1 / 16
 _SAME_SCALE = 2.0**-22  # a quantizer may round the product of two scales in another way
 _MAX_FLOAT_TERM = 2.0**90  # well inside what the kernels with a float bias take
 
@@ -36,13 +38,16 @@ def _steps_of(bias: Value, beta: float, sum_scales: Array) -> Array:
     return np.asarray(beta * np.asarray(constant_of(bias), np.float64).reshape(-1) / sum_scales)
 
 
-def _joins_the_sum(steps: Array, weight: Array, weight_quant: Quant) -> bool:
-    """Whether the steps are whole, and no sum with them can saturate."""
+def _joins_the_sum(steps: Array, weight: Array, weight_quant: Quant, gains: Array) -> bool:
+    """Whether they are whole, and far enough inside int32. `gains` turn them into steps of the output."""
+    if not ((steps == np.rint(steps)) & (np.abs(steps) <= _INT32_MAX)).all():
+        return False
     room = _INT32_MAX - np.abs(steps)
     tight = room < 255 * 255 * weight[0].size
     zero_points = np.broadcast_to(weight_quant.zero_point, len(weight))[tight, None]
     centred = weight[tight].reshape(-1, weight[0].size).astype(np.int64) - zero_points
-    return bool((steps == np.rint(steps)).all() and (255 * np.abs(centred).sum(axis=1) <= room[tight]).all())
+    overflow = 255 * np.abs(centred).sum(axis=1) - room[tight]
+    return bool((overflow * gains[tight] <= _MAX_SATURATION).all())
 
 
 def _layer(
@@ -77,7 +82,7 @@ def _layer(
         if bias is not None and stored_bias is not None:
             sum_scales = np.broadcast_to(np.float32(x.quant.scale) * weight_scales, outputs)
             steps = _steps_of(stored_bias, beta, sum_scales)
-            if _joins_the_sum(steps, integers, weight_quant):
+            if _joins_the_sum(steps, integers, weight_quant, sum_scales / quant.scale):
                 arguments["bias"] = steps.astype(np.int32)
             elif (np.abs([bias, sum_scales]) <= _MAX_FLOAT_TERM * min(1, quant.scale)).all():
                 arguments["bias"] = FloatBias(bias)
@@ -144,7 +149,6 @@ def _linear(node: Node, output_axis: int, alpha: float = 1, beta: float = 1) -> 
 
 
 def gemm(node: Node) -> Value:
-    node.shape(0, rank=2)
     if node.attribute("transA"):
         raise Unsupported("it has transA", "transpose the input outside the model")
     output_axis = 0 if node.attribute("transB") else 1

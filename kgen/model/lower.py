@@ -9,12 +9,12 @@ import numpy as np
 from onnx import numpy_helper
 
 from kgen.model import elementwise, layers, movement, qlinear, quantization, windows
-from kgen.model.bounds import require_in_bounds
+from kgen.model.bounds import require_in_bounds, require_runnable_shape
 from kgen.model.builder import Builder
 from kgen.model.file import ModelFile, dtype_of_code
 from kgen.model.folding import FOLDED, can_fold, fold, infer
 from kgen.model.node import Node, constant_of, dtype_of, is_computed
-from kgen.model.program import TENSOR_DTYPES, Program, Tensor, require_runnable_shape
+from kgen.model.program import TENSOR_DTYPES, Program, Tensor
 from kgen.model.refusals import USE_FLOAT32, Refusals, Unsupported, quoted
 from kgen.model.residuals import fuse_residuals
 from kgen.model.values import Bytes, Deferred, Real, StandIn, Stored, Value
@@ -124,7 +124,6 @@ class _Lowering:
     def _publish(self, value: Value) -> None:
         if dtype_of(value).name not in TENSOR_DTYPES:
             raise Unsupported(f"it is {dtype_of(value)}, and kgen's outputs are float32, int8 or uint8")
-        require_runnable_shape(value.shape)
         if isinstance(value, Bytes | Real):
             self._builder.publish(value.tensor)
         else:

@@ -33,7 +33,7 @@ def dtype_of(value: Value) -> np.dtype[Any]:
 def checked_schema(proto: Any, opset: int) -> Any:
     """The operator's, once the node has the inputs and the types of attributes that it asks for."""
     context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": min(opset, 1 << 30)}
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": int(np.clip(opset, 0, 1 << 30))}
     try:
         onnx.checker.check_node(proto, context)
     except (onnx.checker.ValidationError, UnicodeError) as error:

@@ -8,21 +8,16 @@ import numpy as np
 
 from kgen.families.dtypes import BYTE_DTYPES
 from kgen.families.spec import Spec
-from kgen.model.refusals import Unsupported
 from kgen.ops.arrays import Array
 from kgen.ops.layer import Layer
 
 Shape = tuple[int, ...]
 
 TENSOR_DTYPES = ("float32", *BYTE_DTYPES)
-MAX_ELEMENTS = 1 << 31
 
 
-def require_runnable_shape(shape: Shape) -> None:
-    if not 0 < prod(shape) <= MAX_ELEMENTS:
-        raise Unsupported(
-            f"its result of shape {shape} is empty, or has more than 2**31 elements", "give it other sizes"
-        )
+class ModelError(ValueError):
+    """A model file that is damaged, or that has something that kgen does not run."""
 
 
 @dataclass(eq=False)

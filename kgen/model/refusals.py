@@ -4,16 +4,14 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from kgen.model.program import ModelError
+
 _LISTED_CAUSES = 8  # with lines that wrap, about a screen
 _LISTED_OPERATORS = 20
 
 RUN_OUTSIDE = "cut it from the model and compute it outside, or export the model without it"
 USE_FLOAT32 = "load the model's float32 file, or quantize that statically to 8 bits"
 USE_CONSTANT = "export the model with constant folding, so that it is stored in the file"
-
-
-class ModelError(ValueError):
-    """A model file that is damaged, or that has something that kgen does not run."""
 
 
 class Unsupported(ValueError):

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import external_data_helper, helper, numpy_helper
 
-from kgen.model.refusals import ModelError, first_line, quoted
+from kgen.model.program import ModelError
+from kgen.model.refusals import first_line, quoted
 from kgen.ops.arrays import Array
 
 MAX_MADE_ELEMENTS = 1 << 26  # of a constant that the file describes but does not hold

@@ -29,8 +29,9 @@ def numpy_dtype(name: Any) -> np.dtype[Any]:
 
 def _from_tensor(tensor: Any) -> Array:
     # PyTorch exports no tensor that needs a gradient, and NumPy imports no bfloat16.
-    torch, tensor = sys.modules["torch"], tensor.detach().resolve_neg()
-    if tensor.dtype == torch.bfloat16:
+    if tensor.requires_grad or tensor.is_neg():
+        tensor = tensor.detach().resolve_neg()
+    if tensor.dtype == (torch := sys.modules["torch"]).bfloat16:
         bits: Array = np.from_dlpack(tensor.view(torch.int16))
         return bits.view(numpy_dtype("bfloat16"))
     return np.from_dlpack(tensor)
