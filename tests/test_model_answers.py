@@ -156,11 +156,11 @@ def test_an_empty_batch(load):
         load(g, g.Concat("x", np.ones((1, 2, 3)), axis=0))(np.ones((0, 2, 3), f32))
 
 
-def with_functions(tmp_path, body, *functions):
+def with_functions(tmp_path, body, *functions, their_opset=17):
     imports = '"": 17, "mine": 1, "com.microsoft": 1'
     text = f"<ir_version: 9, opset_import: [{imports}]> g (float[1, 2] x) => (float[1, 2] y) {{ {body} }}"
     for domain, function in functions:
-        text += f'<domain: "{domain}", opset_import: [{imports}]> {function}'
+        text += f'<domain: "{domain}", opset_import: ["": {their_opset}, "mine": 1]> {function}'
     onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
     return kgen.load(tmp_path / "model.onnx")
 
@@ -179,6 +179,13 @@ def test_functions_call_functions_with_their_attributes_and_defaults(tmp_path):
     assert model(f32([[1, -1]])).tolist() == [[1.375, 1]]
     with pytest.raises(ModelError, match="over 50000 nodes"):
         with_functions(tmp_path, "y = mine.F(x)", ("mine", "F(x) => (y) { t = mine.F(x) y = mine.F(t) }"))
+
+
+def test_a_function_in_another_opset_runs_only_if_it_means_the_same(tmp_path):
+    softmax = ("mine", "F(x) => (y) { y = Softmax(x) }")
+    assert (with_functions(tmp_path, "y = mine.F(x)", softmax, their_opset=13)(f32([[1, 1]])) == 0.5).all()
+    with pytest.raises(ModelError, match="has opset 11, in which 'Softmax' is not as in the model's 17"):
+        with_functions(tmp_path, "y = mine.F(x)", softmax, their_opset=11)
 
 
 def test_without_a_zero_point_an_operator_form_keeps_its_type(load):

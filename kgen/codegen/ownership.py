@@ -48,9 +48,8 @@ def objection(folder: Path, source: Source, changes: list[Change]) -> str | None
     }
     if unlisted := [name for name in replaced if name not in before.checksums]:
         problems.append(f"has {_listing(unlisted)}, which no {MANIFEST} lists")
-    if edited := [
-        name for name, old in replaced.items() if before.checksums.get(name, "") not in ("", checksum(old))
-    ]:
+    guarded = [name for name in replaced if before.checksums.get(name)]
+    if edited := [name for name in guarded if checksum(replaced[name]) != before.checksums[name]]:
         problems.append(f"has edits in {_listing(edited)}")
     if not problems:
         return None

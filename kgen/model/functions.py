@@ -4,6 +4,7 @@ onnx.inliner would drop the defaults of a function's attributes, and has no limi
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import onnx
@@ -16,11 +17,19 @@ def standard_opset(imports: Any) -> int:
     return max((entry.version for entry in imports if entry.domain in ("", "ai.onnx")), default=0)
 
 
-def _means_the_same(operator: str, *opsets: int) -> bool:
-    try:
-        return len({onnx.defs.get_schema(operator, opset).since_version for opset in opsets}) == 1
-    except (onnx.defs.SchemaError, TypeError):
-        return False
+def _require_same_meaning(node: Any, function: Any, opset: int) -> None:
+    """Its node is about to be read in the model's `opset`, and the function has one of its own."""
+    own_opset = standard_opset(function.opset_import)
+    if node.domain not in ("", "ai.onnx") or own_opset == opset:
+        return
+    with suppress(onnx.defs.SchemaError):
+        ours, theirs = (onnx.defs.get_schema(node.op_type, version) for version in (opset, own_opset))
+        if ours.since_version == theirs.since_version:
+            return
+    raise ModelError(
+        f"its function {quoted(function.name)} has opset {own_opset}, in which "
+        f"{quoted(node.op_type)} is not as in the model's {opset}; export it with one opset"
+    )
 
 
 def _body(call: Any, function: Any, number: int, opset: int) -> Iterator[Any]:
@@ -33,17 +42,8 @@ def _body(call: Any, function: Any, number: int, opset: int) -> Iterator[Any]:
     names = dict.fromkeys(["", *function.input], "") | dict(zip(function.input, call.input, strict=False))
     names |= {inner: outer for inner, outer in zip(function.output, call.output, strict=False) if outer}
 
-    own_opset = standard_opset(function.opset_import)
     for inner in function.node:
-        if (
-            inner.domain in ("", "ai.onnx")
-            and own_opset != opset
-            and not _means_the_same(inner.op_type, own_opset, opset)
-        ):
-            raise ModelError(
-                f"its function {quoted(function.name)} has opset {own_opset}, in which "
-                f"{quoted(inner.op_type)} is not as in the model's {opset}; export it with one opset"
-            )
+        _require_same_meaning(inner, function, opset)
         # No name in a valid file has a NUL in it.
         inputs, outputs = (
             [names.get(name, f"{name}\0{number}") for name in side] for side in (inner.input, inner.output)
@@ -53,9 +53,8 @@ def _body(call: Any, function: Any, number: int, opset: int) -> Iterator[Any]:
             inner.op_type, inputs, outputs, name, domain=inner.domain, overload=inner.overload
         )
         for attribute in inner.attribute:
-            if (
-                value := given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-            ) is not None:
+            value = given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+            if value is not None:
                 node.attribute.append(value)
                 node.attribute[-1].name = attribute.name
         yield node

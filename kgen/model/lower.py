@@ -65,9 +65,7 @@ OPERATORS: dict[str, Callable[[Node], Value]] = {
 def _no_such_operator(node: Any) -> Unsupported:
     operator = str(node.op_type)
     cause = "kgen has no such operator" + (f" in the domain {quoted(node.domain)}" if node.domain else "")
-    if operator.startswith("DynamicQuantize") or operator.endswith(
-        ("Integer", "IntegerToFloat", "NBits", "Bnb4")
-    ):
+    if any(part in operator for part in ("DynamicQuantize", "Integer", "NBits", "Bnb4")):
         return Unsupported(cause, USE_FLOAT32)
     if str(node.domain).startswith(("com.microsoft", "com.ms.")):
         return Unsupported(cause, "load the file from before ONNX Runtime's optimizer")

@@ -25,12 +25,8 @@ def load_kernels(symbols: Iterable[str]) -> None:
         loaded.append(load())
         if time.monotonic() - start > _PATIENCE:
             has_spoken = True
-            print(
-                f"\rkgen: compiling kernels, {len(loaded)} of {len(loads)}",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+            line = f"\rkgen: compiling kernels, {len(loaded)} of {len(loads)}"
+            print(line, end="", file=sys.stderr, flush=True)
 
     try:
         side_by_side(load_one, loads, get_num_threads())
