@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 _T = TypeVar("_T")
 
 # A fork waits for it. Hold it around short steps that import, start a process, or take a library's lock.
-# Never wait for a compiler or for a lock file while you hold it.
+# Never compile, or wait for a lock file, while you hold it.
 no_fork = threading.RLock()
 
 _locks: list[Any] = [no_fork]

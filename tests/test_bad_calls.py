@@ -1,8 +1,10 @@
 """10,000 seeded calls with spoiled arguments. Each gives the right result, or a clear error and no harm."""
 
 import re
+import sys
 from collections import Counter
 from functools import cache
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -163,6 +165,13 @@ def test_a_masked_array_is_refused_wherever_it_is_given():
     for make in (kgen.Quant, kgen.PRelu, kgen.Linear, lambda bias: kgen.Linear(np.eye(2, dtype="f4"), bias)):
         with pytest.raises(TypeError, match="got a masked array"):
             make(masked)
+
+
+@pytest.mark.parametrize("torch", [None, ModuleType("torch")], ids=["blocked", "half imported"])
+def test_a_pytorch_that_cannot_be_asked_does_no_harm(monkeypatch, torch):
+    for name in ("torch", "torch._dynamo"):
+        monkeypatch.setitem(sys.modules, name, torch)
+    assert kgen.cast(b"7", "float32", out=memoryview(bytearray(4)).cast("f")).tolist() == [55]
 
 
 class Exported:

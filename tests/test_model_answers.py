@@ -214,9 +214,24 @@ def test_an_old_softmax_of_a_constant_runs_over_all_later_axes(load):
     assert (load(g, g.Mul("x", g.Softmax(np.zeros((1, 2, 2)))))(np.ones((1, 2, 2), f32)) == 0.25).all()
 
 
-def test_auto_pad_beside_pads_of_zeros(load):
+@pytest.mark.parametrize(("opset", "shape"), [(11, (4,)), (13, (1, 4, 1))])
+def test_a_squeeze_with_an_empty_list_of_axes(load, opset, shape):
+    g = Graph([1, 4, 1], opset=opset)
+    y = g.Squeeze("x", *[np.int64([])] * (opset >= 13))
+    if opset < 13:
+        g.nodes[-1].attribute.add(name="axes", type=onnx.AttributeProto.INTS)
+    assert load(g, y)(g.images()).shape == shape
+
+
+def test_an_old_unsqueeze_of_a_constant_takes_its_axes_in_any_order(load):
+    g = Graph([1, 1, 2], opset=11)
+    assert load(g, g.Add("x", g.Unsqueeze([1.0, 2], axes=[1, 0])))(f32([[[10, 20]]])).tolist() == [[[11, 22]]]
+
+
+@pytest.mark.parametrize("pad", [0, 1])
+def test_auto_pad_beside_pads_that_do_not_contradict_it(load, pad):
     g, x = Graph([1, 1, 4, 4]), np.arange(16, dtype=f32).reshape(1, 1, 4, 4)
-    y = load(g, g.MaxPool("x", kernel_shape=[3, 3], auto_pad="SAME_UPPER", pads=[0] * 4))(x)
+    y = load(g, g.MaxPool("x", kernel_shape=[3, 3], auto_pad="SAME_UPPER", pads=[pad] * 4))(x)
     assert y[0, 0].tolist() == [[5, 6, 7, 7], [9, 10, 11, 11], [13, 14, 15, 15], [13, 14, 15, 15]]
 
 

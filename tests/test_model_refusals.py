@@ -52,7 +52,7 @@ REFUSED = {
         as_bytes(g), 1.0, "", 1.0, gain=2.0, **RUNTIME
     ),
     "differ in type": lambda g: g.Concat(as_bytes(g), g.QuantizeLinear("x", 1.0, i8(0)), axis=1),
-    "has pads as well": lambda g: g.MaxPool("x", kernel_shape=[3, 3], auto_pad="VALID", pads=[1] * 4),
+    "pads contradict": lambda g: g.MaxPool("x", kernel_shape=[3, 3], auto_pad="VALID", pads=[1] * 4),
     "nothing but padding": lambda g: g.MaxPool("x", kernel_shape=[2, 2], pads=[0, 0, 0, 2]),
     "does not fit its input": lambda g: g.Conv("x", g.random(1, 3, 10, 10), strides=[2, 2]),
     "do not suit 3 channels": lambda g: g.conv("x", 4, 4),
@@ -187,15 +187,15 @@ def test_a_file_that_only_the_onnx_checker_refuses_runs(tmp_path):
 @pytest.mark.parametrize(
     ("body", "problem"),
     [
-        ("y = Relu(z)", "nothing has the name 'z'"),
+        ("y = Relu(z)", "is no ONNX model: nothing has the name 'z'"),
         ("y = Relu(t) t = Relu(y)", "form a cycle"),
-        ("y = Relu(x) y = Sigmoid(x)", "two things have the name 'y'"),
+        ("y = Relu(x) y = Sigmoid(x)", ": two things have the name 'y'"),
+        ("t, i = MaxPool<kernel_shape = [1, 1]>(x) s = Shape(i) y = Reshape(t, s)", "further outputs"),
     ],
 )
-def test_nodes_that_make_no_graph(tmp_path, body, problem):
+def test_nodes_whose_names_do_not_link_up(tmp_path, body, problem):
     text = f'<ir_version: 9, opset_import: ["": 17]> g (float[1] x) => (float[1] y) {{ {body} }}'
     onnx.save(onnx.parser.parse_model(text), path := tmp_path / "model.onnx")
-    assert "is damaged" in refusal(path)
     assert problem in refusal(path)
 
 
@@ -253,6 +253,16 @@ def test_external_weights_as_the_hugging_face_cache_keeps_them(tmp_path, split_m
         (snapshot / name).symlink_to(f"../../../blobs/{blob}")
     os.link(path.with_name("2b"), tmp_path / "a hard link")
     np.testing.assert_equal(kgen.load(snapshot / "model.onnx")(x), expected)
+
+
+def test_external_weights_need_not_state_their_length(split_model):
+    path, x, expected = split_model
+    model = onnx.load(path, load_external_data=False)
+    for tensor in model.graph.initializer:
+        for entry in [entry for entry in tensor.external_data if entry.key == "length"]:
+            tensor.external_data.remove(entry)
+    path.write_bytes(model.SerializeToString())
+    np.testing.assert_equal(kgen.load(path)(x), expected)
 
 
 def test_external_weights_are_whole_and_lie_in_the_models_folder(tmp_path, split_model):

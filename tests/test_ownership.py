@@ -105,7 +105,7 @@ def test_a_folder_and_its_matrix_may_move(cli, run, out, tmp_path):
 
 
 @pytest.mark.parametrize("manifest", ["kept", "released", "lost"])
-@pytest.mark.parametrize("name", ["example.c", "CMakeLists.txt"])
+@pytest.mark.parametrize("name", ["example.c", "CMakeLists.txt", "det.c", "det.h"])
 def test_an_export_keeps_edits(run, out, name, manifest):
     run(*EXPORT)
     with (out / name).open("a") as file:

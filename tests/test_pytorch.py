@@ -26,6 +26,7 @@ def doublers(tmp_path):
         conv,
         linear,
         model,
+        lambda x: model.profile(x, 1) and model(x),
         lambda x: kgen.matmul(x, twice, activation=kgen.Clamp(-99, 99)),
         lambda x: kgen.dequantize(kgen.quantize(x, kgen.Quant(0.5)), kgen.Quant(1)),
         lambda x: kgen.Linear(twice)(kgen.cast(x, "float32")),
@@ -109,8 +110,9 @@ def test_an_out_that_cannot_hold_the_result_is_an_error(torch):
     for write in writers():
         with pytest.raises(ValueError, match="out: got a read-only"):
             write(torch.complex(ones, ones).conj().imag)
-        with pytest.raises(ValueError, match="out: got an array that is broadcast"):
-            write(ones[0].expand(2, 2))
+        for overlapping in (ones[0].expand(2, 2), torch.ones(3).unfold(0, 2, 1)):
+            with pytest.raises(ValueError, match="out: got an array that overlaps itself"):
+                write(overlapping)
 
 
 def test_a_tensor_with_no_memory_of_its_own_is_an_error(torch):

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from kgen.codegen.manifest import DEFAULT_SOURCE, MANIFEST, Manifest, Source, checksum
-from kgen.codegen.render import CMAKE
+from kgen.codegen.render import PUBLIC_HEADER
 from kgen.codegen.writer import Change
 
 _HEADERS = (".h", ".cuh")
-_PARTICULAR_TO_AN_EXPORT = ("weights.c", "example.c", CMAKE)
 _LISTED = 5
 
 
@@ -17,21 +16,18 @@ def _listing(names: list[str]) -> str:
 
 def _looks_like_its_own(source: Source, before: Manifest, changes: list[Change]) -> bool:
     """For a folder that does not record its source. Headers come and go with kgen's versions."""
-    changes = [change for change in changes if not change.name.endswith(_HEADERS)]
-    if any(change.kind == "orphaned" for change in changes):
+    if any(change.kind == "orphaned" and not change.name.endswith(_HEADERS) for change in changes):
         return False
-    if source.is_export:
-        return not any(
-            change.kind == "changed" and change.name in _PARTICULAR_TO_AN_EXPORT for change in changes
-        )
+    if source.is_export:  # all that is particular to a model lies at the top of its folder
+        changed = {change.name for change in changes if change.kind == "changed" and "/" not in change.name}
+        return changed <= {MANIFEST, PUBLIC_HEADER}
     if source.description != DEFAULT_SOURCE:
         return True
     # The default matrix has the kernels of many small ones, but would more than double their folders.
     targets = {name.partition("/")[0] for name in before.names}
-    added = [
-        change for change in changes if change.kind == "missing" and change.name.partition("/")[0] in targets
-    ]
-    return len(added) <= sum(not name.endswith(_HEADERS) for name in before.names)
+    missing = [change.name for change in changes if change.kind == "missing"]
+    added = [name for name in missing if name.partition("/")[0] in targets]
+    return len(added) <= len(before.names)
 
 
 def objection(folder: Path, source: Source, changes: list[Change]) -> str | None:

@@ -67,7 +67,7 @@ def _ordered(nodes: list[Any], given: set[str], outputs: list[str]) -> list[Any]
     for index, node in enumerate(nodes):
         for name in filter(None, node.output):
             if name in writers or name in given:
-                raise ValueError(f"two things have the name {quoted(name)}")
+                raise ModelError(f"two things have the name {quoted(name)}; give each a name of its own")
             writers[name] = index
 
     def writers_of(names: list[str]) -> set[int]:
@@ -117,8 +117,6 @@ def _read(path: Path) -> ModelFile:
     opset = standard_opset(model.opset_import) or standard_opset(
         entry for function in model.functions for entry in function.opset_import
     )
-    if opset < MIN_OPSET:
-        raise ModelError(f"has opset {opset}; export it with {MIN_OPSET} or later")
     dense = {tensor.name: tensor for tensor in graph.initializer}
     sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
     inputs = [value for value in graph.input if value.name not in dense and value.name not in sparse]
@@ -132,6 +130,8 @@ def _read(path: Path) -> ModelFile:
             node.domain = ""
         for attribute in node.attribute:
             load_external(attribute.t, path)
+    if opset < MIN_OPSET and not all(node.domain for node in nodes):
+        raise ModelError(f"has opset {opset}; export it with {MIN_OPSET} or later")
     used = {*outputs, *(name for node in nodes for name in node.input)}
     constants = {name: dense_array(tensor, path) for name, tensor in dense.items() if name in used}
     constants |= {name: sparse_array(tensor, path) for name, tensor in sparse.items() if name in used}

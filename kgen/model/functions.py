@@ -38,7 +38,7 @@ def _body(call: Any, function: Any, number: int, opset: int) -> Iterator[Any]:
     declared = {*function.attribute, *(attribute.name for attribute in function.attribute_proto)}
     has_more = len(call.input) > len(function.input) or len(call.output) > len(function.output)
     if has_more or not given.keys() <= declared:
-        raise ValueError(f"node {quoted(call.name)} does not match the function {quoted(function.name)}")
+        raise ModelError(f"a call gives {quoted(function.name)} more than it declares; mend the call")
     names = dict.fromkeys(["", *function.input], "") | dict(zip(function.input, call.input, strict=False))
     names |= {inner: outer for inner, outer in zip(function.output, call.output, strict=False) if outer}
 

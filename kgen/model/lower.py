@@ -67,7 +67,7 @@ def _no_such_operator(node: Any) -> Unsupported:
     cause = "kgen has no such operator" + (f" in the domain {quoted(node.domain)}" if node.domain else "")
     if any(part in operator for part in ("DynamicQuantize", "Integer", "NBits", "Bnb4")):
         return Unsupported(cause, USE_FLOAT32)
-    if str(node.domain).startswith(("com.microsoft", "com.ms.")):
+    if str(node.domain).startswith(("com.microsoft", "com.ms.")) and not operator.startswith("QLinear"):
         return Unsupported(cause, "load the file from before ONNX Runtime's optimizer")
     if operator == "BatchNormalization":
         return Unsupported(cause, "export the model in eval mode, which folds it into the layer before it")
@@ -82,7 +82,8 @@ class _Lowering:
         # A weight is read as about four bytes, between the direct kernels and Winograd's.
         self._builder = Builder(Program(x), target, 4 * sum(array.size for array in file.constants.values()))
         self._values[file.input_name] = self._holding(x)
-        self._uses = Counter(
+        self._needed = {*file.output_names, *(name for node in file.nodes for name in node.input)}
+        self._uses = Counter(  # of values, not of their shapes
             [name for node in file.nodes if node.op_type != "Shape" for name in node.input]
             + file.output_names
         )
@@ -135,7 +136,7 @@ class _Lowering:
         try:
             if not is_known:
                 raise _no_such_operator(node)
-            if any(self._uses[name] for name in node.output[1:] if name):
+            if not self._needed.isdisjoint(filter(None, node.output[1:])):
                 raise Unsupported("its further outputs are used")
             if has_inputs and is_rewritten:
                 for part, opset in qlinear.rewrite(node, self._values, self._file.opset):

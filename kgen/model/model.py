@@ -79,6 +79,7 @@ class Model:
             outputs = [np.empty(*output) for output in self._outputs_of_no_batch]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    @never_compiled
     def profile(self, x: Any, repeats: int = 20) -> list[LayerReport]:
         """Each kernel call on `x`, with its median time."""
         x = self._checked(x)

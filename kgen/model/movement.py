@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from kgen.model.node import Node, dtype_of
+from kgen.model.node import Node, constant_of, dtype_of
 from kgen.model.program import Shape, Tensor
 from kgen.model.refusals import Invalid, Unsupported
 from kgen.model.values import (
@@ -35,9 +35,11 @@ def move(node: Node, function: Callable[[Tensor], Tensor]) -> Value:
 
 def _reshaped(node: Node, shape: Shape) -> Value:
     x = node.input(0)
-    if prod(shape) != prod(x.shape) or min(shape, default=1) < 1:
-        remedy = "write the batch as 0 or -1 in its shape, or export the model with a fixed batch"
+    if prod(shape) != prod(x.shape) or min(shape, default=0) < 0:
+        remedy = "give it a shape that suits every batch, or export the model with a fixed batch"
         raise Unsupported(f"it cannot make the shape {shape} of {x.shape}", remedy)
+    if (constant := constant_of(x)) is not None:
+        return constant.reshape(shape)
 
     def reshaped(tensor: Tensor) -> Tensor:
         return node.builder.reshape(tensor, shape)
@@ -69,7 +71,8 @@ def flatten(node: Node) -> Value:
 
 def squeeze(node: Node) -> Value:
     before = node.shape(0)
-    if (axes := node.axes(1, len(before))) is None:
+    axes = node.axes(1, len(before))
+    if axes is None or (not axes and node.opset < 13):  # only an empty input, and no attribute, means none
         axes = [axis for axis, size in enumerate(before) if size == 1]
     if any(before[axis] != 1 for axis in axes):
         raise Invalid(f"its axes {axes} do not all have the size 1 in {before}")

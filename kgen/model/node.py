@@ -8,7 +8,7 @@ from onnx import helper
 
 from kgen.model.builder import Builder
 from kgen.model.program import Shape, Tensor
-from kgen.model.refusals import USE_CONSTANT, USE_FLOAT32, Invalid, Unsupported, first_line, quoted
+from kgen.model.refusals import USE_FLOAT32, Invalid, Unsupported, first_line, quoted
 from kgen.model.values import Bytes, Dequantized, QuantizedConstant, Real, StandIn, Stored, Tabled, Value
 from kgen.ops.arrays import Array
 
@@ -85,7 +85,7 @@ class Node:
         if (value := self.optional_input(index)) is None:
             return None
         if (array := constant_of(value)) is None:
-            raise Unsupported(f"its input `{what}` is not constant", USE_CONSTANT)
+            raise Unsupported(f"its input `{what}` is not constant")
         if array.dtype.name not in dtypes:
             raise Unsupported(f"its input `{what}` is {array.dtype}, not {' or '.join(dtypes)}", USE_FLOAT32)
         return array

@@ -5,7 +5,7 @@ import numpy as np
 from kgen.families.dtypes import BYTE_DTYPES
 from kgen.model.file import dtype_of_code
 from kgen.model.node import Node, dtype_of, is_computed
-from kgen.model.refusals import USE_FLOAT32, Invalid, Unsupported
+from kgen.model.refusals import USE_FLOAT32, Unsupported
 from kgen.model.values import Bytes, Dequantized, QuantizedConstant, Real, Stored, Value, quantize_constant
 from kgen.ops.quant import Quant
 
@@ -32,9 +32,10 @@ def _quant(node: Node, dtype: str) -> Quant:
         return Quant(scale.item(), zero_point.item(), byte_dtype)
     axis = node.axis(len(shape), 1)
     if not {scale.shape, zero_point.shape} <= {(), (1,), (shape[axis],)}:
-        raise Invalid(
+        raise Unsupported(
             f"its scale of shape {scale.shape} and zero point of shape {zero_point.shape} do not suit axis "
-            f"{axis} of {shape}"
+            f"{axis} of {shape}",
+            "give one of each, or a vector with one for each index along that axis",
         )
     return Quant(scale, zero_point, byte_dtype, axis=axis)
 

@@ -11,7 +11,6 @@ _LISTED_OPERATORS = 20
 
 RUN_OUTSIDE = "cut it from the model and compute it outside, or export the model without it"
 USE_FLOAT32 = "load the model's float32 file, or quantize that statically to 8 bits"
-USE_CONSTANT = "export the model with constant folding, so that it is stored in the file"
 
 
 class Unsupported(ValueError):

@@ -23,11 +23,14 @@ def _read_beside(path: Path, tensor: Any) -> bytes:
     if not file.is_file():
         raise ValueError(f"there is no file {quoted(place.location)}")
     start = place.offset or 0
-    if start + (place.length or 0) > file.stat().st_size:
+    # Eight elements take as many bytes as one takes bits.
+    eight = numpy_helper.from_array(np.zeros(8, helper.tensor_dtype_to_np_dtype(tensor.data_type)))
+    length = place.length or -(-prod(tensor.dims) * len(eight.raw_data) // 8)
+    if start + length > file.stat().st_size:
         raise ValueError(f"{quoted(place.location)} is cut short")
     with file.open("rb") as data:
         data.seek(start)
-        return bytes(data.read(place.length or -1))
+        return bytes(data.read(length))
 
 
 def load_external(tensor: Any, path: Path) -> None:
@@ -35,7 +38,7 @@ def load_external(tensor: Any, path: Path) -> None:
     if external_data_helper.uses_external_data(tensor):
         try:
             tensor.raw_data = _read_beside(path, tensor) if prod(tensor.dims) else b""
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError, KeyError, RuntimeError) as error:
             raise ModelError(f"its weights must be whole, in a file beside it: {first_line(error)}") from None
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")

@@ -19,7 +19,7 @@ from kgen.ops.activations import Activation
 from kgen.ops.geometry import output_extent
 from kgen.ops.quant import Quant
 
-_AUTO_PADS = (b"VALID", b"SAME_UPPER", b"SAME_LOWER")
+_AUTO_PADS = (b"NOTSET", b"VALID", b"SAME_UPPER", b"SAME_LOWER")
 _MAX_WINDOW_SIZE = 1 << 20
 
 
@@ -36,8 +36,8 @@ def window_axes(node: Node, taps: Shape, rounds_up: bool = False) -> list[dict[s
     """The fields of a kgen_pool_axis, for the rows and for the columns."""
     strides, dilations = _sizes(node, "strides", 2, 1), _sizes(node, "dilations", 2, 1)
     pads, mode = _sizes(node, "pads", 4, 0), node.attribute("auto_pad") or b"NOTSET"
-    if mode != b"NOTSET" and (mode not in _AUTO_PADS or any(pads)):
-        raise Invalid("its auto_pad is unknown, or it has pads as well")
+    if mode not in _AUTO_PADS:
+        raise Invalid("its auto_pad is unknown")
     axes = []
     for axis, inputs in enumerate(node.shape(0, rank=4)[2:]):
         stride, (before, after) = strides[axis], pads[axis::2]
@@ -53,6 +53,8 @@ def window_axes(node: Node, taps: Shape, rounds_up: bool = False) -> list[dict[s
                 rounds_up and (outputs - 1) * stride >= before + inputs
             ):  # no window starts in the last padding
                 outputs -= 1
+        if mode != b"NOTSET" and any(pads) and (mode == b"VALID" or pads[axis::2] != [before, after]):
+            raise Invalid("its pads contradict its auto_pad")
         if outputs < 1 or taps[axis] < 1:
             raise Invalid(f"its window of {tuple(taps)} does not fit its input of shape {node.shape(0)}")
         sizes = {"inputs": inputs, "outputs": outputs, "taps": taps[axis], "stride": stride}

@@ -41,21 +41,22 @@ def check_result(y: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         raise ValueError(f"out: got shape {y.shape}; the result has shape {shape}")
 
 
-def require_distinct_elements(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> None:
-    """PyTorch's `expand` gives a writable tensor whose elements share memory."""
-    if (
-        strides
-        and prod(shape)
-        and any(size > 1 and not step for size, step in zip(shape, strides, strict=True))
-    ):
-        raise ValueError("out: got an array that is broadcast; give one with memory for each element")
+def require_distinct_elements(y: Any) -> None:
+    """PyTorch's `expand` and `unfold` give writable tensors whose elements share memory."""
+    if not y.strides or not y.nbytes:
+        return
+    extent = y.dtype.itemsize
+    for step, size in sorted(zip(map(abs, y.strides), y.shape, strict=True)):
+        if size > 1 and step < extent:
+            raise ValueError("out: got an array that overlaps itself; give one with memory for each element")
+        extent += (size - 1) * step
 
 
 def check_plain_result(status: int, y: Array, *inputs: Array | None) -> None:
     """Raises what is wrong with a launch that copies would not mend."""
     if not y.flags.writeable:
         raise ValueError(READ_ONLY)
-    require_distinct_elements(y.shape, y.strides)
+    require_distinct_elements(y)
     if any(x is not None and np.shares_memory(x, y) for x in inputs):
         raise ValueError(OVERLAP)
     if status == pool().KGEN_NO_MEMORY:

@@ -10,12 +10,15 @@ _T = TypeVar("_T")
 
 
 def is_tensor(value: object) -> bool:
-    return "torch" in modules and isinstance(value, modules["torch"].Tensor)
+    return isinstance(value, getattr(modules.get("torch"), "Tensor", ()))
 
 
 def is_compiling() -> bool:
     """Whether torch.compile is reading this code, rather than Python running it."""
-    return "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling()
+    try:
+        return "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling()
+    except AttributeError:  # PyTorch is older than 2.3, or another thread is still importing it
+        return False
 
 
 def uncompiled(function: Callable[_P, _T]) -> Callable[_P, _T]:

@@ -123,7 +123,7 @@ class CudaLaunch:
             )
         if read_only or overlaps:
             raise ValueError(READ_ONLY if read_only else OVERLAP)
-        require_distinct_elements(y.shape, y.strides)
+        require_distinct_elements(y)
 
     def _start(self, device: gpu.Gpu, x: int, y: int) -> None:
         aligned = (x | y) % 16 == 0
