@@ -70,6 +70,31 @@ print({{os.waitpid(child, 0)[1] for child in children}})
     assert python(LOAD + code, KGEN_CACHE_DIR=tmp_path / "cache") == "{0}"
 
 
+def test_a_fork_cannot_fall_inside_an_import_that_kgen_causes(python, tmp_path, model):
+    """The child would wait for that module's lock. Nor may an import add a hook that runs before ours."""
+    code = f"""
+from kgen.forking import no_fork
+unsafe, register = [], os.register_at_fork
+def note_import(event, arguments):
+    if event == "import" and not no_fork._is_owned():
+        unsafe.append(arguments[0])
+def note_hook(**hooks):
+    unsafe.extend([hooks["before"]] if "before" in hooks else [])
+    register(**hooks)
+sys.addaudithook(note_import)
+os.register_at_fork = note_hook
+x = kgen.cast(np.ones((1, 8, 8, 32), "int8"), "bfloat16")
+x = kgen.dequantize(kgen.quantize(x, kgen.Quant(1)), kgen.Quant(1))
+kgen.matmul(x, x, transpose_b=True), kgen.relayout(x, "nhwc", "nchw")
+kgen.Linear(x[0, 0])(x, out=x[..., :8].copy())
+kgen.Conv2d(np.ones((32, 32, 3, 3), "int8"))(x.astype("int8"))
+model = kgen.load({model!r})
+is_right(model, 2), is_right(model, 0), model.profile(np.ones((1, 4, 3, 3), "float32"))
+print(unsafe)
+"""
+    assert python(LOAD + code, KGEN_CACHE_DIR=tmp_path / "cache") == "[]"
+
+
 @pytest.mark.parametrize(
     "child_does", ["os.read(wait, 1); os._exit(0)", "sys.exit()"], ids=["idles", "exits"]
 )

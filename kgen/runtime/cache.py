@@ -17,6 +17,7 @@ from platformdirs import user_cache_path
 
 from kgen.forking import no_fork
 from kgen.runtime.compiler import BuildError
+from kgen.runtime.lock_file import locked
 
 _ENTRY = re.compile(r"[0-9a-f]{32}\.(so|cubin|probe|template|sha256|lock|[0-9a-f]{16}\.tmp)")
 
@@ -121,10 +122,7 @@ def install(content: bytes, library: Path) -> None:
 
 
 def _build_once(library: Path, build: Callable[[Path], object]) -> None:
-    with no_fork:
-        from filelock import FileLock  # slow to import, and a warm cache never needs it
-
-    with FileLock(library.with_suffix(".lock")):
+    with locked(library.with_suffix(".lock")):
         if is_whole(library):
             return
         # The compiler of a killed builder may still be writing, so each builder has its own folder.

@@ -8,6 +8,7 @@ from typing import Any
 from kgen.codegen.render import TABLE
 from kgen.families import FAMILIES, family_named
 from kgen.families.spec import Spec
+from kgen.forking import no_fork
 from kgen.paths import GENERATED
 from kgen.runtime.cpu import choose_target
 
@@ -22,7 +23,8 @@ class Row:
 
 @cache
 def _table() -> dict[str, Any]:
-    return runpy.run_path(str(GENERATED / TABLE))
+    with no_fork:  # it imports on its first call
+        return runpy.run_path(str(GENERATED / TABLE))
 
 
 def _row(spec: Spec) -> Row:
