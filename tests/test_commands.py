@@ -90,6 +90,12 @@ def test_info(cli):
     assert lines["target"].startswith(host().targets[-1])
 
 
+def test_verifying_cuda_builds_no_c(cli, monkeypatch):
+    monkeypatch.setitem(verify.callback.__globals__, "load_kernels", pytest.fail)
+    monkeypatch.setattr("kgen.verify.cases", lambda spec, count, seed: ())
+    assert cli("verify", "--target", "cuda").exit_code == 0
+
+
 def test_verify_passes_and_can_fail(cli, monkeypatch):
     rows = [kgen.lookup("conv", filter=3)]
     monkeypatch.setitem(verify.callback.__globals__, "rows_for", lambda target: rows)

@@ -26,7 +26,8 @@ def verify(family: str | None, target: str | None, count: int, seed: int) -> Non
     if not rows:
         raise click.ClickException(family_named(family).absence(target))
     failures = []
-    load_kernels(row.symbol for row in rows if target != CUDA)
+    if target != CUDA:  # which needs no C compiler
+        load_kernels(row.symbol for row in rows)
     with click.progressbar(rows, label=f"Verifying {target}", file=sys.stderr) as progress:
         for row in progress:
             for case in cases(row.spec, count, seed):

@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import os
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,8 +25,7 @@ CPUID = (
 XGETBV = (("endbr64", "f30f1efa"), ("xor %ecx, %ecx", "31c9"), ("xgetbv", "0f01d0"), ("ret", "c3"))
 
 
-@cache
-def _in_executable_memory(listing: tuple[tuple[str, str], ...]) -> Any:
+def _in_executable_memory(listing: tuple[tuple[str, str], ...]) -> mmap.mmap:
     code = bytes.fromhex("".join(encoding for _, encoding in listing))
     runnable = mmap.PROT_READ | mmap.PROT_EXEC
     try:
@@ -37,16 +35,22 @@ def _in_executable_memory(listing: tuple[tuple[str, str], ...]) -> Any:
         with os.fdopen(os.memfd_create("kgen"), "w+b", buffering=0) as file:
             file.write(code)
             memory = mmap.mmap(file.fileno(), len(code), mmap.MAP_PRIVATE, runnable)
-    return np.frombuffer(memory, np.uint8).ctypes
+    return memory
+
+
+def _call(listing: tuple[tuple[str, str], ...], signature: Any, *arguments: Any) -> Any:
+    """Each call maps the code for itself, so no other thread can unmap it meanwhile."""
+    with _in_executable_memory(listing) as memory:
+        return signature(np.frombuffer(memory, np.uint8).ctypes.data)(*arguments)
 
 
 def cpuid(leaf: int, subleaf: int) -> dict[str, int]:
     signature = ctypes.CFUNCTYPE(None, ctypes.c_uint32, ctypes.c_uint32, ctypes.c_void_p)
     registers = (ctypes.c_uint32 * 4)()
-    signature(_in_executable_memory(CPUID).data)(leaf, subleaf, registers)
+    _call(CPUID, signature, leaf, subleaf, registers)
     return dict(zip(("eax", "ebx", "ecx", "edx"), registers, strict=True))
 
 
 def saved_registers() -> int:
     """XCR0: a bit for each set of registers that the OS saves. It needs CPUID's OSXSAVE."""
-    return int(ctypes.CFUNCTYPE(ctypes.c_uint32)(_in_executable_memory(XGETBV).data)())
+    return int(_call(XGETBV, ctypes.CFUNCTYPE(ctypes.c_uint32)))
