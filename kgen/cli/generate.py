@@ -49,11 +49,11 @@ def generate(
         out = GENERATED if IN_CHECKOUT and matrix == DEFAULT_MATRIX else Path("generated")
         if matrix != DEFAULT_MATRIX and out.resolve() == GENERATED:
             raise click.UsageError("generated/ here is kgen's own; give --out for another matrix")
-    parsed = read_matrix(matrix)
-    present = {name.partition("/")[0] for name in Manifest.read(out).names}
+    parsed, before = read_matrix(matrix), Manifest.read(out)
+    present = {name.partition("/")[0] for name in before.names}
     specs = parsed.expand(sorted({*targets, *present.intersection(parsed.targets)}) if targets else ())
-    changes = plan_changes(out, source, render_folder(specs))
-    problem = None if force else objection(out, source, changes)
+    changes = plan_changes(out, before, source, render_folder(specs))
+    problem = None if force else objection(out, before, source, changes)
 
     if diff:
         click.echo("".join(line for change in changes for line in change.diff()), nl=False)

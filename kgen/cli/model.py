@@ -6,7 +6,7 @@ import click
 import numpy as np
 
 from kgen.cli.options import TARGET, force_option
-from kgen.codegen.manifest import Source
+from kgen.codegen.manifest import Manifest, Source
 from kgen.codegen.ownership import objection
 from kgen.codegen.writer import apply_changes, plan_changes
 from kgen.loading import load, require_onnx
@@ -70,9 +70,9 @@ def export(model: Path, out: Path, target: str | None, name: str, batch: int | N
     program = program_of(model, target := choose_target(target), batch)
     from kgen.model.export import export as render
 
-    source = Source.of_model(model, name)
-    changes = plan_changes(out, source, render(program, target, name))
-    if not force and (problem := objection(out, source, changes)):
+    source, before = Source.of_model(model, name), Manifest.read(out)
+    changes = plan_changes(out, before, source, render(program, target, name))
+    if not force and (problem := objection(out, before, source, changes)):
         raise click.ClickException(problem)
     apply_changes(out, changes, click.echo)
     kernels = {step.spec.symbol for step in program.steps}

@@ -30,8 +30,8 @@ def _looks_like_its_own(source: Source, before: Manifest, changes: list[Change])
     return len(added) <= len(before.names)
 
 
-def objection(folder: Path, source: Source, changes: list[Change]) -> str | None:
-    before, problems = Manifest.read(folder), []
+def objection(folder: Path, before: Manifest, source: Source, changes: list[Change]) -> str | None:
+    problems = []
     if before.source not in (None, source.description):
         problems.append(f"was written from {before.source}, not from {source.description}")
     elif before.source is None and before.names and not _looks_like_its_own(source, before, changes):

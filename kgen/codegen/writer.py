@@ -31,9 +31,9 @@ class Change:
         return (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
-def plan_changes(folder: Path, source: Source, files: Files) -> list[Change]:
+def plan_changes(folder: Path, before: Manifest, source: Source, files: Files) -> list[Change]:
     """What `apply_changes` would do. Refuses to plan the loss of a file that kgen did not write."""
-    ours, changes = Manifest.read(folder).names, []
+    ours, changes = before.names, []
     for name in sorted(ours - files.keys() - {MANIFEST}):
         if (old := read_text(folder / name)) and has_notice(old):
             changes.append(Change(name, old, None))

@@ -94,10 +94,10 @@ def _pads(node: Node, rank: int) -> tuple[Shape, Shape]:
         raise Invalid(f"it has {len(given)} pads for {len(axes)} axes")
     if min(given, default=0) < 0:
         raise Unsupported("it has negative pads")
-    before, after = (dict(zip(axes, given[start:], strict=False)) for start in (0, len(axes)))
-    return tuple(before.get(axis, 0) for axis in range(rank)), tuple(
-        after.get(axis, 0) for axis in range(rank)
-    )
+    before, after = [0] * rank, [0] * rank
+    for index, axis in enumerate(axes):
+        before[axis], after[axis] = given[index], given[len(axes) + index]
+    return tuple(before), tuple(after)
 
 
 def pad(node: Node) -> Value:

@@ -49,9 +49,8 @@ def window_axes(node: Node, taps: Shape, rounds_up: bool = False) -> list[dict[s
             after = total - before
         else:
             outputs, _ = output_extent(inputs, filter_axis, (before, after + (stride - 1) * rounds_up))
-            if (
-                rounds_up and (outputs - 1) * stride >= before + inputs
-            ):  # no window starts in the last padding
+            # No window starts in the last padding.
+            if rounds_up and (outputs - 1) * stride >= before + inputs:
                 outputs -= 1
         if mode != b"NOTSET" and any(pads) and (mode == b"VALID" or pads[axis::2] != [before, after]):
             raise Invalid("its pads contradict its auto_pad")
