@@ -32,7 +32,7 @@ bench: .venv/with-bench
 # Needs no network, so it uses PYTHON as it is: with the cuda extra, pytest-xdist and PyTorch.
 # cuda-bindings asks the driver for newer entry points, and the sanitizer would count each refusal.
 gpu:
-	$(PYTHON) -m pytest -q -n 8 --gpu tests/test_cuda_device.py tests/test_cuda_kernels.py
-	compute-sanitizer --error-exitcode 1 --report-api-errors no $(PYTHON) -m pytest -q --gpu \
+	$(PYTHON) -m pytest -q -n 8 -m "not slow" --gpu tests/test_cuda_device.py tests/test_cuda_kernels.py
+	compute-sanitizer --error-exitcode 1 --report-api-errors no $(PYTHON) -m pytest -q -m "not slow" --gpu \
 	  tests/test_cuda_kernels.py -k "outside_the_matrix or padded_channels or views or known_answers"
 	$(PYTHON) -m benchmarks.gpu

@@ -10,7 +10,7 @@ import click
 from benchmarks import conv, conversions, depthwise, latency, matmul, scaling
 from benchmarks.race import Setting
 from kgen.cli.options import TARGET
-from kgen.runtime.cpu import choose_target
+from kgen.runtime.cpu.host import choose_target
 
 SUITES: dict[str, Callable[[Setting, int], None]] = {
     "conv": conv.main,

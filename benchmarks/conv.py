@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from benchmarks.chart import draw
 from benchmarks.layers import Layer, kgen_conv
@@ -15,10 +15,12 @@ from benchmarks.peers.xnnpack import xnnpack_conv
 from benchmarks.race import Contender, Entry, Setting
 from benchmarks.report import compare
 from kgen.families import FAMILIES
+from kgen.families.layer import LayerSpec
 from kgen.families.winograd import SHORT_TILE
-from kgen.ops.convolution import Convolution
-from kgen.ops.cpu_convolution import CpuConvolution
+from kgen.ops.candidates import Candidates
+from kgen.ops.layer import Layer as KgenLayer
 from kgen.reference.conv import to_layout
+from kgen.verify.trial import Trial
 
 LAYERS = [
     Layer(3, 56, 64, 64),
@@ -75,10 +77,13 @@ def _forced(layer: Layer, setting: Setting, family: str, **keys: Any) -> Entry |
     }
     if not (suits[family] and FAMILIES[family].runs_on(setting.target)):
         return None
-    direct = Convolution.checked(**layer.arguments, layout=layer.layout, target=setting.target)
-    convolution = direct.on_family(family, **keys)
-    x = to_layout(layer.data.x, layer.layout)
-    launch = CpuConvolution(convolution).prepare(x.shape)
+    arguments = dict(layer.arguments)
+    padding, x = arguments.pop("padding"), to_layout(layer.data.x, layer.layout)
+    direct = KgenLayer.convolution(**arguments, layout=layer.layout, target=setting.target)
+    spec = cast(type[LayerSpec], FAMILIES[family]).like(direct.spec, **keys)
+    call = Trial.of_layer(direct, spec, x, padding).call
+    candidates = Candidates(direct, (spec,))
+    launch = candidates.launch(call.parameters.pointer.shape, call.shape)
     out = launch.run(x, None) if layer.preallocated else None
     return Entry(lambda: launch.run(x, out), lambda: launch.run(x, out))
 

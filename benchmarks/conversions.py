@@ -14,8 +14,9 @@ from benchmarks.peers.torch import import_torch, to_tensor
 from benchmarks.race import Contender, Entry, Setting
 from benchmarks.report import COPY, compare
 from kgen.families.dtypes import BYTE_DTYPES, DTYPES, FLOAT_DTYPES
-from kgen.ops.arrays import Array, aligned_empty
-from kgen.ops.geometry import LAYOUTS
+from kgen.ops.arrays import aligned_empty
+from kgen.ops.layouts import LAYOUTS
+from kgen.ops.types import Array
 from kgen.reference import conversions as reference
 from kgen.reference.conv import to_layout
 

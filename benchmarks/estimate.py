@@ -5,9 +5,9 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
-from kgen.codegen.render import render_standalone
 from kgen.families.conv import ConvSpec
-from kgen.runtime.compiler import find_compiler
+from kgen.runtime.cpu.compiler import find_compiler
+from kgen.runtime.sources import source_of
 from kgen.targets import TARGETS
 
 
@@ -37,9 +37,8 @@ def innermost_loops(assembly: str, function: str) -> list[str]:
 
 
 def main_loop(target: str, machine: str, compiler: str, dtype: str, instruction: str) -> str:
-    facts = TARGETS[target]
-    tile = facts.port.tile if facts.port and facts.port.machine == machine else facts.tile
-    source = render_standalone(ConvSpec(target=target, filter=(3, 3), dtype=dtype))
+    facts, spec = TARGETS[target], ConvSpec(target=target, filter=(3, 3), dtype=dtype)
+    tile, source = facts.tile_on(machine, spec.dot), source_of(spec)
     assembly = find_compiler(compiler).assemble(source, facts.flags_on(machine))
     loops = innermost_loops(assembly, f"tiles_{tile.pixels}x{tile.vectors * facts.lanes}")
     (loop,) = (loop for loop in loops if instruction in loop)

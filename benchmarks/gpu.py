@@ -15,7 +15,7 @@ import torch
 
 import kgen
 from kgen.families.dtypes import DTYPES, FLOAT_DTYPES
-from kgen.runtime.gpu import find_gpu
+from kgen.runtime.cuda.driver import find_gpu
 from kgen.targets import BLOCK_THREADS
 
 TENSOR_BYTES = 512 << 20

@@ -8,7 +8,8 @@ import numpy as np
 
 import kgen
 from benchmarks.race import Entry, Setting
-from kgen.ops.arrays import Array
+from kgen.ops.layouts import Layout
+from kgen.ops.types import Array
 from kgen.reference.conv import to_layout
 from kgen.reference.layer import conv2d, float_error_bound
 
@@ -37,7 +38,7 @@ class Layer:
     groups: int = 1
     batch: int = 1
     dtype: str = "int8"
-    layout: str = "nhwc"  # kgen's; the peers keep their best one
+    layout: Layout = "nhwc"  # kgen's; the peers keep their best one
     preallocated: bool = True
 
     def __str__(self) -> str:

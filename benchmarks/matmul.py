@@ -4,7 +4,6 @@ import ctypes
 import random
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,11 @@ from benchmarks.layers import Layer
 from benchmarks.peers.ort import onnx_model, ort_entry, ort_matmul
 from benchmarks.peers.torch import import_torch, packed_linear, to_tensor
 from benchmarks.peers.xnnpack import xnnpack_linear
-from benchmarks.race import Contender, Entry, Setting
+from benchmarks.race import Contender, Entry, Setting, load_c
 from benchmarks.report import compare
-from kgen.ops.arrays import Array, aligned_empty, numpy_dtype
+from kgen.ops.arrays import aligned_empty, numpy_dtype
+from kgen.ops.types import Array
 from kgen.reference.matmul import matmul, matmul_error_bound
-from kgen.runtime.libraries import build_library
 from kgen.targets import TARGETS
 
 SIZES = [(1, 768, 3072), (1, 4096, 4096), (4, 768, 3072), (16, 768, 768), (64, 64, 64)]
@@ -107,8 +106,7 @@ def ort_linear(product: Product, setting: Setting) -> Entry | None:
 def fma_limit(product: Product, setting: Setting) -> Entry:
     target = TARGETS[setting.target]
     flags = [*target.flags, "-ffp-contract=fast", f"-DLANES={target.lanes}"]
-    library = build_library(Path(__file__).with_name("fma_limit.c").read_text(), flags)
-    loop = ctypes.CDLL(str(library)).multiply_add
+    loop = load_c("fma_limit.c", *flags).multiply_add
     count = ctypes.c_size_t(product.rows * product.depth * product.columns // setting.threads)
     return Entry(partial(loop, count, ctypes.c_float(0.5)), None)
 

@@ -15,8 +15,8 @@ import numpy as np
 import kgen
 from benchmarks.race import Entry, Race, Setting
 from kgen.cli.options import TARGET
-from kgen.ops.arrays import Array
-from kgen.runtime.cpu import choose_target
+from kgen.ops.types import Array
+from kgen.runtime.cpu.host import choose_target
 
 _LOAD = "import sys, time, kgen; start = time.time(); kgen.load(sys.argv[1]); print(time.time() - start)"
 

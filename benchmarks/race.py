@@ -8,14 +8,16 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Protocol, Self
 from unittest.mock import patch
 
 import kgen
-from kgen.runtime.cpu import host
-from kgen.runtime.libraries import build_library
+from kgen.runtime.cache import cached_file
+from kgen.runtime.cpu.compiler import find_compiler
+from kgen.runtime.cpu.host import host
 
 ROUNDS = 5
 TURN_SECONDS = 0.025
@@ -70,9 +72,15 @@ def median_microseconds(run: Callable[[], object]) -> float:
     return statistics.median(times) * 1e6
 
 
+def load_c(name: str, *flags: str) -> ctypes.CDLL:
+    """One of the C files beside this one."""
+    source, compiler = Path(__file__).with_name(name).read_text(), find_compiler()
+    build = partial(compiler.compile, source, [*flags, "-fPIC", "-shared"])
+    return ctypes.CDLL(str(cached_file((source, flags, compiler), ".so", build)))
+
+
 def _hold_to(target: str) -> None:
-    library = build_library(Path(__file__).with_name("hide_avx512.c").read_text(), [])
-    if ctypes.CDLL(str(library)).hide_avx512(target == "avxvnni"):
+    if load_c("hide_avx512.c").hide_avx512(target == "avxvnni"):
         raise SystemExit(
             "This machine cannot hide AVX-512 from the peers; benchmark its best target instead."
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 import kgen
 from benchmarks.race import Setting, median_microseconds
-from kgen.ops.arrays import Array
+from kgen.ops.types import Array
 
 _QUANT = kgen.Quant(500.0)
 

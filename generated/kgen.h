@@ -4,3110 +4,5209 @@
 #ifndef KGEN_H
 #define KGEN_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "common/types.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-typedef enum {
-  KGEN_OK,
-  KGEN_BAD_CHANNELS,    // a count is zero, too large, or no multiple of the groups
-  KGEN_BAD_ACTIVATION,  // not one that this kernel computes, or its values are unusable
-  KGEN_BAD_SCALE,       // a scale, or a product of scales, is zero, negative or not finite
-  KGEN_BAD_RANGE,       // a zero point or a bound lies outside its type
-  KGEN_SUM_TOO_WIDE,    // a channel's weights could overflow an int32 sum
-  KGEN_WRONG_KERNEL,    // the weights were not packed by this kernel
-  KGEN_BAD_PART,        // part is not below parts
-  KGEN_NEEDS_DIRECT,    // only the conv kernel takes these weights (Winograd) or this layout (Strassen)
-  KGEN_NO_ROOM          // an exported model's arena is too small
-} kgen_status;
-
-typedef enum {
-  KGEN_NHWC,
-  KGEN_NCHW,
-  KGEN_NCHW44  // [batch][channels / 4, rounded up][height][width][4]
-} kgen_layout;
-
-typedef enum { KGEN_INT8, KGEN_UINT8 } kgen_byte_type;
-
-// real = (q - zero_point) * scale
-typedef struct {
-  kgen_byte_type type;
-  float scale;
-  int32_t zero_point;
-  bool bounded;  // whether min and max narrow the type's range
-  int32_t min, max;
-} kgen_quant;
-
-// y = clamp(a + b) or clamp(a * b). `a` and `y` are [outer][repeats][inner], and `b` is
-// [b_rows][inner]. 8-bit values are dequantized, and the result quantized, rounding half_even.
-typedef struct {
-  size_t outer, repeats, inner;
-  size_t b_rows;  // a divisor of `outer`, along which `b` starts over
-  float min, max;
-  kgen_quant a, b, y;  // for 8 bits: only the scales and zero points count
-} kgen_binary_shape;
-
-// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the inputs.
-typedef kgen_status kgen_binary_run_fn(const kgen_binary_shape *shape, const void *a, const void *b, void *y,
-                                       size_t part, size_t parts);
-
-// Converts share `part` of `parts` of `count` elements: 0 of 1 is all of them. The 16-bit floats are
-// uint16_t, and bool is one byte. The output must not overlap the input.
-typedef kgen_status kgen_cast_run_fn(size_t count, const void *input, void *output, size_t part, size_t parts);
-
-typedef enum {
-  KGEN_NONE, KGEN_RELU, KGEN_RELU6, KGEN_CLAMP, KGEN_HSWISH, KGEN_PRELU, KGEN_SIGMOID, KGEN_TANH,
-  KGEN_RESIDUAL  // in NHWC: adds the result to what the output array holds, and clamps the sum
-} kgen_activation;
-
-// A convolution layer; for a depthwise kernel, groups equals input_channels. Nothing that it
-// points to is needed after packing.
-typedef struct {
-  size_t input_channels, output_channels, groups;
-  kgen_layout layout;  // of the input and of the output
-
-  // For 8-bit kernels weight_type and int32_t; for the others both float, whatever the input's type.
-  // An 8-bit kernel with float_bias in its symbol takes the bias as float, in real values.
-  const void *weights;  // [output_channels][filter height][filter width][input_channels / groups]
-  const void *bias;     // [output_channels], or NULL
-
-  kgen_activation activation;
-  float clamp_min, clamp_max;  // KGEN_CLAMP and KGEN_RESIDUAL: in real values
-  const float *slopes;         // KGEN_PRELU: [output_channels]
-
-  // For 8-bit kernels only. Those with int32 output ignore `output` and all scales.
-  kgen_quant input, output;
-  kgen_byte_type weight_type;
-  const float *weight_scales;         // [output_channels], or NULL for 1
-  const int32_t *weight_zero_points;  // [output_channels], or NULL for 0
-  // KGEN_RESIDUAL: the result is quantized as `output`, and the array holds values of that type.
-  kgen_quant addend, sum;  // their scale and zero point before the call, and after it
-} kgen_conv_layer;
-
-// Wherever the filter reaches outside the input it reads real zero, so the output's size implies
-// the padding below and to the right.
-typedef struct {
-  size_t batch;
-  size_t input_height, input_width;
-  size_t output_height, output_width;
-  size_t pad_top, pad_left;
-} kgen_conv_shape;
-
-// The bytes that pack writes; 0 if the layer's channels are refused.
-typedef size_t kgen_conv_packed_size_fn(const kgen_conv_layer *layer);
-
-// Checks the layer and packs it. `packed` is aligned as by malloc; 64 bytes is fastest.
-typedef kgen_status kgen_conv_pack_fn(const kgen_conv_layer *layer, void *packed);
-
-// The bytes of scratch memory that one call of run needs, at any alignment.
-typedef size_t kgen_conv_workspace_size_fn(const void *packed, const kgen_conv_shape *shape);
-
-// Computes share `part` of `parts` of the output: 0 of 1 is all of it. Shares may run at the same
-// time, each with a workspace of its own. The output must not overlap the input.
-typedef kgen_status kgen_conv_run_fn(const void *packed, const kgen_conv_shape *shape, const void *input,
-                                     void *output, void *workspace, size_t part, size_t parts);
-
-// An array to quantize or dequantize, as rows. Fewer and longer ones are faster.
-typedef struct {
-  size_t rows, columns;
-  size_t input_pitch, output_pitch;  // elements from row to row; the output's spare ones become 0
-
-  // Column c uses entry c if `per_column`. Otherwise row r uses entry r / repeat % entries.
-  const float *scales;         // finite and above zero
-  const int32_t *zero_points;  // within the 8-bit type
-  bool per_column;
-  size_t entries, repeat;
-
-  bool bounded;  // whether min and max narrow the quantized range
-  int32_t min, max;
-} kgen_quantize_rows;
-
-// Converts share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
-typedef kgen_status kgen_quantize_run_fn(const kgen_quantize_rows *rows, const void *input, void *output,
-                                         size_t part, size_t parts);
-
-enum { KGEN_MAX_BATCH_AXES = 6 };
-
-// How a matrix lies in memory. Pitches count elements.
-typedef struct {
-  bool transposed;  // whether its columns are contiguous, rather than its rows
-  size_t pitch;     // from one of those to the next
-  size_t batch_pitches[KGEN_MAX_BATCH_AXES];  // 0 repeats it along an axis
-} kgen_matrix;
-
-// y = activation(a b + bias), for `a` of rows x depth and `b` of depth x columns. The products of a
-// batch follow each other in `y`.
-typedef struct {
-  size_t rows, depth, columns;
-  size_t batch_axes, batch[KGEN_MAX_BATCH_AXES];  // no axes make one product
-  kgen_matrix a, b;
-  bool transposed_result;  // each is stored as columns x rows
-
-  kgen_activation activation;
-  float clamp_min, clamp_max;  // KGEN_CLAMP
-  const float *slopes;         // KGEN_PRELU: [columns]
-} kgen_matmul_shape;
-
-// The bytes of scratch memory that one call of run needs, at any alignment.
-typedef size_t kgen_matmul_workspace_size_fn(const kgen_matmul_shape *shape);
-
-// `bias` is [columns], or NULL. Parts and workspaces are as for a convolution.
-typedef kgen_status kgen_matmul_run_fn(const kgen_matmul_shape *shape, const void *a, const void *b, const float *bias,
-                                       void *y, void *workspace, size_t part, size_t parts);
-
-// Copies an array of four axes into a larger one: a padding, or one input of a concatenation.
-typedef struct {
-  size_t sizes[4], output_sizes[4], offsets[4];
-  bool fills;  // whether the rest of the output is set, or left alone
-  float fill;
-} kgen_place_shape;
-
-// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
-typedef kgen_status kgen_place_run_fn(const kgen_place_shape *shape, const void *input, void *output, size_t part,
-                                      size_t parts);
-
-// The windows along one axis.
-typedef struct {
-  size_t inputs, outputs, taps, stride, dilation;
-  size_t pad_before, pad_after;
-} kgen_pool_axis;
-
-// The maximum or the average of each window of NHWC images. Padding is left out of both.
-typedef struct {
-  size_t batch, channels;
-  kgen_pool_axis rows, columns;
-
-  // For averages only.
-  bool counts_padding;  // in the divisor
-  float min, max;
-  kgen_quant input, output;  // for 8 bits: only the scales and zero points count
-} kgen_pool_shape;
-
-// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
-typedef kgen_status kgen_pool_run_fn(const kgen_pool_shape *shape, const void *input, void *output, size_t part,
-                                     size_t parts);
-
-typedef struct {
-  kgen_layout source, to;
-  size_t batch, channels, pixels;  // pixels is height times width
-} kgen_relayout_shape;
-
-// Moves share `part` of `parts`: 0 of 1 is all of it. The spare lanes of an NCHW44 output become 0.
-// The output must not overlap the input.
-typedef kgen_status kgen_relayout_run_fn(const kgen_relayout_shape *shape, const void *input, void *output,
-                                         size_t part, size_t parts);
-
-// The softmax of each row.
-typedef struct {
-  size_t rows, columns;
-} kgen_softmax_shape;
-
-// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
-typedef kgen_status kgen_softmax_run_fn(const kgen_softmax_shape *shape, const void *input, void *output,
-                                        size_t part, size_t parts);
-
-// output[i] = entries[input[i]], on bytes.
-typedef struct {
-  size_t count;
-  const uint8_t *entries;  // [256]
-} kgen_table_shape;
-
-// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
-typedef kgen_status kgen_table_run_fn(const kgen_table_shape *shape, const void *input, void *output, size_t part,
-                                      size_t parts);
-
 // avx2/binary/f32_add.c
 kgen_binary_run_fn kgen_binary_f32_add_avx2_run;
+kgen_call_fn kgen_binary_f32_add_avx2_call;
 
 // avx2/binary/i8_add.c
 kgen_binary_run_fn kgen_binary_i8_add_avx2_run;
+kgen_call_fn kgen_binary_i8_add_avx2_call;
 
 // avx2/binary/u8_add.c
 kgen_binary_run_fn kgen_binary_u8_add_avx2_run;
+kgen_call_fn kgen_binary_u8_add_avx2_call;
 
 // avx2/binary/f32_mul.c
 kgen_binary_run_fn kgen_binary_f32_mul_avx2_run;
+kgen_call_fn kgen_binary_f32_mul_avx2_call;
 
 // avx2/binary/i8_mul.c
 kgen_binary_run_fn kgen_binary_i8_mul_avx2_run;
+kgen_call_fn kgen_binary_i8_mul_avx2_call;
 
 // avx2/binary/u8_mul.c
 kgen_binary_run_fn kgen_binary_u8_mul_avx2_run;
+kgen_call_fn kgen_binary_u8_mul_avx2_call;
+
+// avx512vnni/binary/f32_add.c
+kgen_binary_run_fn kgen_binary_f32_add_avx512vnni_run;
+kgen_call_fn kgen_binary_f32_add_avx512vnni_call;
+
+// avx512vnni/binary/i8_add.c
+kgen_binary_run_fn kgen_binary_i8_add_avx512vnni_run;
+kgen_call_fn kgen_binary_i8_add_avx512vnni_call;
+
+// avx512vnni/binary/u8_add.c
+kgen_binary_run_fn kgen_binary_u8_add_avx512vnni_run;
+kgen_call_fn kgen_binary_u8_add_avx512vnni_call;
+
+// avx512vnni/binary/f32_mul.c
+kgen_binary_run_fn kgen_binary_f32_mul_avx512vnni_run;
+kgen_call_fn kgen_binary_f32_mul_avx512vnni_call;
+
+// avx512vnni/binary/i8_mul.c
+kgen_binary_run_fn kgen_binary_i8_mul_avx512vnni_run;
+kgen_call_fn kgen_binary_i8_mul_avx512vnni_call;
+
+// avx512vnni/binary/u8_mul.c
+kgen_binary_run_fn kgen_binary_u8_mul_avx512vnni_run;
+kgen_call_fn kgen_binary_u8_mul_avx512vnni_call;
 
 // neondot/binary/f32_add.c
 kgen_binary_run_fn kgen_binary_f32_add_neondot_run;
+kgen_call_fn kgen_binary_f32_add_neondot_call;
 
 // neondot/binary/i8_add.c
 kgen_binary_run_fn kgen_binary_i8_add_neondot_run;
+kgen_call_fn kgen_binary_i8_add_neondot_call;
 
 // neondot/binary/u8_add.c
 kgen_binary_run_fn kgen_binary_u8_add_neondot_run;
+kgen_call_fn kgen_binary_u8_add_neondot_call;
 
 // neondot/binary/f32_mul.c
 kgen_binary_run_fn kgen_binary_f32_mul_neondot_run;
+kgen_call_fn kgen_binary_f32_mul_neondot_call;
 
 // neondot/binary/i8_mul.c
 kgen_binary_run_fn kgen_binary_i8_mul_neondot_run;
+kgen_call_fn kgen_binary_i8_mul_neondot_call;
 
 // neondot/binary/u8_mul.c
 kgen_binary_run_fn kgen_binary_u8_mul_neondot_run;
+kgen_call_fn kgen_binary_u8_mul_neondot_call;
 
 // portable/binary/f32_add.c
 kgen_binary_run_fn kgen_binary_f32_add_portable_run;
+kgen_call_fn kgen_binary_f32_add_portable_call;
 
 // portable/binary/i8_add.c
 kgen_binary_run_fn kgen_binary_i8_add_portable_run;
+kgen_call_fn kgen_binary_i8_add_portable_call;
 
 // portable/binary/u8_add.c
 kgen_binary_run_fn kgen_binary_u8_add_portable_run;
+kgen_call_fn kgen_binary_u8_add_portable_call;
 
 // portable/binary/f32_mul.c
 kgen_binary_run_fn kgen_binary_f32_mul_portable_run;
+kgen_call_fn kgen_binary_f32_mul_portable_call;
 
 // portable/binary/i8_mul.c
 kgen_binary_run_fn kgen_binary_i8_mul_portable_run;
+kgen_call_fn kgen_binary_i8_mul_portable_call;
 
 // portable/binary/u8_mul.c
 kgen_binary_run_fn kgen_binary_u8_mul_portable_run;
+kgen_call_fn kgen_binary_u8_mul_portable_call;
 
 // avx2/cast/bf16_to_bf16.c
 kgen_cast_run_fn kgen_cast_bf16_to_bf16_avx2_run;
+kgen_call_fn kgen_cast_bf16_to_bf16_avx2_call;
 
 // avx2/cast/bf16_to_bool.c
 kgen_cast_run_fn kgen_cast_bf16_to_bool_avx2_run;
+kgen_call_fn kgen_cast_bf16_to_bool_avx2_call;
 
 // avx2/cast/bf16_to_f16.c
 kgen_cast_run_fn kgen_cast_bf16_to_f16_avx2_run;
+kgen_call_fn kgen_cast_bf16_to_f16_avx2_call;
 
 // avx2/cast/bf16_to_f32.c
 kgen_cast_run_fn kgen_cast_bf16_to_f32_avx2_run;
+kgen_call_fn kgen_cast_bf16_to_f32_avx2_call;
 
 // avx2/cast/bf16_to_f64.c
 kgen_cast_run_fn kgen_cast_bf16_to_f64_avx2_run;
+kgen_call_fn kgen_cast_bf16_to_f64_avx2_call;
 
 // avx2/cast/bf16_to_i32.c
 kgen_cast_run_fn kgen_cast_bf16_to_i32_avx2_run;
+kgen_call_fn kgen_cast_bf16_to_i32_avx2_call;
 
 // avx2/cast/bf16_to_i64.c
 kgen_cast_run_fn kgen_cast_bf16_to_i64_avx2_run;
+kgen_call_fn kgen_cast_bf16_to_i64_avx2_call;
 
 // avx2/cast/bf16_to_i8.c
 kgen_cast_run_fn kgen_cast_bf16_to_i8_avx2_run;
+kgen_call_fn kgen_cast_bf16_to_i8_avx2_call;
 
 // avx2/cast/bf16_to_u8.c
 kgen_cast_run_fn kgen_cast_bf16_to_u8_avx2_run;
+kgen_call_fn kgen_cast_bf16_to_u8_avx2_call;
 
 // avx2/cast/bool_to_bf16.c
 kgen_cast_run_fn kgen_cast_bool_to_bf16_avx2_run;
+kgen_call_fn kgen_cast_bool_to_bf16_avx2_call;
 
 // avx2/cast/bool_to_bool.c
 kgen_cast_run_fn kgen_cast_bool_to_bool_avx2_run;
+kgen_call_fn kgen_cast_bool_to_bool_avx2_call;
 
 // avx2/cast/bool_to_f16.c
 kgen_cast_run_fn kgen_cast_bool_to_f16_avx2_run;
+kgen_call_fn kgen_cast_bool_to_f16_avx2_call;
 
 // avx2/cast/bool_to_f32.c
 kgen_cast_run_fn kgen_cast_bool_to_f32_avx2_run;
+kgen_call_fn kgen_cast_bool_to_f32_avx2_call;
 
 // avx2/cast/bool_to_f64.c
 kgen_cast_run_fn kgen_cast_bool_to_f64_avx2_run;
+kgen_call_fn kgen_cast_bool_to_f64_avx2_call;
 
 // avx2/cast/bool_to_i32.c
 kgen_cast_run_fn kgen_cast_bool_to_i32_avx2_run;
+kgen_call_fn kgen_cast_bool_to_i32_avx2_call;
 
 // avx2/cast/bool_to_i64.c
 kgen_cast_run_fn kgen_cast_bool_to_i64_avx2_run;
+kgen_call_fn kgen_cast_bool_to_i64_avx2_call;
 
 // avx2/cast/bool_to_i8.c
 kgen_cast_run_fn kgen_cast_bool_to_i8_avx2_run;
+kgen_call_fn kgen_cast_bool_to_i8_avx2_call;
 
 // avx2/cast/bool_to_u8.c
 kgen_cast_run_fn kgen_cast_bool_to_u8_avx2_run;
+kgen_call_fn kgen_cast_bool_to_u8_avx2_call;
 
 // avx2/cast/f16_to_bf16.c
 kgen_cast_run_fn kgen_cast_f16_to_bf16_avx2_run;
+kgen_call_fn kgen_cast_f16_to_bf16_avx2_call;
 
 // avx2/cast/f16_to_bool.c
 kgen_cast_run_fn kgen_cast_f16_to_bool_avx2_run;
+kgen_call_fn kgen_cast_f16_to_bool_avx2_call;
 
 // avx2/cast/f16_to_f16.c
 kgen_cast_run_fn kgen_cast_f16_to_f16_avx2_run;
+kgen_call_fn kgen_cast_f16_to_f16_avx2_call;
 
 // avx2/cast/f16_to_f32.c
 kgen_cast_run_fn kgen_cast_f16_to_f32_avx2_run;
+kgen_call_fn kgen_cast_f16_to_f32_avx2_call;
 
 // avx2/cast/f16_to_f64.c
 kgen_cast_run_fn kgen_cast_f16_to_f64_avx2_run;
+kgen_call_fn kgen_cast_f16_to_f64_avx2_call;
 
 // avx2/cast/f16_to_i32.c
 kgen_cast_run_fn kgen_cast_f16_to_i32_avx2_run;
+kgen_call_fn kgen_cast_f16_to_i32_avx2_call;
 
 // avx2/cast/f16_to_i64.c
 kgen_cast_run_fn kgen_cast_f16_to_i64_avx2_run;
+kgen_call_fn kgen_cast_f16_to_i64_avx2_call;
 
 // avx2/cast/f16_to_i8.c
 kgen_cast_run_fn kgen_cast_f16_to_i8_avx2_run;
+kgen_call_fn kgen_cast_f16_to_i8_avx2_call;
 
 // avx2/cast/f16_to_u8.c
 kgen_cast_run_fn kgen_cast_f16_to_u8_avx2_run;
+kgen_call_fn kgen_cast_f16_to_u8_avx2_call;
 
 // avx2/cast/f32_to_bf16.c
 kgen_cast_run_fn kgen_cast_f32_to_bf16_avx2_run;
+kgen_call_fn kgen_cast_f32_to_bf16_avx2_call;
 
 // avx2/cast/f32_to_bool.c
 kgen_cast_run_fn kgen_cast_f32_to_bool_avx2_run;
+kgen_call_fn kgen_cast_f32_to_bool_avx2_call;
 
 // avx2/cast/f32_to_f16.c
 kgen_cast_run_fn kgen_cast_f32_to_f16_avx2_run;
+kgen_call_fn kgen_cast_f32_to_f16_avx2_call;
 
 // avx2/cast/f32_to_f32.c
 kgen_cast_run_fn kgen_cast_f32_to_f32_avx2_run;
+kgen_call_fn kgen_cast_f32_to_f32_avx2_call;
 
 // avx2/cast/f32_to_f64.c
 kgen_cast_run_fn kgen_cast_f32_to_f64_avx2_run;
+kgen_call_fn kgen_cast_f32_to_f64_avx2_call;
 
 // avx2/cast/f32_to_i32.c
 kgen_cast_run_fn kgen_cast_f32_to_i32_avx2_run;
+kgen_call_fn kgen_cast_f32_to_i32_avx2_call;
 
 // avx2/cast/f32_to_i64.c
 kgen_cast_run_fn kgen_cast_f32_to_i64_avx2_run;
+kgen_call_fn kgen_cast_f32_to_i64_avx2_call;
 
 // avx2/cast/f32_to_i8.c
 kgen_cast_run_fn kgen_cast_f32_to_i8_avx2_run;
+kgen_call_fn kgen_cast_f32_to_i8_avx2_call;
 
 // avx2/cast/f32_to_u8.c
 kgen_cast_run_fn kgen_cast_f32_to_u8_avx2_run;
+kgen_call_fn kgen_cast_f32_to_u8_avx2_call;
 
 // avx2/cast/f64_to_bf16.c
 kgen_cast_run_fn kgen_cast_f64_to_bf16_avx2_run;
+kgen_call_fn kgen_cast_f64_to_bf16_avx2_call;
 
 // avx2/cast/f64_to_bool.c
 kgen_cast_run_fn kgen_cast_f64_to_bool_avx2_run;
+kgen_call_fn kgen_cast_f64_to_bool_avx2_call;
 
 // avx2/cast/f64_to_f16.c
 kgen_cast_run_fn kgen_cast_f64_to_f16_avx2_run;
+kgen_call_fn kgen_cast_f64_to_f16_avx2_call;
 
 // avx2/cast/f64_to_f32.c
 kgen_cast_run_fn kgen_cast_f64_to_f32_avx2_run;
+kgen_call_fn kgen_cast_f64_to_f32_avx2_call;
 
 // avx2/cast/f64_to_f64.c
 kgen_cast_run_fn kgen_cast_f64_to_f64_avx2_run;
+kgen_call_fn kgen_cast_f64_to_f64_avx2_call;
 
 // avx2/cast/f64_to_i32.c
 kgen_cast_run_fn kgen_cast_f64_to_i32_avx2_run;
+kgen_call_fn kgen_cast_f64_to_i32_avx2_call;
 
 // avx2/cast/f64_to_i64.c
 kgen_cast_run_fn kgen_cast_f64_to_i64_avx2_run;
+kgen_call_fn kgen_cast_f64_to_i64_avx2_call;
 
 // avx2/cast/f64_to_i8.c
 kgen_cast_run_fn kgen_cast_f64_to_i8_avx2_run;
+kgen_call_fn kgen_cast_f64_to_i8_avx2_call;
 
 // avx2/cast/f64_to_u8.c
 kgen_cast_run_fn kgen_cast_f64_to_u8_avx2_run;
+kgen_call_fn kgen_cast_f64_to_u8_avx2_call;
 
 // avx2/cast/i32_to_bf16.c
 kgen_cast_run_fn kgen_cast_i32_to_bf16_avx2_run;
+kgen_call_fn kgen_cast_i32_to_bf16_avx2_call;
 
 // avx2/cast/i32_to_bool.c
 kgen_cast_run_fn kgen_cast_i32_to_bool_avx2_run;
+kgen_call_fn kgen_cast_i32_to_bool_avx2_call;
 
 // avx2/cast/i32_to_f16.c
 kgen_cast_run_fn kgen_cast_i32_to_f16_avx2_run;
+kgen_call_fn kgen_cast_i32_to_f16_avx2_call;
 
 // avx2/cast/i32_to_f32.c
 kgen_cast_run_fn kgen_cast_i32_to_f32_avx2_run;
+kgen_call_fn kgen_cast_i32_to_f32_avx2_call;
 
 // avx2/cast/i32_to_f64.c
 kgen_cast_run_fn kgen_cast_i32_to_f64_avx2_run;
+kgen_call_fn kgen_cast_i32_to_f64_avx2_call;
 
 // avx2/cast/i32_to_i32.c
 kgen_cast_run_fn kgen_cast_i32_to_i32_avx2_run;
+kgen_call_fn kgen_cast_i32_to_i32_avx2_call;
 
 // avx2/cast/i32_to_i64.c
 kgen_cast_run_fn kgen_cast_i32_to_i64_avx2_run;
+kgen_call_fn kgen_cast_i32_to_i64_avx2_call;
 
 // avx2/cast/i32_to_i8.c
 kgen_cast_run_fn kgen_cast_i32_to_i8_avx2_run;
+kgen_call_fn kgen_cast_i32_to_i8_avx2_call;
 
 // avx2/cast/i32_to_u8.c
 kgen_cast_run_fn kgen_cast_i32_to_u8_avx2_run;
+kgen_call_fn kgen_cast_i32_to_u8_avx2_call;
 
 // avx2/cast/i64_to_bf16.c
 kgen_cast_run_fn kgen_cast_i64_to_bf16_avx2_run;
+kgen_call_fn kgen_cast_i64_to_bf16_avx2_call;
 
 // avx2/cast/i64_to_bool.c
 kgen_cast_run_fn kgen_cast_i64_to_bool_avx2_run;
+kgen_call_fn kgen_cast_i64_to_bool_avx2_call;
 
 // avx2/cast/i64_to_f16.c
 kgen_cast_run_fn kgen_cast_i64_to_f16_avx2_run;
+kgen_call_fn kgen_cast_i64_to_f16_avx2_call;
 
 // avx2/cast/i64_to_f32.c
 kgen_cast_run_fn kgen_cast_i64_to_f32_avx2_run;
+kgen_call_fn kgen_cast_i64_to_f32_avx2_call;
 
 // avx2/cast/i64_to_f64.c
 kgen_cast_run_fn kgen_cast_i64_to_f64_avx2_run;
+kgen_call_fn kgen_cast_i64_to_f64_avx2_call;
 
 // avx2/cast/i64_to_i32.c
 kgen_cast_run_fn kgen_cast_i64_to_i32_avx2_run;
+kgen_call_fn kgen_cast_i64_to_i32_avx2_call;
 
 // avx2/cast/i64_to_i64.c
 kgen_cast_run_fn kgen_cast_i64_to_i64_avx2_run;
+kgen_call_fn kgen_cast_i64_to_i64_avx2_call;
 
 // avx2/cast/i64_to_i8.c
 kgen_cast_run_fn kgen_cast_i64_to_i8_avx2_run;
+kgen_call_fn kgen_cast_i64_to_i8_avx2_call;
 
 // avx2/cast/i64_to_u8.c
 kgen_cast_run_fn kgen_cast_i64_to_u8_avx2_run;
+kgen_call_fn kgen_cast_i64_to_u8_avx2_call;
 
 // avx2/cast/i8_to_bf16.c
 kgen_cast_run_fn kgen_cast_i8_to_bf16_avx2_run;
+kgen_call_fn kgen_cast_i8_to_bf16_avx2_call;
 
 // avx2/cast/i8_to_bool.c
 kgen_cast_run_fn kgen_cast_i8_to_bool_avx2_run;
+kgen_call_fn kgen_cast_i8_to_bool_avx2_call;
 
 // avx2/cast/i8_to_f16.c
 kgen_cast_run_fn kgen_cast_i8_to_f16_avx2_run;
+kgen_call_fn kgen_cast_i8_to_f16_avx2_call;
 
 // avx2/cast/i8_to_f32.c
 kgen_cast_run_fn kgen_cast_i8_to_f32_avx2_run;
+kgen_call_fn kgen_cast_i8_to_f32_avx2_call;
 
 // avx2/cast/i8_to_f64.c
 kgen_cast_run_fn kgen_cast_i8_to_f64_avx2_run;
+kgen_call_fn kgen_cast_i8_to_f64_avx2_call;
 
 // avx2/cast/i8_to_i32.c
 kgen_cast_run_fn kgen_cast_i8_to_i32_avx2_run;
+kgen_call_fn kgen_cast_i8_to_i32_avx2_call;
 
 // avx2/cast/i8_to_i64.c
 kgen_cast_run_fn kgen_cast_i8_to_i64_avx2_run;
+kgen_call_fn kgen_cast_i8_to_i64_avx2_call;
 
 // avx2/cast/i8_to_i8.c
 kgen_cast_run_fn kgen_cast_i8_to_i8_avx2_run;
+kgen_call_fn kgen_cast_i8_to_i8_avx2_call;
 
 // avx2/cast/i8_to_u8.c
 kgen_cast_run_fn kgen_cast_i8_to_u8_avx2_run;
+kgen_call_fn kgen_cast_i8_to_u8_avx2_call;
 
 // avx2/cast/u8_to_bf16.c
 kgen_cast_run_fn kgen_cast_u8_to_bf16_avx2_run;
+kgen_call_fn kgen_cast_u8_to_bf16_avx2_call;
 
 // avx2/cast/u8_to_bool.c
 kgen_cast_run_fn kgen_cast_u8_to_bool_avx2_run;
+kgen_call_fn kgen_cast_u8_to_bool_avx2_call;
 
 // avx2/cast/u8_to_f16.c
 kgen_cast_run_fn kgen_cast_u8_to_f16_avx2_run;
+kgen_call_fn kgen_cast_u8_to_f16_avx2_call;
 
 // avx2/cast/u8_to_f32.c
 kgen_cast_run_fn kgen_cast_u8_to_f32_avx2_run;
+kgen_call_fn kgen_cast_u8_to_f32_avx2_call;
 
 // avx2/cast/u8_to_f64.c
 kgen_cast_run_fn kgen_cast_u8_to_f64_avx2_run;
+kgen_call_fn kgen_cast_u8_to_f64_avx2_call;
 
 // avx2/cast/u8_to_i32.c
 kgen_cast_run_fn kgen_cast_u8_to_i32_avx2_run;
+kgen_call_fn kgen_cast_u8_to_i32_avx2_call;
 
 // avx2/cast/u8_to_i64.c
 kgen_cast_run_fn kgen_cast_u8_to_i64_avx2_run;
+kgen_call_fn kgen_cast_u8_to_i64_avx2_call;
 
 // avx2/cast/u8_to_i8.c
 kgen_cast_run_fn kgen_cast_u8_to_i8_avx2_run;
+kgen_call_fn kgen_cast_u8_to_i8_avx2_call;
 
 // avx2/cast/u8_to_u8.c
 kgen_cast_run_fn kgen_cast_u8_to_u8_avx2_run;
+kgen_call_fn kgen_cast_u8_to_u8_avx2_call;
+
+// avx512vnni/cast/bf16_to_bf16.c
+kgen_cast_run_fn kgen_cast_bf16_to_bf16_avx512vnni_run;
+kgen_call_fn kgen_cast_bf16_to_bf16_avx512vnni_call;
+
+// avx512vnni/cast/bf16_to_bool.c
+kgen_cast_run_fn kgen_cast_bf16_to_bool_avx512vnni_run;
+kgen_call_fn kgen_cast_bf16_to_bool_avx512vnni_call;
+
+// avx512vnni/cast/bf16_to_f16.c
+kgen_cast_run_fn kgen_cast_bf16_to_f16_avx512vnni_run;
+kgen_call_fn kgen_cast_bf16_to_f16_avx512vnni_call;
+
+// avx512vnni/cast/bf16_to_f32.c
+kgen_cast_run_fn kgen_cast_bf16_to_f32_avx512vnni_run;
+kgen_call_fn kgen_cast_bf16_to_f32_avx512vnni_call;
+
+// avx512vnni/cast/bf16_to_f64.c
+kgen_cast_run_fn kgen_cast_bf16_to_f64_avx512vnni_run;
+kgen_call_fn kgen_cast_bf16_to_f64_avx512vnni_call;
+
+// avx512vnni/cast/bf16_to_i32.c
+kgen_cast_run_fn kgen_cast_bf16_to_i32_avx512vnni_run;
+kgen_call_fn kgen_cast_bf16_to_i32_avx512vnni_call;
+
+// avx512vnni/cast/bf16_to_i64.c
+kgen_cast_run_fn kgen_cast_bf16_to_i64_avx512vnni_run;
+kgen_call_fn kgen_cast_bf16_to_i64_avx512vnni_call;
+
+// avx512vnni/cast/bf16_to_i8.c
+kgen_cast_run_fn kgen_cast_bf16_to_i8_avx512vnni_run;
+kgen_call_fn kgen_cast_bf16_to_i8_avx512vnni_call;
+
+// avx512vnni/cast/bf16_to_u8.c
+kgen_cast_run_fn kgen_cast_bf16_to_u8_avx512vnni_run;
+kgen_call_fn kgen_cast_bf16_to_u8_avx512vnni_call;
+
+// avx512vnni/cast/bool_to_bf16.c
+kgen_cast_run_fn kgen_cast_bool_to_bf16_avx512vnni_run;
+kgen_call_fn kgen_cast_bool_to_bf16_avx512vnni_call;
+
+// avx512vnni/cast/bool_to_bool.c
+kgen_cast_run_fn kgen_cast_bool_to_bool_avx512vnni_run;
+kgen_call_fn kgen_cast_bool_to_bool_avx512vnni_call;
+
+// avx512vnni/cast/bool_to_f16.c
+kgen_cast_run_fn kgen_cast_bool_to_f16_avx512vnni_run;
+kgen_call_fn kgen_cast_bool_to_f16_avx512vnni_call;
+
+// avx512vnni/cast/bool_to_f32.c
+kgen_cast_run_fn kgen_cast_bool_to_f32_avx512vnni_run;
+kgen_call_fn kgen_cast_bool_to_f32_avx512vnni_call;
+
+// avx512vnni/cast/bool_to_f64.c
+kgen_cast_run_fn kgen_cast_bool_to_f64_avx512vnni_run;
+kgen_call_fn kgen_cast_bool_to_f64_avx512vnni_call;
+
+// avx512vnni/cast/bool_to_i32.c
+kgen_cast_run_fn kgen_cast_bool_to_i32_avx512vnni_run;
+kgen_call_fn kgen_cast_bool_to_i32_avx512vnni_call;
+
+// avx512vnni/cast/bool_to_i64.c
+kgen_cast_run_fn kgen_cast_bool_to_i64_avx512vnni_run;
+kgen_call_fn kgen_cast_bool_to_i64_avx512vnni_call;
+
+// avx512vnni/cast/bool_to_i8.c
+kgen_cast_run_fn kgen_cast_bool_to_i8_avx512vnni_run;
+kgen_call_fn kgen_cast_bool_to_i8_avx512vnni_call;
+
+// avx512vnni/cast/bool_to_u8.c
+kgen_cast_run_fn kgen_cast_bool_to_u8_avx512vnni_run;
+kgen_call_fn kgen_cast_bool_to_u8_avx512vnni_call;
+
+// avx512vnni/cast/f16_to_bf16.c
+kgen_cast_run_fn kgen_cast_f16_to_bf16_avx512vnni_run;
+kgen_call_fn kgen_cast_f16_to_bf16_avx512vnni_call;
+
+// avx512vnni/cast/f16_to_bool.c
+kgen_cast_run_fn kgen_cast_f16_to_bool_avx512vnni_run;
+kgen_call_fn kgen_cast_f16_to_bool_avx512vnni_call;
+
+// avx512vnni/cast/f16_to_f16.c
+kgen_cast_run_fn kgen_cast_f16_to_f16_avx512vnni_run;
+kgen_call_fn kgen_cast_f16_to_f16_avx512vnni_call;
+
+// avx512vnni/cast/f16_to_f32.c
+kgen_cast_run_fn kgen_cast_f16_to_f32_avx512vnni_run;
+kgen_call_fn kgen_cast_f16_to_f32_avx512vnni_call;
+
+// avx512vnni/cast/f16_to_f64.c
+kgen_cast_run_fn kgen_cast_f16_to_f64_avx512vnni_run;
+kgen_call_fn kgen_cast_f16_to_f64_avx512vnni_call;
+
+// avx512vnni/cast/f16_to_i32.c
+kgen_cast_run_fn kgen_cast_f16_to_i32_avx512vnni_run;
+kgen_call_fn kgen_cast_f16_to_i32_avx512vnni_call;
+
+// avx512vnni/cast/f16_to_i64.c
+kgen_cast_run_fn kgen_cast_f16_to_i64_avx512vnni_run;
+kgen_call_fn kgen_cast_f16_to_i64_avx512vnni_call;
+
+// avx512vnni/cast/f16_to_i8.c
+kgen_cast_run_fn kgen_cast_f16_to_i8_avx512vnni_run;
+kgen_call_fn kgen_cast_f16_to_i8_avx512vnni_call;
+
+// avx512vnni/cast/f16_to_u8.c
+kgen_cast_run_fn kgen_cast_f16_to_u8_avx512vnni_run;
+kgen_call_fn kgen_cast_f16_to_u8_avx512vnni_call;
+
+// avx512vnni/cast/f32_to_bf16.c
+kgen_cast_run_fn kgen_cast_f32_to_bf16_avx512vnni_run;
+kgen_call_fn kgen_cast_f32_to_bf16_avx512vnni_call;
+
+// avx512vnni/cast/f32_to_bool.c
+kgen_cast_run_fn kgen_cast_f32_to_bool_avx512vnni_run;
+kgen_call_fn kgen_cast_f32_to_bool_avx512vnni_call;
+
+// avx512vnni/cast/f32_to_f16.c
+kgen_cast_run_fn kgen_cast_f32_to_f16_avx512vnni_run;
+kgen_call_fn kgen_cast_f32_to_f16_avx512vnni_call;
+
+// avx512vnni/cast/f32_to_f32.c
+kgen_cast_run_fn kgen_cast_f32_to_f32_avx512vnni_run;
+kgen_call_fn kgen_cast_f32_to_f32_avx512vnni_call;
+
+// avx512vnni/cast/f32_to_f64.c
+kgen_cast_run_fn kgen_cast_f32_to_f64_avx512vnni_run;
+kgen_call_fn kgen_cast_f32_to_f64_avx512vnni_call;
+
+// avx512vnni/cast/f32_to_i32.c
+kgen_cast_run_fn kgen_cast_f32_to_i32_avx512vnni_run;
+kgen_call_fn kgen_cast_f32_to_i32_avx512vnni_call;
+
+// avx512vnni/cast/f32_to_i64.c
+kgen_cast_run_fn kgen_cast_f32_to_i64_avx512vnni_run;
+kgen_call_fn kgen_cast_f32_to_i64_avx512vnni_call;
+
+// avx512vnni/cast/f32_to_i8.c
+kgen_cast_run_fn kgen_cast_f32_to_i8_avx512vnni_run;
+kgen_call_fn kgen_cast_f32_to_i8_avx512vnni_call;
+
+// avx512vnni/cast/f32_to_u8.c
+kgen_cast_run_fn kgen_cast_f32_to_u8_avx512vnni_run;
+kgen_call_fn kgen_cast_f32_to_u8_avx512vnni_call;
+
+// avx512vnni/cast/f64_to_bf16.c
+kgen_cast_run_fn kgen_cast_f64_to_bf16_avx512vnni_run;
+kgen_call_fn kgen_cast_f64_to_bf16_avx512vnni_call;
+
+// avx512vnni/cast/f64_to_bool.c
+kgen_cast_run_fn kgen_cast_f64_to_bool_avx512vnni_run;
+kgen_call_fn kgen_cast_f64_to_bool_avx512vnni_call;
+
+// avx512vnni/cast/f64_to_f16.c
+kgen_cast_run_fn kgen_cast_f64_to_f16_avx512vnni_run;
+kgen_call_fn kgen_cast_f64_to_f16_avx512vnni_call;
+
+// avx512vnni/cast/f64_to_f32.c
+kgen_cast_run_fn kgen_cast_f64_to_f32_avx512vnni_run;
+kgen_call_fn kgen_cast_f64_to_f32_avx512vnni_call;
+
+// avx512vnni/cast/f64_to_f64.c
+kgen_cast_run_fn kgen_cast_f64_to_f64_avx512vnni_run;
+kgen_call_fn kgen_cast_f64_to_f64_avx512vnni_call;
+
+// avx512vnni/cast/f64_to_i32.c
+kgen_cast_run_fn kgen_cast_f64_to_i32_avx512vnni_run;
+kgen_call_fn kgen_cast_f64_to_i32_avx512vnni_call;
+
+// avx512vnni/cast/f64_to_i64.c
+kgen_cast_run_fn kgen_cast_f64_to_i64_avx512vnni_run;
+kgen_call_fn kgen_cast_f64_to_i64_avx512vnni_call;
+
+// avx512vnni/cast/f64_to_i8.c
+kgen_cast_run_fn kgen_cast_f64_to_i8_avx512vnni_run;
+kgen_call_fn kgen_cast_f64_to_i8_avx512vnni_call;
+
+// avx512vnni/cast/f64_to_u8.c
+kgen_cast_run_fn kgen_cast_f64_to_u8_avx512vnni_run;
+kgen_call_fn kgen_cast_f64_to_u8_avx512vnni_call;
+
+// avx512vnni/cast/i32_to_bf16.c
+kgen_cast_run_fn kgen_cast_i32_to_bf16_avx512vnni_run;
+kgen_call_fn kgen_cast_i32_to_bf16_avx512vnni_call;
+
+// avx512vnni/cast/i32_to_bool.c
+kgen_cast_run_fn kgen_cast_i32_to_bool_avx512vnni_run;
+kgen_call_fn kgen_cast_i32_to_bool_avx512vnni_call;
+
+// avx512vnni/cast/i32_to_f16.c
+kgen_cast_run_fn kgen_cast_i32_to_f16_avx512vnni_run;
+kgen_call_fn kgen_cast_i32_to_f16_avx512vnni_call;
+
+// avx512vnni/cast/i32_to_f32.c
+kgen_cast_run_fn kgen_cast_i32_to_f32_avx512vnni_run;
+kgen_call_fn kgen_cast_i32_to_f32_avx512vnni_call;
+
+// avx512vnni/cast/i32_to_f64.c
+kgen_cast_run_fn kgen_cast_i32_to_f64_avx512vnni_run;
+kgen_call_fn kgen_cast_i32_to_f64_avx512vnni_call;
+
+// avx512vnni/cast/i32_to_i32.c
+kgen_cast_run_fn kgen_cast_i32_to_i32_avx512vnni_run;
+kgen_call_fn kgen_cast_i32_to_i32_avx512vnni_call;
+
+// avx512vnni/cast/i32_to_i64.c
+kgen_cast_run_fn kgen_cast_i32_to_i64_avx512vnni_run;
+kgen_call_fn kgen_cast_i32_to_i64_avx512vnni_call;
+
+// avx512vnni/cast/i32_to_i8.c
+kgen_cast_run_fn kgen_cast_i32_to_i8_avx512vnni_run;
+kgen_call_fn kgen_cast_i32_to_i8_avx512vnni_call;
+
+// avx512vnni/cast/i32_to_u8.c
+kgen_cast_run_fn kgen_cast_i32_to_u8_avx512vnni_run;
+kgen_call_fn kgen_cast_i32_to_u8_avx512vnni_call;
+
+// avx512vnni/cast/i64_to_bf16.c
+kgen_cast_run_fn kgen_cast_i64_to_bf16_avx512vnni_run;
+kgen_call_fn kgen_cast_i64_to_bf16_avx512vnni_call;
+
+// avx512vnni/cast/i64_to_bool.c
+kgen_cast_run_fn kgen_cast_i64_to_bool_avx512vnni_run;
+kgen_call_fn kgen_cast_i64_to_bool_avx512vnni_call;
+
+// avx512vnni/cast/i64_to_f16.c
+kgen_cast_run_fn kgen_cast_i64_to_f16_avx512vnni_run;
+kgen_call_fn kgen_cast_i64_to_f16_avx512vnni_call;
+
+// avx512vnni/cast/i64_to_f32.c
+kgen_cast_run_fn kgen_cast_i64_to_f32_avx512vnni_run;
+kgen_call_fn kgen_cast_i64_to_f32_avx512vnni_call;
+
+// avx512vnni/cast/i64_to_f64.c
+kgen_cast_run_fn kgen_cast_i64_to_f64_avx512vnni_run;
+kgen_call_fn kgen_cast_i64_to_f64_avx512vnni_call;
+
+// avx512vnni/cast/i64_to_i32.c
+kgen_cast_run_fn kgen_cast_i64_to_i32_avx512vnni_run;
+kgen_call_fn kgen_cast_i64_to_i32_avx512vnni_call;
+
+// avx512vnni/cast/i64_to_i64.c
+kgen_cast_run_fn kgen_cast_i64_to_i64_avx512vnni_run;
+kgen_call_fn kgen_cast_i64_to_i64_avx512vnni_call;
+
+// avx512vnni/cast/i64_to_i8.c
+kgen_cast_run_fn kgen_cast_i64_to_i8_avx512vnni_run;
+kgen_call_fn kgen_cast_i64_to_i8_avx512vnni_call;
+
+// avx512vnni/cast/i64_to_u8.c
+kgen_cast_run_fn kgen_cast_i64_to_u8_avx512vnni_run;
+kgen_call_fn kgen_cast_i64_to_u8_avx512vnni_call;
+
+// avx512vnni/cast/i8_to_bf16.c
+kgen_cast_run_fn kgen_cast_i8_to_bf16_avx512vnni_run;
+kgen_call_fn kgen_cast_i8_to_bf16_avx512vnni_call;
+
+// avx512vnni/cast/i8_to_bool.c
+kgen_cast_run_fn kgen_cast_i8_to_bool_avx512vnni_run;
+kgen_call_fn kgen_cast_i8_to_bool_avx512vnni_call;
+
+// avx512vnni/cast/i8_to_f16.c
+kgen_cast_run_fn kgen_cast_i8_to_f16_avx512vnni_run;
+kgen_call_fn kgen_cast_i8_to_f16_avx512vnni_call;
+
+// avx512vnni/cast/i8_to_f32.c
+kgen_cast_run_fn kgen_cast_i8_to_f32_avx512vnni_run;
+kgen_call_fn kgen_cast_i8_to_f32_avx512vnni_call;
+
+// avx512vnni/cast/i8_to_f64.c
+kgen_cast_run_fn kgen_cast_i8_to_f64_avx512vnni_run;
+kgen_call_fn kgen_cast_i8_to_f64_avx512vnni_call;
+
+// avx512vnni/cast/i8_to_i32.c
+kgen_cast_run_fn kgen_cast_i8_to_i32_avx512vnni_run;
+kgen_call_fn kgen_cast_i8_to_i32_avx512vnni_call;
+
+// avx512vnni/cast/i8_to_i64.c
+kgen_cast_run_fn kgen_cast_i8_to_i64_avx512vnni_run;
+kgen_call_fn kgen_cast_i8_to_i64_avx512vnni_call;
+
+// avx512vnni/cast/i8_to_i8.c
+kgen_cast_run_fn kgen_cast_i8_to_i8_avx512vnni_run;
+kgen_call_fn kgen_cast_i8_to_i8_avx512vnni_call;
+
+// avx512vnni/cast/i8_to_u8.c
+kgen_cast_run_fn kgen_cast_i8_to_u8_avx512vnni_run;
+kgen_call_fn kgen_cast_i8_to_u8_avx512vnni_call;
+
+// avx512vnni/cast/u8_to_bf16.c
+kgen_cast_run_fn kgen_cast_u8_to_bf16_avx512vnni_run;
+kgen_call_fn kgen_cast_u8_to_bf16_avx512vnni_call;
+
+// avx512vnni/cast/u8_to_bool.c
+kgen_cast_run_fn kgen_cast_u8_to_bool_avx512vnni_run;
+kgen_call_fn kgen_cast_u8_to_bool_avx512vnni_call;
+
+// avx512vnni/cast/u8_to_f16.c
+kgen_cast_run_fn kgen_cast_u8_to_f16_avx512vnni_run;
+kgen_call_fn kgen_cast_u8_to_f16_avx512vnni_call;
+
+// avx512vnni/cast/u8_to_f32.c
+kgen_cast_run_fn kgen_cast_u8_to_f32_avx512vnni_run;
+kgen_call_fn kgen_cast_u8_to_f32_avx512vnni_call;
+
+// avx512vnni/cast/u8_to_f64.c
+kgen_cast_run_fn kgen_cast_u8_to_f64_avx512vnni_run;
+kgen_call_fn kgen_cast_u8_to_f64_avx512vnni_call;
+
+// avx512vnni/cast/u8_to_i32.c
+kgen_cast_run_fn kgen_cast_u8_to_i32_avx512vnni_run;
+kgen_call_fn kgen_cast_u8_to_i32_avx512vnni_call;
+
+// avx512vnni/cast/u8_to_i64.c
+kgen_cast_run_fn kgen_cast_u8_to_i64_avx512vnni_run;
+kgen_call_fn kgen_cast_u8_to_i64_avx512vnni_call;
+
+// avx512vnni/cast/u8_to_i8.c
+kgen_cast_run_fn kgen_cast_u8_to_i8_avx512vnni_run;
+kgen_call_fn kgen_cast_u8_to_i8_avx512vnni_call;
+
+// avx512vnni/cast/u8_to_u8.c
+kgen_cast_run_fn kgen_cast_u8_to_u8_avx512vnni_run;
+kgen_call_fn kgen_cast_u8_to_u8_avx512vnni_call;
 
 // neondot/cast/bf16_to_bf16.c
 kgen_cast_run_fn kgen_cast_bf16_to_bf16_neondot_run;
+kgen_call_fn kgen_cast_bf16_to_bf16_neondot_call;
 
 // neondot/cast/bf16_to_bool.c
 kgen_cast_run_fn kgen_cast_bf16_to_bool_neondot_run;
+kgen_call_fn kgen_cast_bf16_to_bool_neondot_call;
 
 // neondot/cast/bf16_to_f16.c
 kgen_cast_run_fn kgen_cast_bf16_to_f16_neondot_run;
+kgen_call_fn kgen_cast_bf16_to_f16_neondot_call;
 
 // neondot/cast/bf16_to_f32.c
 kgen_cast_run_fn kgen_cast_bf16_to_f32_neondot_run;
+kgen_call_fn kgen_cast_bf16_to_f32_neondot_call;
 
 // neondot/cast/bf16_to_f64.c
 kgen_cast_run_fn kgen_cast_bf16_to_f64_neondot_run;
+kgen_call_fn kgen_cast_bf16_to_f64_neondot_call;
 
 // neondot/cast/bf16_to_i32.c
 kgen_cast_run_fn kgen_cast_bf16_to_i32_neondot_run;
+kgen_call_fn kgen_cast_bf16_to_i32_neondot_call;
 
 // neondot/cast/bf16_to_i64.c
 kgen_cast_run_fn kgen_cast_bf16_to_i64_neondot_run;
+kgen_call_fn kgen_cast_bf16_to_i64_neondot_call;
 
 // neondot/cast/bf16_to_i8.c
 kgen_cast_run_fn kgen_cast_bf16_to_i8_neondot_run;
+kgen_call_fn kgen_cast_bf16_to_i8_neondot_call;
 
 // neondot/cast/bf16_to_u8.c
 kgen_cast_run_fn kgen_cast_bf16_to_u8_neondot_run;
+kgen_call_fn kgen_cast_bf16_to_u8_neondot_call;
 
 // neondot/cast/bool_to_bf16.c
 kgen_cast_run_fn kgen_cast_bool_to_bf16_neondot_run;
+kgen_call_fn kgen_cast_bool_to_bf16_neondot_call;
 
 // neondot/cast/bool_to_bool.c
 kgen_cast_run_fn kgen_cast_bool_to_bool_neondot_run;
+kgen_call_fn kgen_cast_bool_to_bool_neondot_call;
 
 // neondot/cast/bool_to_f16.c
 kgen_cast_run_fn kgen_cast_bool_to_f16_neondot_run;
+kgen_call_fn kgen_cast_bool_to_f16_neondot_call;
 
 // neondot/cast/bool_to_f32.c
 kgen_cast_run_fn kgen_cast_bool_to_f32_neondot_run;
+kgen_call_fn kgen_cast_bool_to_f32_neondot_call;
 
 // neondot/cast/bool_to_f64.c
 kgen_cast_run_fn kgen_cast_bool_to_f64_neondot_run;
+kgen_call_fn kgen_cast_bool_to_f64_neondot_call;
 
 // neondot/cast/bool_to_i32.c
 kgen_cast_run_fn kgen_cast_bool_to_i32_neondot_run;
+kgen_call_fn kgen_cast_bool_to_i32_neondot_call;
 
 // neondot/cast/bool_to_i64.c
 kgen_cast_run_fn kgen_cast_bool_to_i64_neondot_run;
+kgen_call_fn kgen_cast_bool_to_i64_neondot_call;
 
 // neondot/cast/bool_to_i8.c
 kgen_cast_run_fn kgen_cast_bool_to_i8_neondot_run;
+kgen_call_fn kgen_cast_bool_to_i8_neondot_call;
 
 // neondot/cast/bool_to_u8.c
 kgen_cast_run_fn kgen_cast_bool_to_u8_neondot_run;
+kgen_call_fn kgen_cast_bool_to_u8_neondot_call;
 
 // neondot/cast/f16_to_bf16.c
 kgen_cast_run_fn kgen_cast_f16_to_bf16_neondot_run;
+kgen_call_fn kgen_cast_f16_to_bf16_neondot_call;
 
 // neondot/cast/f16_to_bool.c
 kgen_cast_run_fn kgen_cast_f16_to_bool_neondot_run;
+kgen_call_fn kgen_cast_f16_to_bool_neondot_call;
 
 // neondot/cast/f16_to_f16.c
 kgen_cast_run_fn kgen_cast_f16_to_f16_neondot_run;
+kgen_call_fn kgen_cast_f16_to_f16_neondot_call;
 
 // neondot/cast/f16_to_f32.c
 kgen_cast_run_fn kgen_cast_f16_to_f32_neondot_run;
+kgen_call_fn kgen_cast_f16_to_f32_neondot_call;
 
 // neondot/cast/f16_to_f64.c
 kgen_cast_run_fn kgen_cast_f16_to_f64_neondot_run;
+kgen_call_fn kgen_cast_f16_to_f64_neondot_call;
 
 // neondot/cast/f16_to_i32.c
 kgen_cast_run_fn kgen_cast_f16_to_i32_neondot_run;
+kgen_call_fn kgen_cast_f16_to_i32_neondot_call;
 
 // neondot/cast/f16_to_i64.c
 kgen_cast_run_fn kgen_cast_f16_to_i64_neondot_run;
+kgen_call_fn kgen_cast_f16_to_i64_neondot_call;
 
 // neondot/cast/f16_to_i8.c
 kgen_cast_run_fn kgen_cast_f16_to_i8_neondot_run;
+kgen_call_fn kgen_cast_f16_to_i8_neondot_call;
 
 // neondot/cast/f16_to_u8.c
 kgen_cast_run_fn kgen_cast_f16_to_u8_neondot_run;
+kgen_call_fn kgen_cast_f16_to_u8_neondot_call;
 
 // neondot/cast/f32_to_bf16.c
 kgen_cast_run_fn kgen_cast_f32_to_bf16_neondot_run;
+kgen_call_fn kgen_cast_f32_to_bf16_neondot_call;
 
 // neondot/cast/f32_to_bool.c
 kgen_cast_run_fn kgen_cast_f32_to_bool_neondot_run;
+kgen_call_fn kgen_cast_f32_to_bool_neondot_call;
 
 // neondot/cast/f32_to_f16.c
 kgen_cast_run_fn kgen_cast_f32_to_f16_neondot_run;
+kgen_call_fn kgen_cast_f32_to_f16_neondot_call;
 
 // neondot/cast/f32_to_f32.c
 kgen_cast_run_fn kgen_cast_f32_to_f32_neondot_run;
+kgen_call_fn kgen_cast_f32_to_f32_neondot_call;
 
 // neondot/cast/f32_to_f64.c
 kgen_cast_run_fn kgen_cast_f32_to_f64_neondot_run;
+kgen_call_fn kgen_cast_f32_to_f64_neondot_call;
 
 // neondot/cast/f32_to_i32.c
 kgen_cast_run_fn kgen_cast_f32_to_i32_neondot_run;
+kgen_call_fn kgen_cast_f32_to_i32_neondot_call;
 
 // neondot/cast/f32_to_i64.c
 kgen_cast_run_fn kgen_cast_f32_to_i64_neondot_run;
+kgen_call_fn kgen_cast_f32_to_i64_neondot_call;
 
 // neondot/cast/f32_to_i8.c
 kgen_cast_run_fn kgen_cast_f32_to_i8_neondot_run;
+kgen_call_fn kgen_cast_f32_to_i8_neondot_call;
 
 // neondot/cast/f32_to_u8.c
 kgen_cast_run_fn kgen_cast_f32_to_u8_neondot_run;
+kgen_call_fn kgen_cast_f32_to_u8_neondot_call;
 
 // neondot/cast/f64_to_bf16.c
 kgen_cast_run_fn kgen_cast_f64_to_bf16_neondot_run;
+kgen_call_fn kgen_cast_f64_to_bf16_neondot_call;
 
 // neondot/cast/f64_to_bool.c
 kgen_cast_run_fn kgen_cast_f64_to_bool_neondot_run;
+kgen_call_fn kgen_cast_f64_to_bool_neondot_call;
 
 // neondot/cast/f64_to_f16.c
 kgen_cast_run_fn kgen_cast_f64_to_f16_neondot_run;
+kgen_call_fn kgen_cast_f64_to_f16_neondot_call;
 
 // neondot/cast/f64_to_f32.c
 kgen_cast_run_fn kgen_cast_f64_to_f32_neondot_run;
+kgen_call_fn kgen_cast_f64_to_f32_neondot_call;
 
 // neondot/cast/f64_to_f64.c
 kgen_cast_run_fn kgen_cast_f64_to_f64_neondot_run;
+kgen_call_fn kgen_cast_f64_to_f64_neondot_call;
 
 // neondot/cast/f64_to_i32.c
 kgen_cast_run_fn kgen_cast_f64_to_i32_neondot_run;
+kgen_call_fn kgen_cast_f64_to_i32_neondot_call;
 
 // neondot/cast/f64_to_i64.c
 kgen_cast_run_fn kgen_cast_f64_to_i64_neondot_run;
+kgen_call_fn kgen_cast_f64_to_i64_neondot_call;
 
 // neondot/cast/f64_to_i8.c
 kgen_cast_run_fn kgen_cast_f64_to_i8_neondot_run;
+kgen_call_fn kgen_cast_f64_to_i8_neondot_call;
 
 // neondot/cast/f64_to_u8.c
 kgen_cast_run_fn kgen_cast_f64_to_u8_neondot_run;
+kgen_call_fn kgen_cast_f64_to_u8_neondot_call;
 
 // neondot/cast/i32_to_bf16.c
 kgen_cast_run_fn kgen_cast_i32_to_bf16_neondot_run;
+kgen_call_fn kgen_cast_i32_to_bf16_neondot_call;
 
 // neondot/cast/i32_to_bool.c
 kgen_cast_run_fn kgen_cast_i32_to_bool_neondot_run;
+kgen_call_fn kgen_cast_i32_to_bool_neondot_call;
 
 // neondot/cast/i32_to_f16.c
 kgen_cast_run_fn kgen_cast_i32_to_f16_neondot_run;
+kgen_call_fn kgen_cast_i32_to_f16_neondot_call;
 
 // neondot/cast/i32_to_f32.c
 kgen_cast_run_fn kgen_cast_i32_to_f32_neondot_run;
+kgen_call_fn kgen_cast_i32_to_f32_neondot_call;
 
 // neondot/cast/i32_to_f64.c
 kgen_cast_run_fn kgen_cast_i32_to_f64_neondot_run;
+kgen_call_fn kgen_cast_i32_to_f64_neondot_call;
 
 // neondot/cast/i32_to_i32.c
 kgen_cast_run_fn kgen_cast_i32_to_i32_neondot_run;
+kgen_call_fn kgen_cast_i32_to_i32_neondot_call;
 
 // neondot/cast/i32_to_i64.c
 kgen_cast_run_fn kgen_cast_i32_to_i64_neondot_run;
+kgen_call_fn kgen_cast_i32_to_i64_neondot_call;
 
 // neondot/cast/i32_to_i8.c
 kgen_cast_run_fn kgen_cast_i32_to_i8_neondot_run;
+kgen_call_fn kgen_cast_i32_to_i8_neondot_call;
 
 // neondot/cast/i32_to_u8.c
 kgen_cast_run_fn kgen_cast_i32_to_u8_neondot_run;
+kgen_call_fn kgen_cast_i32_to_u8_neondot_call;
 
 // neondot/cast/i64_to_bf16.c
 kgen_cast_run_fn kgen_cast_i64_to_bf16_neondot_run;
+kgen_call_fn kgen_cast_i64_to_bf16_neondot_call;
 
 // neondot/cast/i64_to_bool.c
 kgen_cast_run_fn kgen_cast_i64_to_bool_neondot_run;
+kgen_call_fn kgen_cast_i64_to_bool_neondot_call;
 
 // neondot/cast/i64_to_f16.c
 kgen_cast_run_fn kgen_cast_i64_to_f16_neondot_run;
+kgen_call_fn kgen_cast_i64_to_f16_neondot_call;
 
 // neondot/cast/i64_to_f32.c
 kgen_cast_run_fn kgen_cast_i64_to_f32_neondot_run;
+kgen_call_fn kgen_cast_i64_to_f32_neondot_call;
 
 // neondot/cast/i64_to_f64.c
 kgen_cast_run_fn kgen_cast_i64_to_f64_neondot_run;
+kgen_call_fn kgen_cast_i64_to_f64_neondot_call;
 
 // neondot/cast/i64_to_i32.c
 kgen_cast_run_fn kgen_cast_i64_to_i32_neondot_run;
+kgen_call_fn kgen_cast_i64_to_i32_neondot_call;
 
 // neondot/cast/i64_to_i64.c
 kgen_cast_run_fn kgen_cast_i64_to_i64_neondot_run;
+kgen_call_fn kgen_cast_i64_to_i64_neondot_call;
 
 // neondot/cast/i64_to_i8.c
 kgen_cast_run_fn kgen_cast_i64_to_i8_neondot_run;
+kgen_call_fn kgen_cast_i64_to_i8_neondot_call;
 
 // neondot/cast/i64_to_u8.c
 kgen_cast_run_fn kgen_cast_i64_to_u8_neondot_run;
+kgen_call_fn kgen_cast_i64_to_u8_neondot_call;
 
 // neondot/cast/i8_to_bf16.c
 kgen_cast_run_fn kgen_cast_i8_to_bf16_neondot_run;
+kgen_call_fn kgen_cast_i8_to_bf16_neondot_call;
 
 // neondot/cast/i8_to_bool.c
 kgen_cast_run_fn kgen_cast_i8_to_bool_neondot_run;
+kgen_call_fn kgen_cast_i8_to_bool_neondot_call;
 
 // neondot/cast/i8_to_f16.c
 kgen_cast_run_fn kgen_cast_i8_to_f16_neondot_run;
+kgen_call_fn kgen_cast_i8_to_f16_neondot_call;
 
 // neondot/cast/i8_to_f32.c
 kgen_cast_run_fn kgen_cast_i8_to_f32_neondot_run;
+kgen_call_fn kgen_cast_i8_to_f32_neondot_call;
 
 // neondot/cast/i8_to_f64.c
 kgen_cast_run_fn kgen_cast_i8_to_f64_neondot_run;
+kgen_call_fn kgen_cast_i8_to_f64_neondot_call;
 
 // neondot/cast/i8_to_i32.c
 kgen_cast_run_fn kgen_cast_i8_to_i32_neondot_run;
+kgen_call_fn kgen_cast_i8_to_i32_neondot_call;
 
 // neondot/cast/i8_to_i64.c
 kgen_cast_run_fn kgen_cast_i8_to_i64_neondot_run;
+kgen_call_fn kgen_cast_i8_to_i64_neondot_call;
 
 // neondot/cast/i8_to_i8.c
 kgen_cast_run_fn kgen_cast_i8_to_i8_neondot_run;
+kgen_call_fn kgen_cast_i8_to_i8_neondot_call;
 
 // neondot/cast/i8_to_u8.c
 kgen_cast_run_fn kgen_cast_i8_to_u8_neondot_run;
+kgen_call_fn kgen_cast_i8_to_u8_neondot_call;
 
 // neondot/cast/u8_to_bf16.c
 kgen_cast_run_fn kgen_cast_u8_to_bf16_neondot_run;
+kgen_call_fn kgen_cast_u8_to_bf16_neondot_call;
 
 // neondot/cast/u8_to_bool.c
 kgen_cast_run_fn kgen_cast_u8_to_bool_neondot_run;
+kgen_call_fn kgen_cast_u8_to_bool_neondot_call;
 
 // neondot/cast/u8_to_f16.c
 kgen_cast_run_fn kgen_cast_u8_to_f16_neondot_run;
+kgen_call_fn kgen_cast_u8_to_f16_neondot_call;
 
 // neondot/cast/u8_to_f32.c
 kgen_cast_run_fn kgen_cast_u8_to_f32_neondot_run;
+kgen_call_fn kgen_cast_u8_to_f32_neondot_call;
 
 // neondot/cast/u8_to_f64.c
 kgen_cast_run_fn kgen_cast_u8_to_f64_neondot_run;
+kgen_call_fn kgen_cast_u8_to_f64_neondot_call;
 
 // neondot/cast/u8_to_i32.c
 kgen_cast_run_fn kgen_cast_u8_to_i32_neondot_run;
+kgen_call_fn kgen_cast_u8_to_i32_neondot_call;
 
 // neondot/cast/u8_to_i64.c
 kgen_cast_run_fn kgen_cast_u8_to_i64_neondot_run;
+kgen_call_fn kgen_cast_u8_to_i64_neondot_call;
 
 // neondot/cast/u8_to_i8.c
 kgen_cast_run_fn kgen_cast_u8_to_i8_neondot_run;
+kgen_call_fn kgen_cast_u8_to_i8_neondot_call;
 
 // neondot/cast/u8_to_u8.c
 kgen_cast_run_fn kgen_cast_u8_to_u8_neondot_run;
+kgen_call_fn kgen_cast_u8_to_u8_neondot_call;
 
 // portable/cast/bf16_to_bf16.c
 kgen_cast_run_fn kgen_cast_bf16_to_bf16_portable_run;
+kgen_call_fn kgen_cast_bf16_to_bf16_portable_call;
 
 // portable/cast/bf16_to_bool.c
 kgen_cast_run_fn kgen_cast_bf16_to_bool_portable_run;
+kgen_call_fn kgen_cast_bf16_to_bool_portable_call;
 
 // portable/cast/bf16_to_f16.c
 kgen_cast_run_fn kgen_cast_bf16_to_f16_portable_run;
+kgen_call_fn kgen_cast_bf16_to_f16_portable_call;
 
 // portable/cast/bf16_to_f32.c
 kgen_cast_run_fn kgen_cast_bf16_to_f32_portable_run;
+kgen_call_fn kgen_cast_bf16_to_f32_portable_call;
 
 // portable/cast/bf16_to_f64.c
 kgen_cast_run_fn kgen_cast_bf16_to_f64_portable_run;
+kgen_call_fn kgen_cast_bf16_to_f64_portable_call;
 
 // portable/cast/bf16_to_i32.c
 kgen_cast_run_fn kgen_cast_bf16_to_i32_portable_run;
+kgen_call_fn kgen_cast_bf16_to_i32_portable_call;
 
 // portable/cast/bf16_to_i64.c
 kgen_cast_run_fn kgen_cast_bf16_to_i64_portable_run;
+kgen_call_fn kgen_cast_bf16_to_i64_portable_call;
 
 // portable/cast/bf16_to_i8.c
 kgen_cast_run_fn kgen_cast_bf16_to_i8_portable_run;
+kgen_call_fn kgen_cast_bf16_to_i8_portable_call;
 
 // portable/cast/bf16_to_u8.c
 kgen_cast_run_fn kgen_cast_bf16_to_u8_portable_run;
+kgen_call_fn kgen_cast_bf16_to_u8_portable_call;
 
 // portable/cast/bool_to_bf16.c
 kgen_cast_run_fn kgen_cast_bool_to_bf16_portable_run;
+kgen_call_fn kgen_cast_bool_to_bf16_portable_call;
 
 // portable/cast/bool_to_bool.c
 kgen_cast_run_fn kgen_cast_bool_to_bool_portable_run;
+kgen_call_fn kgen_cast_bool_to_bool_portable_call;
 
 // portable/cast/bool_to_f16.c
 kgen_cast_run_fn kgen_cast_bool_to_f16_portable_run;
+kgen_call_fn kgen_cast_bool_to_f16_portable_call;
 
 // portable/cast/bool_to_f32.c
 kgen_cast_run_fn kgen_cast_bool_to_f32_portable_run;
+kgen_call_fn kgen_cast_bool_to_f32_portable_call;
 
 // portable/cast/bool_to_f64.c
 kgen_cast_run_fn kgen_cast_bool_to_f64_portable_run;
+kgen_call_fn kgen_cast_bool_to_f64_portable_call;
 
 // portable/cast/bool_to_i32.c
 kgen_cast_run_fn kgen_cast_bool_to_i32_portable_run;
+kgen_call_fn kgen_cast_bool_to_i32_portable_call;
 
 // portable/cast/bool_to_i64.c
 kgen_cast_run_fn kgen_cast_bool_to_i64_portable_run;
+kgen_call_fn kgen_cast_bool_to_i64_portable_call;
 
 // portable/cast/bool_to_i8.c
 kgen_cast_run_fn kgen_cast_bool_to_i8_portable_run;
+kgen_call_fn kgen_cast_bool_to_i8_portable_call;
 
 // portable/cast/bool_to_u8.c
 kgen_cast_run_fn kgen_cast_bool_to_u8_portable_run;
+kgen_call_fn kgen_cast_bool_to_u8_portable_call;
 
 // portable/cast/f16_to_bf16.c
 kgen_cast_run_fn kgen_cast_f16_to_bf16_portable_run;
+kgen_call_fn kgen_cast_f16_to_bf16_portable_call;
 
 // portable/cast/f16_to_bool.c
 kgen_cast_run_fn kgen_cast_f16_to_bool_portable_run;
+kgen_call_fn kgen_cast_f16_to_bool_portable_call;
 
 // portable/cast/f16_to_f16.c
 kgen_cast_run_fn kgen_cast_f16_to_f16_portable_run;
+kgen_call_fn kgen_cast_f16_to_f16_portable_call;
 
 // portable/cast/f16_to_f32.c
 kgen_cast_run_fn kgen_cast_f16_to_f32_portable_run;
+kgen_call_fn kgen_cast_f16_to_f32_portable_call;
 
 // portable/cast/f16_to_f64.c
 kgen_cast_run_fn kgen_cast_f16_to_f64_portable_run;
+kgen_call_fn kgen_cast_f16_to_f64_portable_call;
 
 // portable/cast/f16_to_i32.c
 kgen_cast_run_fn kgen_cast_f16_to_i32_portable_run;
+kgen_call_fn kgen_cast_f16_to_i32_portable_call;
 
 // portable/cast/f16_to_i64.c
 kgen_cast_run_fn kgen_cast_f16_to_i64_portable_run;
+kgen_call_fn kgen_cast_f16_to_i64_portable_call;
 
 // portable/cast/f16_to_i8.c
 kgen_cast_run_fn kgen_cast_f16_to_i8_portable_run;
+kgen_call_fn kgen_cast_f16_to_i8_portable_call;
 
 // portable/cast/f16_to_u8.c
 kgen_cast_run_fn kgen_cast_f16_to_u8_portable_run;
+kgen_call_fn kgen_cast_f16_to_u8_portable_call;
 
 // portable/cast/f32_to_bf16.c
 kgen_cast_run_fn kgen_cast_f32_to_bf16_portable_run;
+kgen_call_fn kgen_cast_f32_to_bf16_portable_call;
 
 // portable/cast/f32_to_bool.c
 kgen_cast_run_fn kgen_cast_f32_to_bool_portable_run;
+kgen_call_fn kgen_cast_f32_to_bool_portable_call;
 
 // portable/cast/f32_to_f16.c
 kgen_cast_run_fn kgen_cast_f32_to_f16_portable_run;
+kgen_call_fn kgen_cast_f32_to_f16_portable_call;
 
 // portable/cast/f32_to_f32.c
 kgen_cast_run_fn kgen_cast_f32_to_f32_portable_run;
+kgen_call_fn kgen_cast_f32_to_f32_portable_call;
 
 // portable/cast/f32_to_f64.c
 kgen_cast_run_fn kgen_cast_f32_to_f64_portable_run;
+kgen_call_fn kgen_cast_f32_to_f64_portable_call;
 
 // portable/cast/f32_to_i32.c
 kgen_cast_run_fn kgen_cast_f32_to_i32_portable_run;
+kgen_call_fn kgen_cast_f32_to_i32_portable_call;
 
 // portable/cast/f32_to_i64.c
 kgen_cast_run_fn kgen_cast_f32_to_i64_portable_run;
+kgen_call_fn kgen_cast_f32_to_i64_portable_call;
 
 // portable/cast/f32_to_i8.c
 kgen_cast_run_fn kgen_cast_f32_to_i8_portable_run;
+kgen_call_fn kgen_cast_f32_to_i8_portable_call;
 
 // portable/cast/f32_to_u8.c
 kgen_cast_run_fn kgen_cast_f32_to_u8_portable_run;
+kgen_call_fn kgen_cast_f32_to_u8_portable_call;
 
 // portable/cast/f64_to_bf16.c
 kgen_cast_run_fn kgen_cast_f64_to_bf16_portable_run;
+kgen_call_fn kgen_cast_f64_to_bf16_portable_call;
 
 // portable/cast/f64_to_bool.c
 kgen_cast_run_fn kgen_cast_f64_to_bool_portable_run;
+kgen_call_fn kgen_cast_f64_to_bool_portable_call;
 
 // portable/cast/f64_to_f16.c
 kgen_cast_run_fn kgen_cast_f64_to_f16_portable_run;
+kgen_call_fn kgen_cast_f64_to_f16_portable_call;
 
 // portable/cast/f64_to_f32.c
 kgen_cast_run_fn kgen_cast_f64_to_f32_portable_run;
+kgen_call_fn kgen_cast_f64_to_f32_portable_call;
 
 // portable/cast/f64_to_f64.c
 kgen_cast_run_fn kgen_cast_f64_to_f64_portable_run;
+kgen_call_fn kgen_cast_f64_to_f64_portable_call;
 
 // portable/cast/f64_to_i32.c
 kgen_cast_run_fn kgen_cast_f64_to_i32_portable_run;
+kgen_call_fn kgen_cast_f64_to_i32_portable_call;
 
 // portable/cast/f64_to_i64.c
 kgen_cast_run_fn kgen_cast_f64_to_i64_portable_run;
+kgen_call_fn kgen_cast_f64_to_i64_portable_call;
 
 // portable/cast/f64_to_i8.c
 kgen_cast_run_fn kgen_cast_f64_to_i8_portable_run;
+kgen_call_fn kgen_cast_f64_to_i8_portable_call;
 
 // portable/cast/f64_to_u8.c
 kgen_cast_run_fn kgen_cast_f64_to_u8_portable_run;
+kgen_call_fn kgen_cast_f64_to_u8_portable_call;
 
 // portable/cast/i32_to_bf16.c
 kgen_cast_run_fn kgen_cast_i32_to_bf16_portable_run;
+kgen_call_fn kgen_cast_i32_to_bf16_portable_call;
 
 // portable/cast/i32_to_bool.c
 kgen_cast_run_fn kgen_cast_i32_to_bool_portable_run;
+kgen_call_fn kgen_cast_i32_to_bool_portable_call;
 
 // portable/cast/i32_to_f16.c
 kgen_cast_run_fn kgen_cast_i32_to_f16_portable_run;
+kgen_call_fn kgen_cast_i32_to_f16_portable_call;
 
 // portable/cast/i32_to_f32.c
 kgen_cast_run_fn kgen_cast_i32_to_f32_portable_run;
+kgen_call_fn kgen_cast_i32_to_f32_portable_call;
 
 // portable/cast/i32_to_f64.c
 kgen_cast_run_fn kgen_cast_i32_to_f64_portable_run;
+kgen_call_fn kgen_cast_i32_to_f64_portable_call;
 
 // portable/cast/i32_to_i32.c
 kgen_cast_run_fn kgen_cast_i32_to_i32_portable_run;
+kgen_call_fn kgen_cast_i32_to_i32_portable_call;
 
 // portable/cast/i32_to_i64.c
 kgen_cast_run_fn kgen_cast_i32_to_i64_portable_run;
+kgen_call_fn kgen_cast_i32_to_i64_portable_call;
 
 // portable/cast/i32_to_i8.c
 kgen_cast_run_fn kgen_cast_i32_to_i8_portable_run;
+kgen_call_fn kgen_cast_i32_to_i8_portable_call;
 
 // portable/cast/i32_to_u8.c
 kgen_cast_run_fn kgen_cast_i32_to_u8_portable_run;
+kgen_call_fn kgen_cast_i32_to_u8_portable_call;
 
 // portable/cast/i64_to_bf16.c
 kgen_cast_run_fn kgen_cast_i64_to_bf16_portable_run;
+kgen_call_fn kgen_cast_i64_to_bf16_portable_call;
 
 // portable/cast/i64_to_bool.c
 kgen_cast_run_fn kgen_cast_i64_to_bool_portable_run;
+kgen_call_fn kgen_cast_i64_to_bool_portable_call;
 
 // portable/cast/i64_to_f16.c
 kgen_cast_run_fn kgen_cast_i64_to_f16_portable_run;
+kgen_call_fn kgen_cast_i64_to_f16_portable_call;
 
 // portable/cast/i64_to_f32.c
 kgen_cast_run_fn kgen_cast_i64_to_f32_portable_run;
+kgen_call_fn kgen_cast_i64_to_f32_portable_call;
 
 // portable/cast/i64_to_f64.c
 kgen_cast_run_fn kgen_cast_i64_to_f64_portable_run;
+kgen_call_fn kgen_cast_i64_to_f64_portable_call;
 
 // portable/cast/i64_to_i32.c
 kgen_cast_run_fn kgen_cast_i64_to_i32_portable_run;
+kgen_call_fn kgen_cast_i64_to_i32_portable_call;
 
 // portable/cast/i64_to_i64.c
 kgen_cast_run_fn kgen_cast_i64_to_i64_portable_run;
+kgen_call_fn kgen_cast_i64_to_i64_portable_call;
 
 // portable/cast/i64_to_i8.c
 kgen_cast_run_fn kgen_cast_i64_to_i8_portable_run;
+kgen_call_fn kgen_cast_i64_to_i8_portable_call;
 
 // portable/cast/i64_to_u8.c
 kgen_cast_run_fn kgen_cast_i64_to_u8_portable_run;
+kgen_call_fn kgen_cast_i64_to_u8_portable_call;
 
 // portable/cast/i8_to_bf16.c
 kgen_cast_run_fn kgen_cast_i8_to_bf16_portable_run;
+kgen_call_fn kgen_cast_i8_to_bf16_portable_call;
 
 // portable/cast/i8_to_bool.c
 kgen_cast_run_fn kgen_cast_i8_to_bool_portable_run;
+kgen_call_fn kgen_cast_i8_to_bool_portable_call;
 
 // portable/cast/i8_to_f16.c
 kgen_cast_run_fn kgen_cast_i8_to_f16_portable_run;
+kgen_call_fn kgen_cast_i8_to_f16_portable_call;
 
 // portable/cast/i8_to_f32.c
 kgen_cast_run_fn kgen_cast_i8_to_f32_portable_run;
+kgen_call_fn kgen_cast_i8_to_f32_portable_call;
 
 // portable/cast/i8_to_f64.c
 kgen_cast_run_fn kgen_cast_i8_to_f64_portable_run;
+kgen_call_fn kgen_cast_i8_to_f64_portable_call;
 
 // portable/cast/i8_to_i32.c
 kgen_cast_run_fn kgen_cast_i8_to_i32_portable_run;
+kgen_call_fn kgen_cast_i8_to_i32_portable_call;
 
 // portable/cast/i8_to_i64.c
 kgen_cast_run_fn kgen_cast_i8_to_i64_portable_run;
+kgen_call_fn kgen_cast_i8_to_i64_portable_call;
 
 // portable/cast/i8_to_i8.c
 kgen_cast_run_fn kgen_cast_i8_to_i8_portable_run;
+kgen_call_fn kgen_cast_i8_to_i8_portable_call;
 
 // portable/cast/i8_to_u8.c
 kgen_cast_run_fn kgen_cast_i8_to_u8_portable_run;
+kgen_call_fn kgen_cast_i8_to_u8_portable_call;
 
 // portable/cast/u8_to_bf16.c
 kgen_cast_run_fn kgen_cast_u8_to_bf16_portable_run;
+kgen_call_fn kgen_cast_u8_to_bf16_portable_call;
 
 // portable/cast/u8_to_bool.c
 kgen_cast_run_fn kgen_cast_u8_to_bool_portable_run;
+kgen_call_fn kgen_cast_u8_to_bool_portable_call;
 
 // portable/cast/u8_to_f16.c
 kgen_cast_run_fn kgen_cast_u8_to_f16_portable_run;
+kgen_call_fn kgen_cast_u8_to_f16_portable_call;
 
 // portable/cast/u8_to_f32.c
 kgen_cast_run_fn kgen_cast_u8_to_f32_portable_run;
+kgen_call_fn kgen_cast_u8_to_f32_portable_call;
 
 // portable/cast/u8_to_f64.c
 kgen_cast_run_fn kgen_cast_u8_to_f64_portable_run;
+kgen_call_fn kgen_cast_u8_to_f64_portable_call;
 
 // portable/cast/u8_to_i32.c
 kgen_cast_run_fn kgen_cast_u8_to_i32_portable_run;
+kgen_call_fn kgen_cast_u8_to_i32_portable_call;
 
 // portable/cast/u8_to_i64.c
 kgen_cast_run_fn kgen_cast_u8_to_i64_portable_run;
+kgen_call_fn kgen_cast_u8_to_i64_portable_call;
 
 // portable/cast/u8_to_i8.c
 kgen_cast_run_fn kgen_cast_u8_to_i8_portable_run;
+kgen_call_fn kgen_cast_u8_to_i8_portable_call;
 
 // portable/cast/u8_to_u8.c
 kgen_cast_run_fn kgen_cast_u8_to_u8_portable_run;
+kgen_call_fn kgen_cast_u8_to_u8_portable_call;
 
 // avx2/conv/f32_1x1_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_1x1_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_1x1_s1_clamp_avx2_run;
+kgen_call_fn kgen_conv_f32_1x1_s1_clamp_avx2_call;
+
+// avx2/conv/f32_1x1_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s1_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s1_residual_avx2_run;
+kgen_call_fn kgen_conv_f32_1x1_s1_residual_avx2_call;
 
 // avx2/conv/q8_1x1_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_hswish_avx2_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_hswish_avx2_call;
 
 // avx2/conv/q8_1x1_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_int32_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_int32_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_int32_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_int32_avx2_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_int32_avx2_call;
 
 // avx2/conv/q8_1x1_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_clamp_avx2_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_clamp_avx2_call;
+
+// avx2/conv/q8_1x1_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s1_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s1_residual_avx2_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_residual_avx2_call;
 
 // avx2/conv/f32_1x1_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_1x1_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_1x1_s2_clamp_avx2_run;
+kgen_call_fn kgen_conv_f32_1x1_s2_clamp_avx2_call;
+
+// avx2/conv/f32_1x1_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s2_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s2_residual_avx2_run;
+kgen_call_fn kgen_conv_f32_1x1_s2_residual_avx2_call;
 
 // avx2/conv/q8_1x1_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s2_hswish_avx2_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_hswish_avx2_call;
 
 // avx2/conv/q8_1x1_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_int32_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s2_int32_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_int32_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s2_int32_avx2_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_int32_avx2_call;
 
 // avx2/conv/q8_1x1_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s2_clamp_avx2_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_clamp_avx2_call;
+
+// avx2/conv/q8_1x1_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s2_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s2_residual_avx2_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_residual_avx2_call;
 
 // avx2/conv/q8_2x2_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s1_hswish_avx2_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_hswish_avx2_call;
 
 // avx2/conv/q8_2x2_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_int32_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s1_int32_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_int32_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s1_int32_avx2_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_int32_avx2_call;
 
 // avx2/conv/q8_2x2_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s1_clamp_avx2_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_clamp_avx2_call;
 
 // avx2/conv/q8_2x2_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_hswish_avx2_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_hswish_avx2_call;
 
 // avx2/conv/q8_2x2_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_int32_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s2_int32_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_int32_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_int32_avx2_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_int32_avx2_call;
 
 // avx2/conv/q8_2x2_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_clamp_avx2_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_clamp_avx2_call;
 
 // avx2/conv/f32_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_3x3_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_3x3_s1_clamp_avx2_run;
+kgen_call_fn kgen_conv_f32_3x3_s1_clamp_avx2_call;
+
+// avx2/conv/f32_3x3_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s1_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s1_residual_avx2_run;
+kgen_call_fn kgen_conv_f32_3x3_s1_residual_avx2_call;
+
+// avx2/conv/q8_3x3_s1_clamp_float_bias.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx2_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx2_call;
 
 // avx2/conv/q8_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_hswish_avx2_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_hswish_avx2_call;
 
 // avx2/conv/q8_3x3_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_int32_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_int32_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_int32_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_int32_avx2_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_int32_avx2_call;
 
 // avx2/conv/q8_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_avx2_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_clamp_avx2_call;
+
+// avx2/conv/q8_3x3_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s1_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s1_residual_avx2_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_residual_avx2_call;
 
 // avx2/conv/f32_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_3x3_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_3x3_s2_clamp_avx2_run;
+kgen_call_fn kgen_conv_f32_3x3_s2_clamp_avx2_call;
+
+// avx2/conv/f32_3x3_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s2_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s2_residual_avx2_run;
+kgen_call_fn kgen_conv_f32_3x3_s2_residual_avx2_call;
 
 // avx2/conv/q8_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_hswish_avx2_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_hswish_avx2_call;
 
 // avx2/conv/q8_3x3_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_int32_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s2_int32_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_int32_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_int32_avx2_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_int32_avx2_call;
 
 // avx2/conv/q8_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_clamp_avx2_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_clamp_avx2_call;
+
+// avx2/conv/q8_3x3_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s2_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s2_residual_avx2_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_residual_avx2_call;
 
 // avx2/conv/f32_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_5x5_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_5x5_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_5x5_s1_clamp_avx2_run;
+kgen_call_fn kgen_conv_f32_5x5_s1_clamp_avx2_call;
 
 // avx2/conv/q8_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_hswish_avx2_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_hswish_avx2_call;
 
 // avx2/conv/q8_5x5_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_int32_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_int32_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_int32_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_int32_avx2_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_int32_avx2_call;
 
 // avx2/conv/q8_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_clamp_avx2_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_clamp_avx2_call;
 
 // avx2/conv/f32_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_5x5_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_5x5_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_5x5_s2_clamp_avx2_run;
+kgen_call_fn kgen_conv_f32_5x5_s2_clamp_avx2_call;
 
 // avx2/conv/q8_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_hswish_avx2_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_hswish_avx2_call;
 
 // avx2/conv/q8_5x5_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_int32_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s2_int32_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_int32_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_int32_avx2_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_int32_avx2_call;
 
 // avx2/conv/q8_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_clamp_avx2_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_clamp_avx2_call;
 
 // avx2/conv/f32_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_7x7_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_7x7_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_7x7_s1_clamp_avx2_run;
+kgen_call_fn kgen_conv_f32_7x7_s1_clamp_avx2_call;
 
 // avx2/conv/q8_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_hswish_avx2_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_hswish_avx2_call;
 
 // avx2/conv/q8_7x7_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_int32_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_int32_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_int32_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_int32_avx2_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_int32_avx2_call;
 
 // avx2/conv/q8_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_clamp_avx2_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_clamp_avx2_call;
 
 // avx2/conv/f32_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_7x7_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_7x7_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_7x7_s2_clamp_avx2_run;
+kgen_call_fn kgen_conv_f32_7x7_s2_clamp_avx2_call;
 
 // avx2/conv/q8_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s2_hswish_avx2_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_hswish_avx2_call;
 
 // avx2/conv/q8_7x7_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_int32_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s2_int32_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_int32_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s2_int32_avx2_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_int32_avx2_call;
 
 // avx2/conv/q8_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s2_clamp_avx2_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_clamp_avx2_call;
+
+// avx512vnni/conv/f32_1x1_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_1x1_s1_clamp_avx512vnni_call;
+
+// avx512vnni/conv/f32_1x1_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s1_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s1_residual_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_1x1_s1_residual_avx512vnni_call;
+
+// avx512vnni/conv/q8_1x1_s1_hswish.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_hswish_avx512vnni_call;
+
+// avx512vnni/conv/q8_1x1_s1_int32.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_int32_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s1_int32_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_int32_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s1_int32_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_int32_avx512vnni_call;
+
+// avx512vnni/conv/q8_1x1_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_clamp_avx512vnni_call;
+
+// avx512vnni/conv/q8_1x1_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s1_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s1_residual_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_residual_avx512vnni_call;
+
+// avx512vnni/conv/f32_1x1_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_1x1_s2_clamp_avx512vnni_call;
+
+// avx512vnni/conv/f32_1x1_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s2_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s2_residual_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_1x1_s2_residual_avx512vnni_call;
+
+// avx512vnni/conv/q8_1x1_s2_hswish.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_hswish_avx512vnni_call;
+
+// avx512vnni/conv/q8_1x1_s2_int32.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_int32_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s2_int32_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_int32_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s2_int32_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_int32_avx512vnni_call;
+
+// avx512vnni/conv/q8_1x1_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_clamp_avx512vnni_call;
+
+// avx512vnni/conv/q8_1x1_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s2_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s2_residual_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_residual_avx512vnni_call;
+
+// avx512vnni/conv/q8_2x2_s1_hswish.c
+kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_2x2_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_2x2_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_hswish_avx512vnni_call;
+
+// avx512vnni/conv/q8_2x2_s1_int32.c
+kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_int32_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_2x2_s1_int32_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_int32_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_2x2_s1_int32_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_int32_avx512vnni_call;
+
+// avx512vnni/conv/q8_2x2_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_2x2_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_2x2_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_clamp_avx512vnni_call;
+
+// avx512vnni/conv/q8_2x2_s2_hswish.c
+kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_2x2_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_2x2_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_hswish_avx512vnni_call;
+
+// avx512vnni/conv/q8_2x2_s2_int32.c
+kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_int32_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_2x2_s2_int32_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_int32_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_2x2_s2_int32_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_int32_avx512vnni_call;
+
+// avx512vnni/conv/q8_2x2_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_2x2_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_2x2_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_clamp_avx512vnni_call;
+
+// avx512vnni/conv/f32_3x3_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_3x3_s1_clamp_avx512vnni_call;
+
+// avx512vnni/conv/f32_3x3_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s1_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s1_residual_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_3x3_s1_residual_avx512vnni_call;
+
+// avx512vnni/conv/q8_3x3_s1_clamp_float_bias.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx512vnni_call;
+
+// avx512vnni/conv/q8_3x3_s1_hswish.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_hswish_avx512vnni_call;
+
+// avx512vnni/conv/q8_3x3_s1_int32.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_int32_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s1_int32_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_int32_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s1_int32_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_int32_avx512vnni_call;
+
+// avx512vnni/conv/q8_3x3_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_clamp_avx512vnni_call;
+
+// avx512vnni/conv/q8_3x3_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s1_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s1_residual_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_residual_avx512vnni_call;
+
+// avx512vnni/conv/f32_3x3_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_3x3_s2_clamp_avx512vnni_call;
+
+// avx512vnni/conv/f32_3x3_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s2_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s2_residual_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_3x3_s2_residual_avx512vnni_call;
+
+// avx512vnni/conv/q8_3x3_s2_hswish.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_hswish_avx512vnni_call;
+
+// avx512vnni/conv/q8_3x3_s2_int32.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_int32_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s2_int32_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_int32_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s2_int32_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_int32_avx512vnni_call;
+
+// avx512vnni/conv/q8_3x3_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_clamp_avx512vnni_call;
+
+// avx512vnni/conv/q8_3x3_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s2_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s2_residual_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_residual_avx512vnni_call;
+
+// avx512vnni/conv/f32_5x5_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_5x5_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_5x5_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_5x5_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_5x5_s1_clamp_avx512vnni_call;
+
+// avx512vnni/conv/q8_5x5_s1_hswish.c
+kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_5x5_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_5x5_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_hswish_avx512vnni_call;
+
+// avx512vnni/conv/q8_5x5_s1_int32.c
+kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_int32_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_5x5_s1_int32_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_int32_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_5x5_s1_int32_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_int32_avx512vnni_call;
+
+// avx512vnni/conv/q8_5x5_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_5x5_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_5x5_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_clamp_avx512vnni_call;
+
+// avx512vnni/conv/f32_5x5_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_5x5_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_5x5_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_5x5_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_5x5_s2_clamp_avx512vnni_call;
+
+// avx512vnni/conv/q8_5x5_s2_hswish.c
+kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_5x5_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_5x5_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_hswish_avx512vnni_call;
+
+// avx512vnni/conv/q8_5x5_s2_int32.c
+kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_int32_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_5x5_s2_int32_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_int32_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_5x5_s2_int32_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_int32_avx512vnni_call;
+
+// avx512vnni/conv/q8_5x5_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_5x5_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_5x5_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_clamp_avx512vnni_call;
+
+// avx512vnni/conv/f32_7x7_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_7x7_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_7x7_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_7x7_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_7x7_s1_clamp_avx512vnni_call;
+
+// avx512vnni/conv/q8_7x7_s1_hswish.c
+kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_7x7_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_7x7_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_hswish_avx512vnni_call;
+
+// avx512vnni/conv/q8_7x7_s1_int32.c
+kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_int32_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_7x7_s1_int32_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_int32_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_7x7_s1_int32_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_int32_avx512vnni_call;
+
+// avx512vnni/conv/q8_7x7_s1_clamp.c
+kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_7x7_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_7x7_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_clamp_avx512vnni_call;
+
+// avx512vnni/conv/f32_7x7_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_f32_7x7_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_7x7_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_7x7_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_f32_7x7_s2_clamp_avx512vnni_call;
+
+// avx512vnni/conv/q8_7x7_s2_hswish.c
+kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_7x7_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_7x7_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_hswish_avx512vnni_call;
+
+// avx512vnni/conv/q8_7x7_s2_int32.c
+kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_int32_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_7x7_s2_int32_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_int32_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_7x7_s2_int32_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_int32_avx512vnni_call;
+
+// avx512vnni/conv/q8_7x7_s2_clamp.c
+kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_7x7_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_7x7_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_clamp_avx512vnni_call;
 
 // neondot/conv/f32_1x1_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_1x1_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_1x1_s1_clamp_neondot_run;
+kgen_call_fn kgen_conv_f32_1x1_s1_clamp_neondot_call;
+
+// neondot/conv/f32_1x1_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_residual_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s1_residual_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_residual_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s1_residual_neondot_run;
+kgen_call_fn kgen_conv_f32_1x1_s1_residual_neondot_call;
 
 // neondot/conv/q8_1x1_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_hswish_neondot_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_hswish_neondot_call;
 
 // neondot/conv/q8_1x1_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_int32_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_int32_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_int32_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_int32_neondot_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_int32_neondot_call;
 
 // neondot/conv/q8_1x1_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_clamp_neondot_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_clamp_neondot_call;
+
+// neondot/conv/q8_1x1_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_residual_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s1_residual_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_residual_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s1_residual_neondot_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_residual_neondot_call;
 
 // neondot/conv/f32_1x1_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_1x1_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_1x1_s2_clamp_neondot_run;
+kgen_call_fn kgen_conv_f32_1x1_s2_clamp_neondot_call;
+
+// neondot/conv/f32_1x1_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_residual_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s2_residual_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_residual_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s2_residual_neondot_run;
+kgen_call_fn kgen_conv_f32_1x1_s2_residual_neondot_call;
 
 // neondot/conv/q8_1x1_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s2_hswish_neondot_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_hswish_neondot_call;
 
 // neondot/conv/q8_1x1_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_int32_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s2_int32_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_int32_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s2_int32_neondot_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_int32_neondot_call;
 
 // neondot/conv/q8_1x1_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s2_clamp_neondot_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_clamp_neondot_call;
+
+// neondot/conv/q8_1x1_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_residual_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s2_residual_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_residual_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s2_residual_neondot_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_residual_neondot_call;
 
 // neondot/conv/q8_2x2_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s1_hswish_neondot_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_hswish_neondot_call;
 
 // neondot/conv/q8_2x2_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_int32_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s1_int32_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_int32_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s1_int32_neondot_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_int32_neondot_call;
 
 // neondot/conv/q8_2x2_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s1_clamp_neondot_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_clamp_neondot_call;
 
 // neondot/conv/q8_2x2_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_hswish_neondot_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_hswish_neondot_call;
 
 // neondot/conv/q8_2x2_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_int32_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s2_int32_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_int32_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_int32_neondot_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_int32_neondot_call;
 
 // neondot/conv/q8_2x2_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_clamp_neondot_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_clamp_neondot_call;
 
 // neondot/conv/f32_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_3x3_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_3x3_s1_clamp_neondot_run;
+kgen_call_fn kgen_conv_f32_3x3_s1_clamp_neondot_call;
+
+// neondot/conv/f32_3x3_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_residual_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s1_residual_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_residual_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s1_residual_neondot_run;
+kgen_call_fn kgen_conv_f32_3x3_s1_residual_neondot_call;
+
+// neondot/conv/q8_3x3_s1_clamp_float_bias.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_float_bias_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_float_bias_neondot_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_clamp_float_bias_neondot_call;
 
 // neondot/conv/q8_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_hswish_neondot_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_hswish_neondot_call;
 
 // neondot/conv/q8_3x3_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_int32_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_int32_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_int32_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_int32_neondot_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_int32_neondot_call;
 
 // neondot/conv/q8_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_neondot_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_clamp_neondot_call;
+
+// neondot/conv/q8_3x3_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_residual_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s1_residual_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_residual_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s1_residual_neondot_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_residual_neondot_call;
 
 // neondot/conv/f32_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_3x3_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_3x3_s2_clamp_neondot_run;
+kgen_call_fn kgen_conv_f32_3x3_s2_clamp_neondot_call;
+
+// neondot/conv/f32_3x3_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_residual_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s2_residual_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_residual_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s2_residual_neondot_run;
+kgen_call_fn kgen_conv_f32_3x3_s2_residual_neondot_call;
 
 // neondot/conv/q8_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_hswish_neondot_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_hswish_neondot_call;
 
 // neondot/conv/q8_3x3_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_int32_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s2_int32_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_int32_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_int32_neondot_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_int32_neondot_call;
 
 // neondot/conv/q8_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_clamp_neondot_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_clamp_neondot_call;
+
+// neondot/conv/q8_3x3_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_residual_neondot_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s2_residual_neondot_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_residual_neondot_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s2_residual_neondot_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_residual_neondot_call;
 
 // neondot/conv/f32_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_5x5_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_5x5_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_5x5_s1_clamp_neondot_run;
+kgen_call_fn kgen_conv_f32_5x5_s1_clamp_neondot_call;
 
 // neondot/conv/q8_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_hswish_neondot_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_hswish_neondot_call;
 
 // neondot/conv/q8_5x5_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_int32_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_int32_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_int32_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_int32_neondot_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_int32_neondot_call;
 
 // neondot/conv/q8_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_clamp_neondot_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_clamp_neondot_call;
 
 // neondot/conv/f32_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_5x5_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_5x5_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_5x5_s2_clamp_neondot_run;
+kgen_call_fn kgen_conv_f32_5x5_s2_clamp_neondot_call;
 
 // neondot/conv/q8_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_hswish_neondot_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_hswish_neondot_call;
 
 // neondot/conv/q8_5x5_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_int32_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s2_int32_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_int32_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_int32_neondot_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_int32_neondot_call;
 
 // neondot/conv/q8_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_clamp_neondot_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_clamp_neondot_call;
 
 // neondot/conv/f32_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_7x7_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_7x7_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_7x7_s1_clamp_neondot_run;
+kgen_call_fn kgen_conv_f32_7x7_s1_clamp_neondot_call;
 
 // neondot/conv/q8_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_hswish_neondot_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_hswish_neondot_call;
 
 // neondot/conv/q8_7x7_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_int32_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_int32_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_int32_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_int32_neondot_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_int32_neondot_call;
 
 // neondot/conv/q8_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_clamp_neondot_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_clamp_neondot_call;
 
 // neondot/conv/f32_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_7x7_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_7x7_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_7x7_s2_clamp_neondot_run;
+kgen_call_fn kgen_conv_f32_7x7_s2_clamp_neondot_call;
 
 // neondot/conv/q8_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s2_hswish_neondot_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_hswish_neondot_call;
 
 // neondot/conv/q8_7x7_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_int32_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s2_int32_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_int32_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s2_int32_neondot_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_int32_neondot_call;
 
 // neondot/conv/q8_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s2_clamp_neondot_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_clamp_neondot_call;
 
 // portable/conv/f32_1x1_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_1x1_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_1x1_s1_clamp_portable_run;
+kgen_call_fn kgen_conv_f32_1x1_s1_clamp_portable_call;
+
+// portable/conv/f32_1x1_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_residual_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s1_residual_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_residual_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s1_residual_portable_run;
+kgen_call_fn kgen_conv_f32_1x1_s1_residual_portable_call;
 
 // portable/conv/q8_1x1_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_hswish_portable_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_hswish_portable_call;
 
 // portable/conv/q8_1x1_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_int32_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_int32_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_int32_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_int32_portable_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_int32_portable_call;
 
 // portable/conv/q8_1x1_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s1_clamp_portable_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_clamp_portable_call;
+
+// portable/conv/q8_1x1_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_residual_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s1_residual_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_residual_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s1_residual_portable_run;
+kgen_call_fn kgen_conv_q8_1x1_s1_residual_portable_call;
 
 // portable/conv/f32_1x1_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_1x1_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_1x1_s2_clamp_portable_run;
+kgen_call_fn kgen_conv_f32_1x1_s2_clamp_portable_call;
+
+// portable/conv/f32_1x1_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_residual_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_1x1_s2_residual_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_residual_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_1x1_s2_residual_portable_run;
+kgen_call_fn kgen_conv_f32_1x1_s2_residual_portable_call;
 
 // portable/conv/q8_1x1_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s2_hswish_portable_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_hswish_portable_call;
 
 // portable/conv/q8_1x1_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_int32_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s2_int32_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_int32_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s2_int32_portable_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_int32_portable_call;
 
 // portable/conv/q8_1x1_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_1x1_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_1x1_s2_clamp_portable_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_clamp_portable_call;
+
+// portable/conv/q8_1x1_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_residual_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_1x1_s2_residual_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_residual_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_1x1_s2_residual_portable_run;
+kgen_call_fn kgen_conv_q8_1x1_s2_residual_portable_call;
 
 // portable/conv/q8_2x2_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s1_hswish_portable_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_hswish_portable_call;
 
 // portable/conv/q8_2x2_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_int32_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s1_int32_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_int32_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s1_int32_portable_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_int32_portable_call;
 
 // portable/conv/q8_2x2_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s1_clamp_portable_run;
+kgen_call_fn kgen_conv_q8_2x2_s1_clamp_portable_call;
 
 // portable/conv/q8_2x2_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_hswish_portable_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_hswish_portable_call;
 
 // portable/conv/q8_2x2_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_int32_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s2_int32_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_int32_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_int32_portable_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_int32_portable_call;
 
 // portable/conv/q8_2x2_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_2x2_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_2x2_s2_clamp_portable_run;
+kgen_call_fn kgen_conv_q8_2x2_s2_clamp_portable_call;
 
 // portable/conv/f32_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_3x3_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_3x3_s1_clamp_portable_run;
+kgen_call_fn kgen_conv_f32_3x3_s1_clamp_portable_call;
+
+// portable/conv/f32_3x3_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_residual_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s1_residual_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_residual_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s1_residual_portable_run;
+kgen_call_fn kgen_conv_f32_3x3_s1_residual_portable_call;
+
+// portable/conv/q8_3x3_s1_clamp_float_bias.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_float_bias_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_float_bias_portable_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_clamp_float_bias_portable_call;
 
 // portable/conv/q8_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_hswish_portable_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_hswish_portable_call;
 
 // portable/conv/q8_3x3_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_int32_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_int32_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_int32_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_int32_portable_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_int32_portable_call;
 
 // portable/conv/q8_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_portable_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_clamp_portable_call;
+
+// portable/conv/q8_3x3_s1_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_residual_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s1_residual_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_residual_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s1_residual_portable_run;
+kgen_call_fn kgen_conv_q8_3x3_s1_residual_portable_call;
 
 // portable/conv/f32_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_3x3_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_3x3_s2_clamp_portable_run;
+kgen_call_fn kgen_conv_f32_3x3_s2_clamp_portable_call;
+
+// portable/conv/f32_3x3_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_residual_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_f32_3x3_s2_residual_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_residual_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_f32_3x3_s2_residual_portable_run;
+kgen_call_fn kgen_conv_f32_3x3_s2_residual_portable_call;
 
 // portable/conv/q8_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_hswish_portable_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_hswish_portable_call;
 
 // portable/conv/q8_3x3_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_int32_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s2_int32_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_int32_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_int32_portable_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_int32_portable_call;
 
 // portable/conv/q8_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_3x3_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_3x3_s2_clamp_portable_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_clamp_portable_call;
+
+// portable/conv/q8_3x3_s2_residual.c
+kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_residual_portable_packed_size;
+kgen_conv_pack_fn kgen_conv_q8_3x3_s2_residual_portable_pack;
+kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_residual_portable_workspace_size;
+kgen_conv_run_fn kgen_conv_q8_3x3_s2_residual_portable_run;
+kgen_call_fn kgen_conv_q8_3x3_s2_residual_portable_call;
 
 // portable/conv/f32_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_5x5_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_5x5_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_5x5_s1_clamp_portable_run;
+kgen_call_fn kgen_conv_f32_5x5_s1_clamp_portable_call;
 
 // portable/conv/q8_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_hswish_portable_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_hswish_portable_call;
 
 // portable/conv/q8_5x5_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_int32_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_int32_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_int32_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_int32_portable_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_int32_portable_call;
 
 // portable/conv/q8_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s1_clamp_portable_run;
+kgen_call_fn kgen_conv_q8_5x5_s1_clamp_portable_call;
 
 // portable/conv/f32_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_5x5_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_5x5_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_5x5_s2_clamp_portable_run;
+kgen_call_fn kgen_conv_f32_5x5_s2_clamp_portable_call;
 
 // portable/conv/q8_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_hswish_portable_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_hswish_portable_call;
 
 // portable/conv/q8_5x5_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_int32_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s2_int32_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_int32_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_int32_portable_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_int32_portable_call;
 
 // portable/conv/q8_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_5x5_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_5x5_s2_clamp_portable_run;
+kgen_call_fn kgen_conv_q8_5x5_s2_clamp_portable_call;
 
 // portable/conv/f32_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_7x7_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_7x7_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_7x7_s1_clamp_portable_run;
+kgen_call_fn kgen_conv_f32_7x7_s1_clamp_portable_call;
 
 // portable/conv/q8_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_hswish_portable_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_hswish_portable_call;
 
 // portable/conv/q8_7x7_s1_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_int32_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_int32_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_int32_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_int32_portable_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_int32_portable_call;
 
 // portable/conv/q8_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s1_clamp_portable_run;
+kgen_call_fn kgen_conv_q8_7x7_s1_clamp_portable_call;
 
 // portable/conv/f32_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_f32_7x7_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_f32_7x7_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_f32_7x7_s2_clamp_portable_run;
+kgen_call_fn kgen_conv_f32_7x7_s2_clamp_portable_call;
 
 // portable/conv/q8_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s2_hswish_portable_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_hswish_portable_call;
 
 // portable/conv/q8_7x7_s2_int32.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_int32_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s2_int32_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_int32_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s2_int32_portable_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_int32_portable_call;
 
 // portable/conv/q8_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_conv_q8_7x7_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_conv_q8_7x7_s2_clamp_portable_run;
+kgen_call_fn kgen_conv_q8_7x7_s2_clamp_portable_call;
 
 // avx2/depthwise/bf16_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s1_hswish_avx2_call;
 
 // avx2/depthwise/bf16_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s1_clamp_avx2_call;
 
 // avx2/depthwise/f16_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s1_hswish_avx2_call;
 
 // avx2/depthwise/f16_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s1_clamp_avx2_call;
 
 // avx2/depthwise/f32_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s1_hswish_avx2_call;
 
 // avx2/depthwise/f32_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s1_clamp_avx2_call;
 
 // avx2/depthwise/q8_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s1_hswish_avx2_call;
 
 // avx2/depthwise/q8_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s1_clamp_avx2_call;
 
 // avx2/depthwise/bf16_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s2_hswish_avx2_call;
 
 // avx2/depthwise/bf16_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s2_clamp_avx2_call;
 
 // avx2/depthwise/f16_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s2_hswish_avx2_call;
 
 // avx2/depthwise/f16_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s2_clamp_avx2_call;
 
 // avx2/depthwise/f32_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s2_hswish_avx2_call;
 
 // avx2/depthwise/f32_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s2_clamp_avx2_call;
 
 // avx2/depthwise/q8_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s2_hswish_avx2_call;
 
 // avx2/depthwise/q8_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s2_clamp_avx2_call;
 
 // avx2/depthwise/bf16_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s1_hswish_avx2_call;
 
 // avx2/depthwise/bf16_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s1_clamp_avx2_call;
 
 // avx2/depthwise/f16_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s1_hswish_avx2_call;
 
 // avx2/depthwise/f16_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s1_clamp_avx2_call;
 
 // avx2/depthwise/f32_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s1_hswish_avx2_call;
 
 // avx2/depthwise/f32_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s1_clamp_avx2_call;
 
 // avx2/depthwise/q8_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s1_hswish_avx2_call;
 
 // avx2/depthwise/q8_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s1_clamp_avx2_call;
 
 // avx2/depthwise/bf16_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s2_hswish_avx2_call;
 
 // avx2/depthwise/bf16_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s2_clamp_avx2_call;
 
 // avx2/depthwise/f16_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s2_hswish_avx2_call;
 
 // avx2/depthwise/f16_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s2_clamp_avx2_call;
 
 // avx2/depthwise/f32_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s2_hswish_avx2_call;
 
 // avx2/depthwise/f32_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s2_clamp_avx2_call;
 
 // avx2/depthwise/q8_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s2_hswish_avx2_call;
 
 // avx2/depthwise/q8_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s2_clamp_avx2_call;
 
 // avx2/depthwise/bf16_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s1_hswish_avx2_call;
 
 // avx2/depthwise/bf16_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s1_clamp_avx2_call;
 
 // avx2/depthwise/f16_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s1_hswish_avx2_call;
 
 // avx2/depthwise/f16_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s1_clamp_avx2_call;
 
 // avx2/depthwise/f32_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s1_hswish_avx2_call;
 
 // avx2/depthwise/f32_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s1_clamp_avx2_call;
 
 // avx2/depthwise/q8_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s1_hswish_avx2_call;
 
 // avx2/depthwise/q8_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s1_clamp_avx2_call;
 
 // avx2/depthwise/bf16_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s2_hswish_avx2_call;
 
 // avx2/depthwise/bf16_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s2_clamp_avx2_call;
 
 // avx2/depthwise/f16_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s2_hswish_avx2_call;
 
 // avx2/depthwise/f16_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s2_clamp_avx2_call;
 
 // avx2/depthwise/f32_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s2_hswish_avx2_call;
 
 // avx2/depthwise/f32_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s2_clamp_avx2_call;
 
 // avx2/depthwise/q8_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_hswish_avx2_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s2_hswish_avx2_call;
 
 // avx2/depthwise/q8_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_clamp_avx2_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s2_clamp_avx2_call;
+
+// avx512vnni/depthwise/bf16_3x3_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/bf16_3x3_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_3x3_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_3x3_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_3x3_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_3x3_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_3x3_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_3x3_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/bf16_3x3_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/bf16_3x3_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s2_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_3x3_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_3x3_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s2_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_3x3_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_3x3_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s2_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_3x3_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_3x3_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s2_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/bf16_5x5_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/bf16_5x5_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_5x5_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_5x5_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_5x5_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_5x5_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_5x5_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_5x5_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/bf16_5x5_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/bf16_5x5_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s2_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_5x5_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_5x5_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s2_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_5x5_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_5x5_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s2_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_5x5_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_5x5_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s2_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/bf16_7x7_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/bf16_7x7_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_7x7_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_7x7_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_7x7_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_7x7_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_7x7_s1_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s1_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_7x7_s1_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s1_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/bf16_7x7_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/bf16_7x7_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s2_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_7x7_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f16_7x7_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s2_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_7x7_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/f32_7x7_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s2_clamp_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_7x7_s2_hswish.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s2_hswish_avx512vnni_call;
+
+// avx512vnni/depthwise/q8_7x7_s2_clamp.c
+kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s2_clamp_avx512vnni_call;
 
 // neondot/depthwise/bf16_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s1_hswish_neondot_call;
 
 // neondot/depthwise/bf16_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s1_clamp_neondot_call;
 
 // neondot/depthwise/f16_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s1_hswish_neondot_call;
 
 // neondot/depthwise/f16_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s1_clamp_neondot_call;
 
 // neondot/depthwise/f32_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s1_hswish_neondot_call;
 
 // neondot/depthwise/f32_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s1_clamp_neondot_call;
 
 // neondot/depthwise/q8_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s1_hswish_neondot_call;
 
 // neondot/depthwise/q8_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s1_clamp_neondot_call;
 
 // neondot/depthwise/bf16_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s2_hswish_neondot_call;
 
 // neondot/depthwise/bf16_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s2_clamp_neondot_call;
 
 // neondot/depthwise/f16_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s2_hswish_neondot_call;
 
 // neondot/depthwise/f16_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s2_clamp_neondot_call;
 
 // neondot/depthwise/f32_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s2_hswish_neondot_call;
 
 // neondot/depthwise/f32_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s2_clamp_neondot_call;
 
 // neondot/depthwise/q8_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s2_hswish_neondot_call;
 
 // neondot/depthwise/q8_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s2_clamp_neondot_call;
 
 // neondot/depthwise/bf16_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s1_hswish_neondot_call;
 
 // neondot/depthwise/bf16_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s1_clamp_neondot_call;
 
 // neondot/depthwise/f16_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s1_hswish_neondot_call;
 
 // neondot/depthwise/f16_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s1_clamp_neondot_call;
 
 // neondot/depthwise/f32_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s1_hswish_neondot_call;
 
 // neondot/depthwise/f32_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s1_clamp_neondot_call;
 
 // neondot/depthwise/q8_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s1_hswish_neondot_call;
 
 // neondot/depthwise/q8_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s1_clamp_neondot_call;
 
 // neondot/depthwise/bf16_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s2_hswish_neondot_call;
 
 // neondot/depthwise/bf16_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s2_clamp_neondot_call;
 
 // neondot/depthwise/f16_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s2_hswish_neondot_call;
 
 // neondot/depthwise/f16_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s2_clamp_neondot_call;
 
 // neondot/depthwise/f32_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s2_hswish_neondot_call;
 
 // neondot/depthwise/f32_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s2_clamp_neondot_call;
 
 // neondot/depthwise/q8_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s2_hswish_neondot_call;
 
 // neondot/depthwise/q8_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s2_clamp_neondot_call;
 
 // neondot/depthwise/bf16_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s1_hswish_neondot_call;
 
 // neondot/depthwise/bf16_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s1_clamp_neondot_call;
 
 // neondot/depthwise/f16_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s1_hswish_neondot_call;
 
 // neondot/depthwise/f16_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s1_clamp_neondot_call;
 
 // neondot/depthwise/f32_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s1_hswish_neondot_call;
 
 // neondot/depthwise/f32_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s1_clamp_neondot_call;
 
 // neondot/depthwise/q8_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s1_hswish_neondot_call;
 
 // neondot/depthwise/q8_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s1_clamp_neondot_call;
 
 // neondot/depthwise/bf16_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s2_hswish_neondot_call;
 
 // neondot/depthwise/bf16_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s2_clamp_neondot_call;
 
 // neondot/depthwise/f16_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s2_hswish_neondot_call;
 
 // neondot/depthwise/f16_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s2_clamp_neondot_call;
 
 // neondot/depthwise/f32_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s2_hswish_neondot_call;
 
 // neondot/depthwise/f32_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s2_clamp_neondot_call;
 
 // neondot/depthwise/q8_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_hswish_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_hswish_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_hswish_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_hswish_neondot_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s2_hswish_neondot_call;
 
 // neondot/depthwise/q8_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_clamp_neondot_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s2_clamp_neondot_call;
 
 // portable/depthwise/bf16_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s1_hswish_portable_call;
 
 // portable/depthwise/bf16_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s1_clamp_portable_call;
 
 // portable/depthwise/f16_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s1_hswish_portable_call;
 
 // portable/depthwise/f16_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s1_clamp_portable_call;
 
 // portable/depthwise/f32_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s1_hswish_portable_call;
 
 // portable/depthwise/f32_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s1_clamp_portable_call;
 
 // portable/depthwise/q8_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s1_hswish_portable_call;
 
 // portable/depthwise/q8_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s1_clamp_portable_call;
 
 // portable/depthwise/bf16_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s2_hswish_portable_call;
 
 // portable/depthwise/bf16_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_bf16_3x3_s2_clamp_portable_call;
 
 // portable/depthwise/f16_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s2_hswish_portable_call;
 
 // portable/depthwise/f16_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f16_3x3_s2_clamp_portable_call;
 
 // portable/depthwise/f32_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s2_hswish_portable_call;
 
 // portable/depthwise/f32_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f32_3x3_s2_clamp_portable_call;
 
 // portable/depthwise/q8_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s2_hswish_portable_call;
 
 // portable/depthwise/q8_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_q8_3x3_s2_clamp_portable_call;
 
 // portable/depthwise/bf16_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s1_hswish_portable_call;
 
 // portable/depthwise/bf16_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s1_clamp_portable_call;
 
 // portable/depthwise/f16_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s1_hswish_portable_call;
 
 // portable/depthwise/f16_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s1_clamp_portable_call;
 
 // portable/depthwise/f32_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s1_hswish_portable_call;
 
 // portable/depthwise/f32_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s1_clamp_portable_call;
 
 // portable/depthwise/q8_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s1_hswish_portable_call;
 
 // portable/depthwise/q8_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s1_clamp_portable_call;
 
 // portable/depthwise/bf16_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s2_hswish_portable_call;
 
 // portable/depthwise/bf16_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_bf16_5x5_s2_clamp_portable_call;
 
 // portable/depthwise/f16_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s2_hswish_portable_call;
 
 // portable/depthwise/f16_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f16_5x5_s2_clamp_portable_call;
 
 // portable/depthwise/f32_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s2_hswish_portable_call;
 
 // portable/depthwise/f32_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f32_5x5_s2_clamp_portable_call;
 
 // portable/depthwise/q8_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s2_hswish_portable_call;
 
 // portable/depthwise/q8_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_q8_5x5_s2_clamp_portable_call;
 
 // portable/depthwise/bf16_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s1_hswish_portable_call;
 
 // portable/depthwise/bf16_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s1_clamp_portable_call;
 
 // portable/depthwise/f16_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s1_hswish_portable_call;
 
 // portable/depthwise/f16_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s1_clamp_portable_call;
 
 // portable/depthwise/f32_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s1_hswish_portable_call;
 
 // portable/depthwise/f32_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s1_clamp_portable_call;
 
 // portable/depthwise/q8_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_hswish_portable_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s1_hswish_portable_call;
 
 // portable/depthwise/q8_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_clamp_portable_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s1_clamp_portable_call;
 
 // portable/depthwise/bf16_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s2_hswish_portable_call;
 
 // portable/depthwise/bf16_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_bf16_7x7_s2_clamp_portable_call;
 
 // portable/depthwise/f16_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s2_hswish_portable_call;
 
 // portable/depthwise/f16_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f16_7x7_s2_clamp_portable_call;
 
 // portable/depthwise/f32_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s2_hswish_portable_call;
 
 // portable/depthwise/f32_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_f32_7x7_s2_clamp_portable_call;
 
 // portable/depthwise/q8_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_hswish_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_hswish_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_hswish_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_hswish_portable_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s2_hswish_portable_call;
 
 // portable/depthwise/q8_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_clamp_portable_run;
+kgen_call_fn kgen_depthwise_q8_7x7_s2_clamp_portable_call;
 
 // avx2/dequantize/i8_to_bf16.c
 kgen_quantize_run_fn kgen_dequantize_i8_to_bf16_avx2_run;
+kgen_call_fn kgen_dequantize_i8_to_bf16_avx2_call;
 
 // avx2/dequantize/i8_to_f16.c
 kgen_quantize_run_fn kgen_dequantize_i8_to_f16_avx2_run;
+kgen_call_fn kgen_dequantize_i8_to_f16_avx2_call;
 
 // avx2/dequantize/i8_to_f32.c
 kgen_quantize_run_fn kgen_dequantize_i8_to_f32_avx2_run;
+kgen_call_fn kgen_dequantize_i8_to_f32_avx2_call;
 
 // avx2/dequantize/u8_to_bf16.c
 kgen_quantize_run_fn kgen_dequantize_u8_to_bf16_avx2_run;
+kgen_call_fn kgen_dequantize_u8_to_bf16_avx2_call;
 
 // avx2/dequantize/u8_to_f16.c
 kgen_quantize_run_fn kgen_dequantize_u8_to_f16_avx2_run;
+kgen_call_fn kgen_dequantize_u8_to_f16_avx2_call;
 
 // avx2/dequantize/u8_to_f32.c
 kgen_quantize_run_fn kgen_dequantize_u8_to_f32_avx2_run;
+kgen_call_fn kgen_dequantize_u8_to_f32_avx2_call;
+
+// avx512vnni/dequantize/i8_to_bf16.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_bf16_avx512vnni_run;
+kgen_call_fn kgen_dequantize_i8_to_bf16_avx512vnni_call;
+
+// avx512vnni/dequantize/i8_to_f16.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_f16_avx512vnni_run;
+kgen_call_fn kgen_dequantize_i8_to_f16_avx512vnni_call;
+
+// avx512vnni/dequantize/i8_to_f32.c
+kgen_quantize_run_fn kgen_dequantize_i8_to_f32_avx512vnni_run;
+kgen_call_fn kgen_dequantize_i8_to_f32_avx512vnni_call;
+
+// avx512vnni/dequantize/u8_to_bf16.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_bf16_avx512vnni_run;
+kgen_call_fn kgen_dequantize_u8_to_bf16_avx512vnni_call;
+
+// avx512vnni/dequantize/u8_to_f16.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_f16_avx512vnni_run;
+kgen_call_fn kgen_dequantize_u8_to_f16_avx512vnni_call;
+
+// avx512vnni/dequantize/u8_to_f32.c
+kgen_quantize_run_fn kgen_dequantize_u8_to_f32_avx512vnni_run;
+kgen_call_fn kgen_dequantize_u8_to_f32_avx512vnni_call;
 
 // neondot/dequantize/i8_to_bf16.c
 kgen_quantize_run_fn kgen_dequantize_i8_to_bf16_neondot_run;
+kgen_call_fn kgen_dequantize_i8_to_bf16_neondot_call;
 
 // neondot/dequantize/i8_to_f16.c
 kgen_quantize_run_fn kgen_dequantize_i8_to_f16_neondot_run;
+kgen_call_fn kgen_dequantize_i8_to_f16_neondot_call;
 
 // neondot/dequantize/i8_to_f32.c
 kgen_quantize_run_fn kgen_dequantize_i8_to_f32_neondot_run;
+kgen_call_fn kgen_dequantize_i8_to_f32_neondot_call;
 
 // neondot/dequantize/u8_to_bf16.c
 kgen_quantize_run_fn kgen_dequantize_u8_to_bf16_neondot_run;
+kgen_call_fn kgen_dequantize_u8_to_bf16_neondot_call;
 
 // neondot/dequantize/u8_to_f16.c
 kgen_quantize_run_fn kgen_dequantize_u8_to_f16_neondot_run;
+kgen_call_fn kgen_dequantize_u8_to_f16_neondot_call;
 
 // neondot/dequantize/u8_to_f32.c
 kgen_quantize_run_fn kgen_dequantize_u8_to_f32_neondot_run;
+kgen_call_fn kgen_dequantize_u8_to_f32_neondot_call;
 
 // portable/dequantize/i8_to_bf16.c
 kgen_quantize_run_fn kgen_dequantize_i8_to_bf16_portable_run;
+kgen_call_fn kgen_dequantize_i8_to_bf16_portable_call;
 
 // portable/dequantize/i8_to_f16.c
 kgen_quantize_run_fn kgen_dequantize_i8_to_f16_portable_run;
+kgen_call_fn kgen_dequantize_i8_to_f16_portable_call;
 
 // portable/dequantize/i8_to_f32.c
 kgen_quantize_run_fn kgen_dequantize_i8_to_f32_portable_run;
+kgen_call_fn kgen_dequantize_i8_to_f32_portable_call;
 
 // portable/dequantize/u8_to_bf16.c
 kgen_quantize_run_fn kgen_dequantize_u8_to_bf16_portable_run;
+kgen_call_fn kgen_dequantize_u8_to_bf16_portable_call;
 
 // portable/dequantize/u8_to_f16.c
 kgen_quantize_run_fn kgen_dequantize_u8_to_f16_portable_run;
+kgen_call_fn kgen_dequantize_u8_to_f16_portable_call;
 
 // portable/dequantize/u8_to_f32.c
 kgen_quantize_run_fn kgen_dequantize_u8_to_f32_portable_run;
+kgen_call_fn kgen_dequantize_u8_to_f32_portable_call;
 
 // avx2/linear/bf16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_bf16_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_linear_bf16_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_linear_bf16_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_linear_bf16_clamp_avx2_run;
+kgen_call_fn kgen_linear_bf16_clamp_avx2_call;
 
 // avx2/linear/f16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f16_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_linear_f16_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_linear_f16_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_linear_f16_clamp_avx2_run;
+kgen_call_fn kgen_linear_f16_clamp_avx2_call;
 
 // avx2/linear/f32_by_bf16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f32_by_bf16_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_linear_f32_by_bf16_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_linear_f32_by_bf16_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_linear_f32_by_bf16_clamp_avx2_run;
+kgen_call_fn kgen_linear_f32_by_bf16_clamp_avx2_call;
 
 // avx2/linear/f32_by_f16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f32_by_f16_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_linear_f32_by_f16_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_linear_f32_by_f16_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_linear_f32_by_f16_clamp_avx2_run;
+kgen_call_fn kgen_linear_f32_by_f16_clamp_avx2_call;
 
 // avx2/linear/f32_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f32_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_linear_f32_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_linear_f32_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_linear_f32_clamp_avx2_run;
+kgen_call_fn kgen_linear_f32_clamp_avx2_call;
+
+// avx2/linear/f32_residual.c
+kgen_conv_packed_size_fn kgen_linear_f32_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_residual_avx2_run;
+kgen_call_fn kgen_linear_f32_residual_avx2_call;
 
 // avx2/linear/q8_int32.c
 kgen_conv_packed_size_fn kgen_linear_q8_int32_avx2_packed_size;
 kgen_conv_pack_fn kgen_linear_q8_int32_avx2_pack;
 kgen_conv_workspace_size_fn kgen_linear_q8_int32_avx2_workspace_size;
 kgen_conv_run_fn kgen_linear_q8_int32_avx2_run;
+kgen_call_fn kgen_linear_q8_int32_avx2_call;
 
 // avx2/linear/q8_clamp.c
 kgen_conv_packed_size_fn kgen_linear_q8_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_linear_q8_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_linear_q8_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_linear_q8_clamp_avx2_run;
+kgen_call_fn kgen_linear_q8_clamp_avx2_call;
+
+// avx2/linear/q8_residual.c
+kgen_conv_packed_size_fn kgen_linear_q8_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_residual_avx2_run;
+kgen_call_fn kgen_linear_q8_residual_avx2_call;
+
+// avx512vnni/linear/bf16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_bf16_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_linear_bf16_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_linear_bf16_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_linear_bf16_clamp_avx512vnni_run;
+kgen_call_fn kgen_linear_bf16_clamp_avx512vnni_call;
+
+// avx512vnni/linear/f16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f16_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_linear_f16_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_linear_f16_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_linear_f16_clamp_avx512vnni_run;
+kgen_call_fn kgen_linear_f16_clamp_avx512vnni_call;
+
+// avx512vnni/linear/f32_by_bf16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_by_bf16_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_by_bf16_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_by_bf16_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_by_bf16_clamp_avx512vnni_run;
+kgen_call_fn kgen_linear_f32_by_bf16_clamp_avx512vnni_call;
+
+// avx512vnni/linear/f32_by_f16_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_by_f16_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_by_f16_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_by_f16_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_by_f16_clamp_avx512vnni_run;
+kgen_call_fn kgen_linear_f32_by_f16_clamp_avx512vnni_call;
+
+// avx512vnni/linear/f32_clamp.c
+kgen_conv_packed_size_fn kgen_linear_f32_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_clamp_avx512vnni_run;
+kgen_call_fn kgen_linear_f32_clamp_avx512vnni_call;
+
+// avx512vnni/linear/f32_residual.c
+kgen_conv_packed_size_fn kgen_linear_f32_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_residual_avx512vnni_run;
+kgen_call_fn kgen_linear_f32_residual_avx512vnni_call;
+
+// avx512vnni/linear/q8_int32.c
+kgen_conv_packed_size_fn kgen_linear_q8_int32_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_int32_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_int32_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_int32_avx512vnni_run;
+kgen_call_fn kgen_linear_q8_int32_avx512vnni_call;
+
+// avx512vnni/linear/q8_clamp.c
+kgen_conv_packed_size_fn kgen_linear_q8_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_clamp_avx512vnni_run;
+kgen_call_fn kgen_linear_q8_clamp_avx512vnni_call;
+
+// avx512vnni/linear/q8_residual.c
+kgen_conv_packed_size_fn kgen_linear_q8_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_residual_avx512vnni_run;
+kgen_call_fn kgen_linear_q8_residual_avx512vnni_call;
 
 // neondot/linear/bf16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_bf16_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_linear_bf16_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_linear_bf16_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_linear_bf16_clamp_neondot_run;
+kgen_call_fn kgen_linear_bf16_clamp_neondot_call;
 
 // neondot/linear/f16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f16_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_linear_f16_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_linear_f16_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_linear_f16_clamp_neondot_run;
+kgen_call_fn kgen_linear_f16_clamp_neondot_call;
 
 // neondot/linear/f32_by_bf16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f32_by_bf16_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_linear_f32_by_bf16_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_linear_f32_by_bf16_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_linear_f32_by_bf16_clamp_neondot_run;
+kgen_call_fn kgen_linear_f32_by_bf16_clamp_neondot_call;
 
 // neondot/linear/f32_by_f16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f32_by_f16_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_linear_f32_by_f16_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_linear_f32_by_f16_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_linear_f32_by_f16_clamp_neondot_run;
+kgen_call_fn kgen_linear_f32_by_f16_clamp_neondot_call;
 
 // neondot/linear/f32_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f32_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_linear_f32_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_linear_f32_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_linear_f32_clamp_neondot_run;
+kgen_call_fn kgen_linear_f32_clamp_neondot_call;
+
+// neondot/linear/f32_residual.c
+kgen_conv_packed_size_fn kgen_linear_f32_residual_neondot_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_residual_neondot_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_residual_neondot_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_residual_neondot_run;
+kgen_call_fn kgen_linear_f32_residual_neondot_call;
 
 // neondot/linear/q8_int32.c
 kgen_conv_packed_size_fn kgen_linear_q8_int32_neondot_packed_size;
 kgen_conv_pack_fn kgen_linear_q8_int32_neondot_pack;
 kgen_conv_workspace_size_fn kgen_linear_q8_int32_neondot_workspace_size;
 kgen_conv_run_fn kgen_linear_q8_int32_neondot_run;
+kgen_call_fn kgen_linear_q8_int32_neondot_call;
 
 // neondot/linear/q8_clamp.c
 kgen_conv_packed_size_fn kgen_linear_q8_clamp_neondot_packed_size;
 kgen_conv_pack_fn kgen_linear_q8_clamp_neondot_pack;
 kgen_conv_workspace_size_fn kgen_linear_q8_clamp_neondot_workspace_size;
 kgen_conv_run_fn kgen_linear_q8_clamp_neondot_run;
+kgen_call_fn kgen_linear_q8_clamp_neondot_call;
+
+// neondot/linear/q8_residual.c
+kgen_conv_packed_size_fn kgen_linear_q8_residual_neondot_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_residual_neondot_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_residual_neondot_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_residual_neondot_run;
+kgen_call_fn kgen_linear_q8_residual_neondot_call;
 
 // portable/linear/bf16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_bf16_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_linear_bf16_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_linear_bf16_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_linear_bf16_clamp_portable_run;
+kgen_call_fn kgen_linear_bf16_clamp_portable_call;
 
 // portable/linear/f16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f16_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_linear_f16_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_linear_f16_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_linear_f16_clamp_portable_run;
+kgen_call_fn kgen_linear_f16_clamp_portable_call;
 
 // portable/linear/f32_by_bf16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f32_by_bf16_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_linear_f32_by_bf16_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_linear_f32_by_bf16_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_linear_f32_by_bf16_clamp_portable_run;
+kgen_call_fn kgen_linear_f32_by_bf16_clamp_portable_call;
 
 // portable/linear/f32_by_f16_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f32_by_f16_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_linear_f32_by_f16_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_linear_f32_by_f16_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_linear_f32_by_f16_clamp_portable_run;
+kgen_call_fn kgen_linear_f32_by_f16_clamp_portable_call;
 
 // portable/linear/f32_clamp.c
 kgen_conv_packed_size_fn kgen_linear_f32_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_linear_f32_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_linear_f32_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_linear_f32_clamp_portable_run;
+kgen_call_fn kgen_linear_f32_clamp_portable_call;
+
+// portable/linear/f32_residual.c
+kgen_conv_packed_size_fn kgen_linear_f32_residual_portable_packed_size;
+kgen_conv_pack_fn kgen_linear_f32_residual_portable_pack;
+kgen_conv_workspace_size_fn kgen_linear_f32_residual_portable_workspace_size;
+kgen_conv_run_fn kgen_linear_f32_residual_portable_run;
+kgen_call_fn kgen_linear_f32_residual_portable_call;
 
 // portable/linear/q8_int32.c
 kgen_conv_packed_size_fn kgen_linear_q8_int32_portable_packed_size;
 kgen_conv_pack_fn kgen_linear_q8_int32_portable_pack;
 kgen_conv_workspace_size_fn kgen_linear_q8_int32_portable_workspace_size;
 kgen_conv_run_fn kgen_linear_q8_int32_portable_run;
+kgen_call_fn kgen_linear_q8_int32_portable_call;
 
 // portable/linear/q8_clamp.c
 kgen_conv_packed_size_fn kgen_linear_q8_clamp_portable_packed_size;
 kgen_conv_pack_fn kgen_linear_q8_clamp_portable_pack;
 kgen_conv_workspace_size_fn kgen_linear_q8_clamp_portable_workspace_size;
 kgen_conv_run_fn kgen_linear_q8_clamp_portable_run;
+kgen_call_fn kgen_linear_q8_clamp_portable_call;
+
+// portable/linear/q8_residual.c
+kgen_conv_packed_size_fn kgen_linear_q8_residual_portable_packed_size;
+kgen_conv_pack_fn kgen_linear_q8_residual_portable_pack;
+kgen_conv_workspace_size_fn kgen_linear_q8_residual_portable_workspace_size;
+kgen_conv_run_fn kgen_linear_q8_residual_portable_run;
+kgen_call_fn kgen_linear_q8_residual_portable_call;
 
 // avx2/matmul/bf16_clamp.c
 kgen_matmul_workspace_size_fn kgen_matmul_bf16_clamp_avx2_workspace_size;
 kgen_matmul_run_fn kgen_matmul_bf16_clamp_avx2_run;
+kgen_call_fn kgen_matmul_bf16_clamp_avx2_call;
 
 // avx2/matmul/f16_clamp.c
 kgen_matmul_workspace_size_fn kgen_matmul_f16_clamp_avx2_workspace_size;
 kgen_matmul_run_fn kgen_matmul_f16_clamp_avx2_run;
+kgen_call_fn kgen_matmul_f16_clamp_avx2_call;
 
 // avx2/matmul/f32_clamp.c
 kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_avx2_workspace_size;
 kgen_matmul_run_fn kgen_matmul_f32_clamp_avx2_run;
+kgen_call_fn kgen_matmul_f32_clamp_avx2_call;
+
+// avx512vnni/matmul/bf16_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_bf16_clamp_avx512vnni_workspace_size;
+kgen_matmul_run_fn kgen_matmul_bf16_clamp_avx512vnni_run;
+kgen_call_fn kgen_matmul_bf16_clamp_avx512vnni_call;
+
+// avx512vnni/matmul/f16_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_f16_clamp_avx512vnni_workspace_size;
+kgen_matmul_run_fn kgen_matmul_f16_clamp_avx512vnni_run;
+kgen_call_fn kgen_matmul_f16_clamp_avx512vnni_call;
+
+// avx512vnni/matmul/f32_clamp.c
+kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_avx512vnni_workspace_size;
+kgen_matmul_run_fn kgen_matmul_f32_clamp_avx512vnni_run;
+kgen_call_fn kgen_matmul_f32_clamp_avx512vnni_call;
 
 // neondot/matmul/bf16_clamp.c
 kgen_matmul_workspace_size_fn kgen_matmul_bf16_clamp_neondot_workspace_size;
 kgen_matmul_run_fn kgen_matmul_bf16_clamp_neondot_run;
+kgen_call_fn kgen_matmul_bf16_clamp_neondot_call;
 
 // neondot/matmul/f16_clamp.c
 kgen_matmul_workspace_size_fn kgen_matmul_f16_clamp_neondot_workspace_size;
 kgen_matmul_run_fn kgen_matmul_f16_clamp_neondot_run;
+kgen_call_fn kgen_matmul_f16_clamp_neondot_call;
 
 // neondot/matmul/f32_clamp.c
 kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_neondot_workspace_size;
 kgen_matmul_run_fn kgen_matmul_f32_clamp_neondot_run;
+kgen_call_fn kgen_matmul_f32_clamp_neondot_call;
 
 // portable/matmul/bf16_clamp.c
 kgen_matmul_workspace_size_fn kgen_matmul_bf16_clamp_portable_workspace_size;
 kgen_matmul_run_fn kgen_matmul_bf16_clamp_portable_run;
+kgen_call_fn kgen_matmul_bf16_clamp_portable_call;
 
 // portable/matmul/f16_clamp.c
 kgen_matmul_workspace_size_fn kgen_matmul_f16_clamp_portable_workspace_size;
 kgen_matmul_run_fn kgen_matmul_f16_clamp_portable_run;
+kgen_call_fn kgen_matmul_f16_clamp_portable_call;
 
 // portable/matmul/f32_clamp.c
 kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_portable_workspace_size;
 kgen_matmul_run_fn kgen_matmul_f32_clamp_portable_run;
+kgen_call_fn kgen_matmul_f32_clamp_portable_call;
 
 // avx2/place/f32.c
 kgen_place_run_fn kgen_place_f32_avx2_run;
+kgen_call_fn kgen_place_f32_avx2_call;
 
 // avx2/place/i8.c
 kgen_place_run_fn kgen_place_i8_avx2_run;
+kgen_call_fn kgen_place_i8_avx2_call;
 
 // avx2/place/u8.c
 kgen_place_run_fn kgen_place_u8_avx2_run;
+kgen_call_fn kgen_place_u8_avx2_call;
+
+// avx512vnni/place/f32.c
+kgen_place_run_fn kgen_place_f32_avx512vnni_run;
+kgen_call_fn kgen_place_f32_avx512vnni_call;
+
+// avx512vnni/place/i8.c
+kgen_place_run_fn kgen_place_i8_avx512vnni_run;
+kgen_call_fn kgen_place_i8_avx512vnni_call;
+
+// avx512vnni/place/u8.c
+kgen_place_run_fn kgen_place_u8_avx512vnni_run;
+kgen_call_fn kgen_place_u8_avx512vnni_call;
 
 // neondot/place/f32.c
 kgen_place_run_fn kgen_place_f32_neondot_run;
+kgen_call_fn kgen_place_f32_neondot_call;
 
 // neondot/place/i8.c
 kgen_place_run_fn kgen_place_i8_neondot_run;
+kgen_call_fn kgen_place_i8_neondot_call;
 
 // neondot/place/u8.c
 kgen_place_run_fn kgen_place_u8_neondot_run;
+kgen_call_fn kgen_place_u8_neondot_call;
 
 // portable/place/f32.c
 kgen_place_run_fn kgen_place_f32_portable_run;
+kgen_call_fn kgen_place_f32_portable_call;
 
 // portable/place/i8.c
 kgen_place_run_fn kgen_place_i8_portable_run;
+kgen_call_fn kgen_place_i8_portable_call;
 
 // portable/place/u8.c
 kgen_place_run_fn kgen_place_u8_portable_run;
+kgen_call_fn kgen_place_u8_portable_call;
 
 // avx2/pool/f32_average.c
 kgen_pool_run_fn kgen_pool_f32_average_avx2_run;
+kgen_call_fn kgen_pool_f32_average_avx2_call;
 
 // avx2/pool/i8_average.c
 kgen_pool_run_fn kgen_pool_i8_average_avx2_run;
+kgen_call_fn kgen_pool_i8_average_avx2_call;
 
 // avx2/pool/u8_average.c
 kgen_pool_run_fn kgen_pool_u8_average_avx2_run;
+kgen_call_fn kgen_pool_u8_average_avx2_call;
 
 // avx2/pool/f32_max.c
 kgen_pool_run_fn kgen_pool_f32_max_avx2_run;
+kgen_call_fn kgen_pool_f32_max_avx2_call;
 
 // avx2/pool/i8_max.c
 kgen_pool_run_fn kgen_pool_i8_max_avx2_run;
+kgen_call_fn kgen_pool_i8_max_avx2_call;
 
 // avx2/pool/u8_max.c
 kgen_pool_run_fn kgen_pool_u8_max_avx2_run;
+kgen_call_fn kgen_pool_u8_max_avx2_call;
+
+// avx512vnni/pool/f32_average.c
+kgen_pool_run_fn kgen_pool_f32_average_avx512vnni_run;
+kgen_call_fn kgen_pool_f32_average_avx512vnni_call;
+
+// avx512vnni/pool/i8_average.c
+kgen_pool_run_fn kgen_pool_i8_average_avx512vnni_run;
+kgen_call_fn kgen_pool_i8_average_avx512vnni_call;
+
+// avx512vnni/pool/u8_average.c
+kgen_pool_run_fn kgen_pool_u8_average_avx512vnni_run;
+kgen_call_fn kgen_pool_u8_average_avx512vnni_call;
+
+// avx512vnni/pool/f32_max.c
+kgen_pool_run_fn kgen_pool_f32_max_avx512vnni_run;
+kgen_call_fn kgen_pool_f32_max_avx512vnni_call;
+
+// avx512vnni/pool/i8_max.c
+kgen_pool_run_fn kgen_pool_i8_max_avx512vnni_run;
+kgen_call_fn kgen_pool_i8_max_avx512vnni_call;
+
+// avx512vnni/pool/u8_max.c
+kgen_pool_run_fn kgen_pool_u8_max_avx512vnni_run;
+kgen_call_fn kgen_pool_u8_max_avx512vnni_call;
 
 // neondot/pool/f32_average.c
 kgen_pool_run_fn kgen_pool_f32_average_neondot_run;
+kgen_call_fn kgen_pool_f32_average_neondot_call;
 
 // neondot/pool/i8_average.c
 kgen_pool_run_fn kgen_pool_i8_average_neondot_run;
+kgen_call_fn kgen_pool_i8_average_neondot_call;
 
 // neondot/pool/u8_average.c
 kgen_pool_run_fn kgen_pool_u8_average_neondot_run;
+kgen_call_fn kgen_pool_u8_average_neondot_call;
 
 // neondot/pool/f32_max.c
 kgen_pool_run_fn kgen_pool_f32_max_neondot_run;
+kgen_call_fn kgen_pool_f32_max_neondot_call;
 
 // neondot/pool/i8_max.c
 kgen_pool_run_fn kgen_pool_i8_max_neondot_run;
+kgen_call_fn kgen_pool_i8_max_neondot_call;
 
 // neondot/pool/u8_max.c
 kgen_pool_run_fn kgen_pool_u8_max_neondot_run;
+kgen_call_fn kgen_pool_u8_max_neondot_call;
 
 // portable/pool/f32_average.c
 kgen_pool_run_fn kgen_pool_f32_average_portable_run;
+kgen_call_fn kgen_pool_f32_average_portable_call;
 
 // portable/pool/i8_average.c
 kgen_pool_run_fn kgen_pool_i8_average_portable_run;
+kgen_call_fn kgen_pool_i8_average_portable_call;
 
 // portable/pool/u8_average.c
 kgen_pool_run_fn kgen_pool_u8_average_portable_run;
+kgen_call_fn kgen_pool_u8_average_portable_call;
 
 // portable/pool/f32_max.c
 kgen_pool_run_fn kgen_pool_f32_max_portable_run;
+kgen_call_fn kgen_pool_f32_max_portable_call;
 
 // portable/pool/i8_max.c
 kgen_pool_run_fn kgen_pool_i8_max_portable_run;
+kgen_call_fn kgen_pool_i8_max_portable_call;
 
 // portable/pool/u8_max.c
 kgen_pool_run_fn kgen_pool_u8_max_portable_run;
+kgen_call_fn kgen_pool_u8_max_portable_call;
 
 // avx2/quantize/bf16_to_i8_half_away.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_avx2_run;
+kgen_call_fn kgen_quantize_bf16_to_i8_half_away_avx2_call;
 
 // avx2/quantize/bf16_to_i8.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_i8_avx2_run;
+kgen_call_fn kgen_quantize_bf16_to_i8_avx2_call;
 
 // avx2/quantize/bf16_to_u8_half_away.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_u8_half_away_avx2_run;
+kgen_call_fn kgen_quantize_bf16_to_u8_half_away_avx2_call;
 
 // avx2/quantize/bf16_to_u8.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_u8_avx2_run;
+kgen_call_fn kgen_quantize_bf16_to_u8_avx2_call;
 
 // avx2/quantize/f16_to_i8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f16_to_i8_half_away_avx2_run;
+kgen_call_fn kgen_quantize_f16_to_i8_half_away_avx2_call;
 
 // avx2/quantize/f16_to_i8.c
 kgen_quantize_run_fn kgen_quantize_f16_to_i8_avx2_run;
+kgen_call_fn kgen_quantize_f16_to_i8_avx2_call;
 
 // avx2/quantize/f16_to_u8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f16_to_u8_half_away_avx2_run;
+kgen_call_fn kgen_quantize_f16_to_u8_half_away_avx2_call;
 
 // avx2/quantize/f16_to_u8.c
 kgen_quantize_run_fn kgen_quantize_f16_to_u8_avx2_run;
+kgen_call_fn kgen_quantize_f16_to_u8_avx2_call;
 
 // avx2/quantize/f32_to_i8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f32_to_i8_half_away_avx2_run;
+kgen_call_fn kgen_quantize_f32_to_i8_half_away_avx2_call;
 
 // avx2/quantize/f32_to_i8.c
 kgen_quantize_run_fn kgen_quantize_f32_to_i8_avx2_run;
+kgen_call_fn kgen_quantize_f32_to_i8_avx2_call;
 
 // avx2/quantize/f32_to_u8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f32_to_u8_half_away_avx2_run;
+kgen_call_fn kgen_quantize_f32_to_u8_half_away_avx2_call;
 
 // avx2/quantize/f32_to_u8.c
 kgen_quantize_run_fn kgen_quantize_f32_to_u8_avx2_run;
+kgen_call_fn kgen_quantize_f32_to_u8_avx2_call;
+
+// avx512vnni/quantize/bf16_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_avx512vnni_run;
+kgen_call_fn kgen_quantize_bf16_to_i8_half_away_avx512vnni_call;
+
+// avx512vnni/quantize/bf16_to_i8.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_i8_avx512vnni_run;
+kgen_call_fn kgen_quantize_bf16_to_i8_avx512vnni_call;
+
+// avx512vnni/quantize/bf16_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_u8_half_away_avx512vnni_run;
+kgen_call_fn kgen_quantize_bf16_to_u8_half_away_avx512vnni_call;
+
+// avx512vnni/quantize/bf16_to_u8.c
+kgen_quantize_run_fn kgen_quantize_bf16_to_u8_avx512vnni_run;
+kgen_call_fn kgen_quantize_bf16_to_u8_avx512vnni_call;
+
+// avx512vnni/quantize/f16_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f16_to_i8_half_away_avx512vnni_run;
+kgen_call_fn kgen_quantize_f16_to_i8_half_away_avx512vnni_call;
+
+// avx512vnni/quantize/f16_to_i8.c
+kgen_quantize_run_fn kgen_quantize_f16_to_i8_avx512vnni_run;
+kgen_call_fn kgen_quantize_f16_to_i8_avx512vnni_call;
+
+// avx512vnni/quantize/f16_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f16_to_u8_half_away_avx512vnni_run;
+kgen_call_fn kgen_quantize_f16_to_u8_half_away_avx512vnni_call;
+
+// avx512vnni/quantize/f16_to_u8.c
+kgen_quantize_run_fn kgen_quantize_f16_to_u8_avx512vnni_run;
+kgen_call_fn kgen_quantize_f16_to_u8_avx512vnni_call;
+
+// avx512vnni/quantize/f32_to_i8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f32_to_i8_half_away_avx512vnni_run;
+kgen_call_fn kgen_quantize_f32_to_i8_half_away_avx512vnni_call;
+
+// avx512vnni/quantize/f32_to_i8.c
+kgen_quantize_run_fn kgen_quantize_f32_to_i8_avx512vnni_run;
+kgen_call_fn kgen_quantize_f32_to_i8_avx512vnni_call;
+
+// avx512vnni/quantize/f32_to_u8_half_away.c
+kgen_quantize_run_fn kgen_quantize_f32_to_u8_half_away_avx512vnni_run;
+kgen_call_fn kgen_quantize_f32_to_u8_half_away_avx512vnni_call;
+
+// avx512vnni/quantize/f32_to_u8.c
+kgen_quantize_run_fn kgen_quantize_f32_to_u8_avx512vnni_run;
+kgen_call_fn kgen_quantize_f32_to_u8_avx512vnni_call;
 
 // neondot/quantize/bf16_to_i8_half_away.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_neondot_run;
+kgen_call_fn kgen_quantize_bf16_to_i8_half_away_neondot_call;
 
 // neondot/quantize/bf16_to_i8.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_i8_neondot_run;
+kgen_call_fn kgen_quantize_bf16_to_i8_neondot_call;
 
 // neondot/quantize/bf16_to_u8_half_away.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_u8_half_away_neondot_run;
+kgen_call_fn kgen_quantize_bf16_to_u8_half_away_neondot_call;
 
 // neondot/quantize/bf16_to_u8.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_u8_neondot_run;
+kgen_call_fn kgen_quantize_bf16_to_u8_neondot_call;
 
 // neondot/quantize/f16_to_i8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f16_to_i8_half_away_neondot_run;
+kgen_call_fn kgen_quantize_f16_to_i8_half_away_neondot_call;
 
 // neondot/quantize/f16_to_i8.c
 kgen_quantize_run_fn kgen_quantize_f16_to_i8_neondot_run;
+kgen_call_fn kgen_quantize_f16_to_i8_neondot_call;
 
 // neondot/quantize/f16_to_u8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f16_to_u8_half_away_neondot_run;
+kgen_call_fn kgen_quantize_f16_to_u8_half_away_neondot_call;
 
 // neondot/quantize/f16_to_u8.c
 kgen_quantize_run_fn kgen_quantize_f16_to_u8_neondot_run;
+kgen_call_fn kgen_quantize_f16_to_u8_neondot_call;
 
 // neondot/quantize/f32_to_i8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f32_to_i8_half_away_neondot_run;
+kgen_call_fn kgen_quantize_f32_to_i8_half_away_neondot_call;
 
 // neondot/quantize/f32_to_i8.c
 kgen_quantize_run_fn kgen_quantize_f32_to_i8_neondot_run;
+kgen_call_fn kgen_quantize_f32_to_i8_neondot_call;
 
 // neondot/quantize/f32_to_u8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f32_to_u8_half_away_neondot_run;
+kgen_call_fn kgen_quantize_f32_to_u8_half_away_neondot_call;
 
 // neondot/quantize/f32_to_u8.c
 kgen_quantize_run_fn kgen_quantize_f32_to_u8_neondot_run;
+kgen_call_fn kgen_quantize_f32_to_u8_neondot_call;
 
 // portable/quantize/bf16_to_i8_half_away.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_portable_run;
+kgen_call_fn kgen_quantize_bf16_to_i8_half_away_portable_call;
 
 // portable/quantize/bf16_to_i8.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_i8_portable_run;
+kgen_call_fn kgen_quantize_bf16_to_i8_portable_call;
 
 // portable/quantize/bf16_to_u8_half_away.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_u8_half_away_portable_run;
+kgen_call_fn kgen_quantize_bf16_to_u8_half_away_portable_call;
 
 // portable/quantize/bf16_to_u8.c
 kgen_quantize_run_fn kgen_quantize_bf16_to_u8_portable_run;
+kgen_call_fn kgen_quantize_bf16_to_u8_portable_call;
 
 // portable/quantize/f16_to_i8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f16_to_i8_half_away_portable_run;
+kgen_call_fn kgen_quantize_f16_to_i8_half_away_portable_call;
 
 // portable/quantize/f16_to_i8.c
 kgen_quantize_run_fn kgen_quantize_f16_to_i8_portable_run;
+kgen_call_fn kgen_quantize_f16_to_i8_portable_call;
 
 // portable/quantize/f16_to_u8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f16_to_u8_half_away_portable_run;
+kgen_call_fn kgen_quantize_f16_to_u8_half_away_portable_call;
 
 // portable/quantize/f16_to_u8.c
 kgen_quantize_run_fn kgen_quantize_f16_to_u8_portable_run;
+kgen_call_fn kgen_quantize_f16_to_u8_portable_call;
 
 // portable/quantize/f32_to_i8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f32_to_i8_half_away_portable_run;
+kgen_call_fn kgen_quantize_f32_to_i8_half_away_portable_call;
 
 // portable/quantize/f32_to_i8.c
 kgen_quantize_run_fn kgen_quantize_f32_to_i8_portable_run;
+kgen_call_fn kgen_quantize_f32_to_i8_portable_call;
 
 // portable/quantize/f32_to_u8_half_away.c
 kgen_quantize_run_fn kgen_quantize_f32_to_u8_half_away_portable_run;
+kgen_call_fn kgen_quantize_f32_to_u8_half_away_portable_call;
 
 // portable/quantize/f32_to_u8.c
 kgen_quantize_run_fn kgen_quantize_f32_to_u8_portable_run;
+kgen_call_fn kgen_quantize_f32_to_u8_portable_call;
 
 // avx2/relayout/x8.c
 kgen_relayout_run_fn kgen_relayout_x8_avx2_run;
+kgen_call_fn kgen_relayout_x8_avx2_call;
 
 // avx2/relayout/x16.c
 kgen_relayout_run_fn kgen_relayout_x16_avx2_run;
+kgen_call_fn kgen_relayout_x16_avx2_call;
 
 // avx2/relayout/x32.c
 kgen_relayout_run_fn kgen_relayout_x32_avx2_run;
+kgen_call_fn kgen_relayout_x32_avx2_call;
+
+// avx512vnni/relayout/x8.c
+kgen_relayout_run_fn kgen_relayout_x8_avx512vnni_run;
+kgen_call_fn kgen_relayout_x8_avx512vnni_call;
+
+// avx512vnni/relayout/x16.c
+kgen_relayout_run_fn kgen_relayout_x16_avx512vnni_run;
+kgen_call_fn kgen_relayout_x16_avx512vnni_call;
+
+// avx512vnni/relayout/x32.c
+kgen_relayout_run_fn kgen_relayout_x32_avx512vnni_run;
+kgen_call_fn kgen_relayout_x32_avx512vnni_call;
 
 // neondot/relayout/x8.c
 kgen_relayout_run_fn kgen_relayout_x8_neondot_run;
+kgen_call_fn kgen_relayout_x8_neondot_call;
 
 // neondot/relayout/x16.c
 kgen_relayout_run_fn kgen_relayout_x16_neondot_run;
+kgen_call_fn kgen_relayout_x16_neondot_call;
 
 // neondot/relayout/x32.c
 kgen_relayout_run_fn kgen_relayout_x32_neondot_run;
+kgen_call_fn kgen_relayout_x32_neondot_call;
 
 // portable/relayout/x8.c
 kgen_relayout_run_fn kgen_relayout_x8_portable_run;
+kgen_call_fn kgen_relayout_x8_portable_call;
 
 // portable/relayout/x16.c
 kgen_relayout_run_fn kgen_relayout_x16_portable_run;
+kgen_call_fn kgen_relayout_x16_portable_call;
 
 // portable/relayout/x32.c
 kgen_relayout_run_fn kgen_relayout_x32_portable_run;
+kgen_call_fn kgen_relayout_x32_portable_call;
 
 // avx2/softmax/f32.c
 kgen_softmax_run_fn kgen_softmax_f32_avx2_run;
+kgen_call_fn kgen_softmax_f32_avx2_call;
+
+// avx512vnni/softmax/f32.c
+kgen_softmax_run_fn kgen_softmax_f32_avx512vnni_run;
+kgen_call_fn kgen_softmax_f32_avx512vnni_call;
 
 // neondot/softmax/f32.c
 kgen_softmax_run_fn kgen_softmax_f32_neondot_run;
+kgen_call_fn kgen_softmax_f32_neondot_call;
 
 // portable/softmax/f32.c
 kgen_softmax_run_fn kgen_softmax_f32_portable_run;
+kgen_call_fn kgen_softmax_f32_portable_call;
 
 // avx2/strassen/q8_1x1_s1_hswish.c
 kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_strassen_q8_1x1_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_strassen_q8_1x1_s1_hswish_avx2_run;
+kgen_call_fn kgen_strassen_q8_1x1_s1_hswish_avx2_call;
 
 // avx2/strassen/q8_1x1_s1_clamp.c
 kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_strassen_q8_1x1_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_strassen_q8_1x1_s1_clamp_avx2_run;
+kgen_call_fn kgen_strassen_q8_1x1_s1_clamp_avx2_call;
+
+// avx2/strassen/q8_1x1_s1_residual.c
+kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s1_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_strassen_q8_1x1_s1_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s1_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_strassen_q8_1x1_s1_residual_avx2_run;
+kgen_call_fn kgen_strassen_q8_1x1_s1_residual_avx2_call;
 
 // avx2/strassen/q8_1x1_s2_hswish.c
 kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_strassen_q8_1x1_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_strassen_q8_1x1_s2_hswish_avx2_run;
+kgen_call_fn kgen_strassen_q8_1x1_s2_hswish_avx2_call;
 
 // avx2/strassen/q8_1x1_s2_clamp.c
 kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_strassen_q8_1x1_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_strassen_q8_1x1_s2_clamp_avx2_run;
+kgen_call_fn kgen_strassen_q8_1x1_s2_clamp_avx2_call;
+
+// avx2/strassen/q8_1x1_s2_residual.c
+kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s2_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_strassen_q8_1x1_s2_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s2_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_strassen_q8_1x1_s2_residual_avx2_run;
+kgen_call_fn kgen_strassen_q8_1x1_s2_residual_avx2_call;
 
 // avx2/table/u8.c
 kgen_table_run_fn kgen_table_u8_avx2_run;
+kgen_call_fn kgen_table_u8_avx2_call;
+
+// avx512vnni/table/u8.c
+kgen_table_run_fn kgen_table_u8_avx512vnni_run;
+kgen_call_fn kgen_table_u8_avx512vnni_call;
 
 // neondot/table/u8.c
 kgen_table_run_fn kgen_table_u8_neondot_run;
+kgen_call_fn kgen_table_u8_neondot_call;
 
 // portable/table/u8.c
 kgen_table_run_fn kgen_table_u8_portable_run;
+kgen_call_fn kgen_table_u8_portable_call;
 
 // avx2/winograd/q8_2x2_s1_hswish.c
 kgen_conv_packed_size_fn kgen_winograd_q8_2x2_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_2x2_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_2x2_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_2x2_s1_hswish_avx2_run;
+kgen_call_fn kgen_winograd_q8_2x2_s1_hswish_avx2_call;
 
 // avx2/winograd/q8_2x2_s1_clamp.c
 kgen_conv_packed_size_fn kgen_winograd_q8_2x2_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_2x2_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_2x2_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_2x2_s1_clamp_avx2_run;
+kgen_call_fn kgen_winograd_q8_2x2_s1_clamp_avx2_call;
 
 // avx2/winograd/q8_3x3_s1_hswish.c
 kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_3x3_s1_hswish_avx2_run;
+kgen_call_fn kgen_winograd_q8_3x3_s1_hswish_avx2_call;
+
+// avx2/winograd/q8_3x3_s1_t2x4_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx2_run;
+kgen_call_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx2_call;
 
 // avx2/winograd/q8_3x3_s1_clamp.c
 kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_3x3_s1_clamp_avx2_run;
+kgen_call_fn kgen_winograd_q8_3x3_s1_clamp_avx2_call;
+
+// avx2/winograd/q8_3x3_s1_t2x4_residual.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx2_run;
+kgen_call_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx2_call;
+
+// avx2/winograd/q8_3x3_s1_residual.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_residual_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_residual_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_residual_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s1_residual_avx2_run;
+kgen_call_fn kgen_winograd_q8_3x3_s1_residual_avx2_call;
 
 // avx2/winograd/q8_3x3_s2_hswish.c
 kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_3x3_s2_hswish_avx2_run;
+kgen_call_fn kgen_winograd_q8_3x3_s2_hswish_avx2_call;
+
+// avx2/winograd/q8_3x3_s2_t2x4_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx2_run;
+kgen_call_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx2_call;
 
 // avx2/winograd/q8_3x3_s2_clamp.c
 kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_3x3_s2_clamp_avx2_run;
+kgen_call_fn kgen_winograd_q8_3x3_s2_clamp_avx2_call;
 
 // avx2/winograd/q8_5x5_s1_hswish.c
 kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_5x5_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_5x5_s1_hswish_avx2_run;
+kgen_call_fn kgen_winograd_q8_5x5_s1_hswish_avx2_call;
 
 // avx2/winograd/q8_5x5_s1_clamp.c
 kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_5x5_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_5x5_s1_clamp_avx2_run;
+kgen_call_fn kgen_winograd_q8_5x5_s1_clamp_avx2_call;
 
 // avx2/winograd/q8_5x5_s2_hswish.c
 kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_5x5_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_5x5_s2_hswish_avx2_run;
+kgen_call_fn kgen_winograd_q8_5x5_s2_hswish_avx2_call;
 
 // avx2/winograd/q8_5x5_s2_clamp.c
 kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_5x5_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_5x5_s2_clamp_avx2_run;
+kgen_call_fn kgen_winograd_q8_5x5_s2_clamp_avx2_call;
 
 // avx2/winograd/q8_7x7_s1_hswish.c
 kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_7x7_s1_hswish_avx2_run;
+kgen_call_fn kgen_winograd_q8_7x7_s1_hswish_avx2_call;
+
+// avx2/winograd/q8_7x7_s1_t2x4_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx2_run;
+kgen_call_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx2_call;
 
 // avx2/winograd/q8_7x7_s1_clamp.c
 kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_7x7_s1_clamp_avx2_run;
+kgen_call_fn kgen_winograd_q8_7x7_s1_clamp_avx2_call;
 
 // avx2/winograd/q8_7x7_s2_hswish.c
 kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_hswish_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_hswish_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_hswish_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_7x7_s2_hswish_avx2_run;
+kgen_call_fn kgen_winograd_q8_7x7_s2_hswish_avx2_call;
+
+// avx2/winograd/q8_7x7_s2_t2x4_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx2_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx2_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx2_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx2_run;
+kgen_call_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx2_call;
 
 // avx2/winograd/q8_7x7_s2_clamp.c
 kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_clamp_avx2_packed_size;
 kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_clamp_avx2_pack;
 kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_clamp_avx2_workspace_size;
 kgen_conv_run_fn kgen_winograd_q8_7x7_s2_clamp_avx2_run;
+kgen_call_fn kgen_winograd_q8_7x7_s2_clamp_avx2_call;
+
+// avx512vnni/winograd/q8_2x2_s1_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_2x2_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_2x2_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_2x2_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_2x2_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_2x2_s1_hswish_avx512vnni_call;
+
+// avx512vnni/winograd/q8_2x2_s1_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_2x2_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_2x2_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_2x2_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_2x2_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_2x2_s1_clamp_avx512vnni_call;
+
+// avx512vnni/winograd/q8_3x3_s1_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_3x3_s1_hswish_avx512vnni_call;
+
+// avx512vnni/winograd/q8_3x3_s1_t2x4_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx512vnni_call;
+
+// avx512vnni/winograd/q8_3x3_s1_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_3x3_s1_clamp_avx512vnni_call;
+
+// avx512vnni/winograd/q8_3x3_s1_t2x4_residual.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx512vnni_call;
+
+// avx512vnni/winograd/q8_3x3_s1_residual.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_residual_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_residual_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_residual_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s1_residual_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_3x3_s1_residual_avx512vnni_call;
+
+// avx512vnni/winograd/q8_3x3_s2_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_3x3_s2_hswish_avx512vnni_call;
+
+// avx512vnni/winograd/q8_3x3_s2_t2x4_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni_call;
+
+// avx512vnni/winograd/q8_3x3_s2_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_3x3_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_3x3_s2_clamp_avx512vnni_call;
+
+// avx512vnni/winograd/q8_5x5_s1_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_5x5_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_5x5_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_5x5_s1_hswish_avx512vnni_call;
+
+// avx512vnni/winograd/q8_5x5_s1_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_5x5_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_5x5_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_5x5_s1_clamp_avx512vnni_call;
+
+// avx512vnni/winograd/q8_5x5_s2_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_5x5_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_5x5_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_5x5_s2_hswish_avx512vnni_call;
+
+// avx512vnni/winograd/q8_5x5_s2_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_5x5_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_5x5_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_5x5_s2_clamp_avx512vnni_call;
+
+// avx512vnni/winograd/q8_7x7_s1_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s1_hswish_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_7x7_s1_hswish_avx512vnni_call;
+
+// avx512vnni/winograd/q8_7x7_s1_t2x4_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx512vnni_call;
+
+// avx512vnni/winograd/q8_7x7_s1_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s1_clamp_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_7x7_s1_clamp_avx512vnni_call;
+
+// avx512vnni/winograd/q8_7x7_s2_hswish.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_hswish_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_hswish_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_hswish_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s2_hswish_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_7x7_s2_hswish_avx512vnni_call;
+
+// avx512vnni/winograd/q8_7x7_s2_t2x4_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx512vnni_call;
+
+// avx512vnni/winograd/q8_7x7_s2_clamp.c
+kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_clamp_avx512vnni_packed_size;
+kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_clamp_avx512vnni_pack;
+kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_clamp_avx512vnni_workspace_size;
+kgen_conv_run_fn kgen_winograd_q8_7x7_s2_clamp_avx512vnni_run;
+kgen_call_fn kgen_winograd_q8_7x7_s2_clamp_avx512vnni_call;
 
 #ifdef __cplusplus
 }

@@ -1,17 +1,21 @@
 """kgen: generated inference kernels that are exact, fast and readable."""
 
-from kgen.loading import load
-from kgen.model.program import ModelError
+from typing import TYPE_CHECKING
+
+from kgen import forking
+from kgen.errors import BuildError, CudaError, ModelError
+from kgen.model.model import LayerReport, Model, load
 from kgen.ops.activations import Clamp, PRelu
+from kgen.ops.cast import cast
 from kgen.ops.conv2d import Conv2d
-from kgen.ops.conversions import cast, dequantize, quantize, relayout
+from kgen.ops.cuda.arrays import DeviceArray
 from kgen.ops.linear import Linear
 from kgen.ops.matmul import matmul
 from kgen.ops.quant import Quant
-from kgen.runtime.compiler import BuildError
-from kgen.runtime.gpu import CudaError
-from kgen.runtime.loader import kernel
-from kgen.runtime.table import lookup
+from kgen.ops.quantize import dequantize, quantize
+from kgen.ops.relayout import relayout
+from kgen.runtime.cpu.kernels import Kernel, kernel
+from kgen.runtime.table import Row, lookup
 from kgen.runtime.threads import get_num_threads, set_num_threads
 
 __all__ = [
@@ -19,10 +23,15 @@ __all__ = [
     "Clamp",
     "Conv2d",
     "CudaError",
+    "DeviceArray",
+    "Kernel",
+    "LayerReport",
     "Linear",
+    "Model",
     "ModelError",
     "PRelu",
     "Quant",
+    "Row",
     "cast",
     "dequantize",
     "get_num_threads",
@@ -34,3 +43,16 @@ __all__ = [
     "relayout",
     "set_num_threads",
 ]
+
+if TYPE_CHECKING:
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> str:
+        """The version is looked up only when it is asked for, since that is slow."""
+        if name != "__version__":
+            raise AttributeError(f"module 'kgen' has no attribute {name!r}")
+        with forking.no_fork:
+            from importlib.metadata import version
+
+            return version("kgen")

@@ -8,13 +8,14 @@ import pytest
 from click.testing import CliRunner
 from harness.emulated_gpu import EmulatedGpu
 from harness.remote import SANITIZERS, Remote
+from harness.tiers import quick_on_best
 from harness.tools import BUILDS
 
 import kgen
 from kgen.cli import main
-from kgen.ops import conversions
-from kgen.runtime import gpu as gpu_module
-from kgen.runtime.cpu import host
+from kgen.ops import conversion
+from kgen.runtime.cpu.host import host
+from kgen.runtime.cuda import driver as gpu_module
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -45,13 +46,13 @@ def servers(tmp_path_factory):
         remote.close()
 
 
-@pytest.fixture(params=BUILDS)
+@pytest.fixture(params=quick_on_best(BUILDS))
 def remote(request, servers):
     """Every target, whether this machine runs it or an emulator does."""
     return servers(request.param)
 
 
-@pytest.fixture(params=host().targets)
+@pytest.fixture(params=quick_on_best(host().targets))
 def native_target(request):
     return request.param
 
@@ -60,7 +61,7 @@ def native_target(request):
 def emulated_gpu(servers, monkeypatch):
     device = EmulatedGpu(servers("portable", family="gcc", flags=SANITIZERS))
     monkeypatch.setattr(gpu_module, "find_gpu", lambda address=0: device)
-    monkeypatch.setattr(conversions, "_launches", {})
+    monkeypatch.setattr(conversion, "_launches", {})
     return device
 
 

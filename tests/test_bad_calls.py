@@ -193,5 +193,7 @@ def test_out_is_written_through_dlpack_of_any_age_unless_it_is_read_only():
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_a_workspace_stays_small_at_ten_times_the_size(dtype, groups):
     op = kgen.Conv2d(np.ones((64, 64 // groups, 3, 3), dtype), groups=groups)
-    usual, large = (op._backend.prepare((n, 56 * n, 56 * n, 64))._job.workspace_size for n in (1, 10))
+    usual, large = (
+        op._kernels.describe(op._window.over(n, 56 * n, 56 * n))[2].workspace_size for n in (1, 10)
+    )
     assert large <= min(10 * usual, 1 << 20)

@@ -11,21 +11,23 @@ import time
 from pathlib import Path
 
 import pytest
+from harness.one_file import library_of
 from harness.tools import compiler_wrapper
 
 import kgen
 from kgen.paths import ROOT
-from kgen.runtime import cpu
 from kgen.runtime.cache import cache_folder
-from kgen.runtime.compiler import find_compiler
-from kgen.runtime.libraries import build_ahead, build_library, note_built_target, open_built_folder
+from kgen.runtime.cpu import host as cpu
+from kgen.runtime.cpu.built import BuiltFolder
+from kgen.runtime.cpu.compiler import find_compiler
 from kgen.targets import TARGETS
 
 SOURCE = "int answer(void) { return 42; }"
 BUILD = f"""
-import ctypes
-from kgen.runtime.libraries import build_library
-print(ctypes.CDLL(build_library({SOURCE!r}, [])).answer())
+import ctypes, sys
+sys.path.append({str(ROOT / "tests")!r})
+from harness.one_file import library_of
+print(ctypes.CDLL(library_of({SOURCE!r})).answer())
 """
 CONVOLVE = """
 import numpy as np, kgen
@@ -54,10 +56,10 @@ def test_a_weaker_cpu_never_loads_a_stronger_ones_code(monkeypatch):
 
 
 def test_source_and_flags_are_in_the_key():
-    library = build_library(SOURCE, [])
+    library = library_of(SOURCE)
     built = library.stat().st_mtime_ns
-    assert len({library, build_library(SOURCE + "\n", []), build_library(SOURCE, ["-O1"])}) == 3
-    assert build_library(SOURCE, []).stat().st_mtime_ns == built
+    assert len({library, library_of(SOURCE + "\n"), library_of(SOURCE, ["-O1"])}) == 3
+    assert library_of(SOURCE).stat().st_mtime_ns == built
 
 
 def test_a_changed_compiler_rebuilds(python, tmp_path):
@@ -66,15 +68,33 @@ def test_a_changed_compiler_rebuilds(python, tmp_path):
     assert len(list(cache_folder().glob("*.so"))) == 2
 
 
-def test_a_changed_template_rebuilds(python, tmp_path):
+def test_a_row_is_compiled_from_generated_and_any_other_kernel_from_templates(python, tmp_path):
+    """A change to either is noticed, even if the file keeps its size and its time."""
     for folder in ("kgen", "templates", "generated"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    assert python(CONVOLVE, root=tmp_path) == "-6"
-    template = tmp_path / "templates/common/epilogue_int32.jinja"
-    times = template.stat()
-    template.write_text(template.read_text().replace("INT32_MIN", "-5       "))
-    os.utime(template, ns=(times.st_atime_ns, times.st_mtime_ns))
-    assert python(CONVOLVE, root=tmp_path) == "-5"
+
+    def change(path):
+        times = path.stat()
+        path.write_text(path.read_text().replace("buffers[0], buffers[1]", "buffers[1], buffers[1]"))
+        os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+    code = """
+import kgen
+for size in (1, 11):
+    kernel = kgen.kernel(kgen.lookup("conv", filter=size, output="int32", target="portable").symbol)
+    print("buffers[1], buffers[1]" in kernel.source)
+"""
+
+    def kernels():
+        return [line == "True" for line in python(code, root=tmp_path).splitlines()]
+
+    assert kernels() == [False, False]
+    libraries = len(list(cache_folder().glob("*.so")))
+    change(tmp_path / "templates/frames/entry_points.jinja")
+    assert kernels() == [False, True]
+    change(tmp_path / "generated/portable/conv/q8_1x1_s1_int32.c")
+    assert kernels() == [True, True]
+    assert len(list(cache_folder().glob("*.so"))) == libraries + 2
 
 
 def test_racing_processes_build_once(tmp_path):
@@ -87,7 +107,7 @@ def test_racing_processes_build_once(tmp_path):
         for _ in range(16)
     ]
     assert [racer.communicate(timeout=120)[0] for racer in racers] == [b"42\n"] * 16
-    assert log.read_text() == "built\n"
+    assert log.read_text() == "built\n" * 2  # compiled, and linked
 
 
 def test_a_killed_builder_blocks_nobody(python, tmp_path):
@@ -110,15 +130,15 @@ def test_a_killed_builder_blocks_nobody(python, tmp_path):
 
 
 def test_a_truncated_library_is_rebuilt(python):
-    os.truncate(build_library(SOURCE, []), 5000)
+    os.truncate(library_of(SOURCE), 5000)
     assert python(BUILD) == "42"
 
 
 def test_a_cache_that_others_can_write_is_not_loaded_from():
-    library = build_library(SOURCE, [])
+    library = library_of(SOURCE)
     cache_folder().chmod(0o777)
     with pytest.warns(RuntimeWarning, match="another user can write"):
-        assert build_library(SOURCE, []).parent != library.parent
+        assert library_of(SOURCE).parent != library.parent
 
 
 def test_a_full_disk(monkeypatch):
@@ -129,10 +149,10 @@ def test_a_full_disk(monkeypatch):
     monkeypatch.setattr(Path, "write_bytes", write_bytes)
     full = cache_folder()
     with pytest.warns(RuntimeWarning, match="cannot use the cache"):
-        assert ctypes.CDLL(build_library(SOURCE, ["-DFULL"])).answer() == 42
+        assert ctypes.CDLL(library_of(SOURCE, ["-DFULL"])).answer() == 42
     full = Path("/")
     with pytest.raises(kgen.BuildError, match="No space left on device"):
-        build_library(SOURCE, ["-DFULLER"])
+        library_of(SOURCE, ["-DFULLER"])
     assert {path.suffix for path in cache_folder().iterdir()} <= {".lock"}
 
 
@@ -160,9 +180,10 @@ def test_fast_math_in_cc_changes_no_mode(python):
 
 
 def test_clearing_removes_only_what_kgen_wrote_and_says_so(cli):
-    built = open_built_folder(root := cache_folder().parent)
-    build_ahead(SOURCE, [], built)
-    note_built_target("avx2", built)
+    (folder := BuiltFolder.of_cache()).create()
+    folder.add(library_of(SOURCE), ["key"])
+    folder.note_target("avx2")
+    built, root = folder.path, cache_folder().parent
     ours = {path for path in root.rglob("*") if path.is_file()}
     mine = [cache_folder() / "photos/a.jpg", cache_folder() / "notes.lock"]
     mine += [built / name for name in ("mine.so", "app.target", "neon.target")]
@@ -207,11 +228,11 @@ def test_a_compiler_too_old_for_the_best_target(python, tmp_path):
 
 def test_compiler_errors(monkeypatch):
     with pytest.raises(kgen.BuildError, match="failed with status"):
-        build_library("not C", [])
+        library_of("not C")
     assert not list(cache_folder().glob("*.so"))
     monkeypatch.setenv("CC", "no-such-cc")
     with pytest.raises(kgen.BuildError, match="CC is 'no-such-cc'"):
-        build_library(SOURCE, [])
+        library_of(SOURCE)
 
 
 def test_importing_writes_nothing(python):

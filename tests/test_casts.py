@@ -119,7 +119,7 @@ def test_pytorch_tensors_are_used_in_place():
     assert kgen.cast(x, torch.float16, out=out) is out
     assert out.tolist() == [1.5, -2.5]
     with pytest.raises(ValueError, match="overlaps"):
-        kgen.cast(x, "bfloat16", out=x)
+        kgen.cast(x, "bfloat16", out=x.detach())
 
 
 @pytest.mark.parametrize(

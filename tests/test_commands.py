@@ -9,7 +9,7 @@ import kgen
 from kgen.cli.verify import verify
 from kgen.families import spec_of_symbol
 from kgen.paths import GENERATED
-from kgen.runtime.cpu import host
+from kgen.runtime.cpu.host import host
 from kgen.runtime.table import all_rows
 from kgen.verify.conv import ConvCase
 
@@ -90,7 +90,7 @@ def test_info(cli):
     assert lines["target"].startswith(host().targets[-1])
 
 
-def test_verifying_cuda_builds_no_c(cli, monkeypatch):
+def test_verifying_cuda_loads_no_cpu_kernels(cli, monkeypatch):
     monkeypatch.setitem(verify.callback.__globals__, "load_kernels", pytest.fail)
     monkeypatch.setattr("kgen.verify.cases", lambda spec, count, seed: ())
     assert cli("verify", "--target", "cuda").exit_code == 0

@@ -7,7 +7,7 @@ import pytest
 
 from kgen import Quant, lookup
 from kgen.families.conv import ConvSpec
-from kgen.ops.geometry import LAYOUTS
+from kgen.ops.layouts import LAYOUTS
 from kgen.reference.conv import to_layout
 from kgen.targets import TARGETS
 from kgen.verify import cases
@@ -37,12 +37,12 @@ def plain_case(remote, shape, outputs, size, layout="nhwc", groups=1, stride=1, 
     return ConvCase(remote.target, layout, rng.integers(-128, 128, shape, np.int8), arguments)
 
 
-@pytest.mark.parametrize("inputs", [2, 256], ids=["wide tiles", "folded tiles"])
+@pytest.mark.parametrize("inputs", [2, 256], ids=["wide tiles", "spread tiles"])
 @pytest.mark.parametrize("output", [{}, {"output_quant": None}], ids=["int8", "int32"])
 def test_every_remaining_width_and_channel_count(remote, inputs, output):
-    target = TARGETS[remote.target]
-    for outputs in range(1, target.tile.vectors * target.lanes + 2):
-        for width in range(1, 2 * target.tile.pixels + 1):
+    dot = TARGETS[remote.target].dot("q8")
+    for outputs in range(1, dot.tile.vectors * dot.lanes + 2):
+        for width in range(1, 2 * dot.tile.pixels + 1):
             remote.check(plain_case(remote, (1, 1, width, inputs), outputs, 1, **output))
 
 

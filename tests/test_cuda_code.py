@@ -7,12 +7,14 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from harness.tiers import cuda_symbols
 from harness.tools import require
 
 import kgen
-from kgen.codegen.render import render_standalone, render_strided_copy
+from kgen.codegen.files import STRIDED_COPY
 from kgen.families.depthwise import DepthwiseSpec
-from kgen.runtime.nvrtc import build_cubin
+from kgen.runtime.cuda.nvrtc import build_cubin
+from kgen.runtime.sources import generated, source_of
 from kgen.runtime.table import rows_for
 
 SPECS = {row.symbol: row.spec for row in rows_for("cuda")}
@@ -37,9 +39,9 @@ def assert_all_in_registers(source, architectures=ARCHITECTURES):
         assert usage == [("0", "0")] * source.count("\nKGEN_KERNEL "), architecture
 
 
-@pytest.mark.parametrize("symbol", SPECS)
+@pytest.mark.parametrize("symbol", cuda_symbols())
 def test_no_spills_and_no_local_memory(symbol):
-    assert_all_in_registers(render_standalone(SPECS[symbol]))
+    assert_all_in_registers(source_of(SPECS[symbol]))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32", "float16"])
@@ -47,17 +49,17 @@ def test_no_spills_and_no_local_memory(symbol):
     "window", [{"filter": 13}, {"filter": 31, "stride": 2, "dilation": 3, "activation": "prelu"}], ids=str
 )
 def test_nor_outside_the_matrix(dtype, window):
-    assert_all_in_registers(render_standalone(DepthwiseSpec(target="cuda", dtype=dtype, **window)), ["sm_90"])
+    assert_all_in_registers(source_of(DepthwiseSpec(target="cuda", dtype=dtype, **window)), ["sm_90"])
 
 
 def test_nor_in_the_strided_copy():
-    assert_all_in_registers(render_strided_copy())
+    assert_all_in_registers(generated().pasted(STRIDED_COPY))
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("size", [3, 5])
 def test_int8_uses_the_dot_product_and_the_widest_accesses(architecture, size):
-    sass = dump("--dump-sass", render_standalone(DepthwiseSpec(target="cuda", filter=size)), architecture)
+    sass = dump("--dump-sass", source_of(DepthwiseSpec(target="cuda", filter=size)), architecture)
     (wide,) = [function for function in sass.split("Function : ") if function.split()[0].endswith("_wide")]
     assert "IDP.4A" in wide
     assert set(re.findall(r"(?:LDG|STG)\.E(\.\w+)?", wide)) == {".128"}
@@ -73,7 +75,7 @@ def test_int8_uses_the_dot_product_and_the_widest_accesses(architecture, size):
     ],
 )
 def test_conversions_move_16_bytes_at_a_time(symbol, instructions):
-    sass = dump("--dump-sass", render_standalone(SPECS[symbol]), "sm_90")
+    sass = dump("--dump-sass", source_of(SPECS[symbol]), "sm_90")
     assert all(instruction in sass for instruction in instructions)
 
 

@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from harness.tiers import cuda_symbols, first_is_quick
 from test_casts import hard_values
 from test_depthwise import OUTSIDE_THE_MATRIX, plain_case
 
@@ -25,7 +26,7 @@ def check(case):
     assert case.count_wrong(case.computed()) == 0, str(case)
 
 
-@pytest.mark.parametrize("symbol", sorted({row.symbol for row in ROWS}))
+@pytest.mark.parametrize("symbol", cuda_symbols())
 def test_every_row(gpu, symbol):
     for row in ROWS:
         if row.symbol == symbol:
@@ -34,14 +35,14 @@ def test_every_row(gpu, symbol):
 
 
 @pytest.mark.parametrize(
-    "parameters", OUTSIDE_THE_MATRIX, ids=lambda p: kgen.lookup("depthwise", **p).spec.variant
+    "parameters", first_is_quick(OUTSIDE_THE_MATRIX), ids=lambda p: kgen.lookup("depthwise", **p).spec.variant
 )
 def test_depthwise_outside_the_matrix(gpu, parameters):
     for case in cases(DepthwiseSpec(target="cuda", **parameters), 12):
         check(case)
 
 
-@pytest.mark.parametrize("dtype", ["int8", *FLOAT_DTYPES])
+@pytest.mark.parametrize("dtype", first_is_quick(["int8", *FLOAT_DTYPES]))
 @pytest.mark.parametrize(("size", "stride"), list(product([3, 5, 7], [1, 2])))
 def test_both_entry_points_at_every_width(gpu, dtype, size, stride):
     for width, channels in product(range(1, 19), (16, 12, 5)):

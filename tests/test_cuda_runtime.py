@@ -11,7 +11,7 @@ import kgen
 from kgen import Conv2d, Quant
 from kgen.ops.cuda.arrays import DeviceArray
 from kgen.ops.cuda.launch import divisor
-from kgen.runtime import gpu as gpu_module
+from kgen.runtime.cuda import driver as gpu_module
 
 WEIGHT = np.ones((16, 1, 3, 3), np.int8)
 X = np.ones((1, 4, 4, 16), np.int8)

@@ -7,7 +7,7 @@ import kgen
 from kgen import Clamp, Conv2d, PRelu, Quant
 from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.dtypes import FLOAT_DTYPES
-from kgen.ops.geometry import LAYOUTS
+from kgen.ops.layouts import LAYOUTS
 from kgen.reference.layer import activate, float_error_bound
 from kgen.verify import cases
 from kgen.verify.conv import ConvCase
@@ -140,11 +140,8 @@ def test_same_bits_at_every_thread_count(threads, native_target, dtype, layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_workspace_does_not_grow_with_height_or_batch(dtype, layout):
     op = Conv2d(np.ones((64, 1, 3, 3), dtype), groups=64, layout=layout)
-    kernel = kgen.kernel(op.symbol)
-    shapes = [[batch, height + 2, 58, height, 56, 0, 0] for batch, height in [(1, 56), (64, 56_000)]]
-    small, large = (
-        kernel.workspace_size(op._backend.packed, kernel.ffi.new("kgen_conv_shape *", s)) for s in shapes
-    )
+    shapes = [(batch, height + 2, 58, height, 56, 0, 0) for batch, height in [(1, 56), (64, 56_000)]]
+    small, large = (op._kernels.describe(shape)[2].workspace_size for shape in shapes)
     assert small == large < (1 << 16 if layout == "nhwc" else 1 << 18)
 
 

@@ -7,11 +7,12 @@ import pytest
 from harness.tools import BUILDS, Build, require
 
 import kgen
-from kgen.codegen.render import render_text
-from kgen.runtime import cpu, cpuid
-from kgen.runtime.compiler import find_compiler
-from kgen.runtime.cpu import Cpu, host
-from kgen.runtime.features import System
+from kgen.runtime.cpu import cpuid
+from kgen.runtime.cpu import host as cpu
+from kgen.runtime.cpu.compiler import find_compiler
+from kgen.runtime.cpu.features import System
+from kgen.runtime.cpu.host import Cpu, host
+from kgen.runtime.cpu.libraries import PROBE
 
 # By leaf, subleaf and register, the bits that Intel's manual gives the features.
 SANDY_BRIDGE = {(0, 0, "eax"): 13, (1, 0, "ecx"): 3 << 27}
@@ -60,7 +61,7 @@ def test_pretend_machines(system, targets):
 
 
 on_x86 = pytest.mark.skipif(host().machine != "x86_64", reason="needs an x86-64 Python")
-PRINT_TARGETS = "from kgen.runtime.cpu import host; print(*host().targets)"
+PRINT_TARGETS = "from kgen.runtime.cpu.host import host; print(*host().targets)"
 
 
 @pytest.mark.parametrize("listing", [cpuid.CPUID, cpuid.XGETBV], ids=["cpuid", "xgetbv"])
@@ -99,7 +100,7 @@ mmap.mmap = strict
 @pytest.mark.parametrize("name", BUILDS)
 def test_the_probe_builds_for_every_target(tmp_path, name, family):
     compiler = find_compiler(Build(name).compiler(family))
-    compiler.compile(render_text("runtime/probe.c"), [*Build(name).flags, "-c"], tmp_path / "probe.o")
+    compiler.compile(PROBE.read_text(), [*Build(name).flags, "-c"], tmp_path / "probe.o")
     assert (tmp_path / "probe.o").stat().st_size
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import pytest
+from harness.tiers import case, one_of_each_kind
 from harness.tools import BUILDS, Build
 
 from kgen.runtime.table import all_rows, rows_for
@@ -11,37 +12,29 @@ from kgen.verify import cases
 COMMITTED = {row.spec.target for row in all_rows()}
 
 
-def kind_of(spec):
-    """Kernels of one kind differ only in constants, or in a cast's route."""
+def finer_kinds_of(spec):
     if spec.family == "cast":
-        return spec.source, spec.to[0]
-    return (
-        spec.family,
-        getattr(spec, "source", None),
-        getattr(spec, "stored", None),
-        spec.parameters.get("dtype"),
-    )
+        return {(spec.source, spec.to[0])}
+    data = (getattr(spec, "source", None), getattr(spec, "stored", None), spec.parameters.get("dtype"))
+    return {(spec.family, data), (spec.family, getattr(spec, "epilogue", getattr(spec, "operation", "")))}
 
 
 def kernels_of(name, simde=False):
-    """All of them for the committed targets, and for the others one of each kind and each epilogue."""
-    by_symbol, seen = defaultdict(list), set()
-    for row in reversed(rows_for(Build(name).target.name)):
-        kinds = {
-            kind_of(row.spec),
-            (row.spec.family, getattr(row.spec, "epilogue", getattr(row.spec, "operation", ""))),
-        }
-        if (name in COMMITTED and not simde) or row.symbol in by_symbol or not kinds <= seen:
-            by_symbol[row.symbol].append(row.spec)
-            seen |= kinds
-    return [pytest.param(name, specs, id=f"{symbol}-{name}") for symbol, specs in by_symbol.items()]
+    """All of them for the committed targets, and for the others one for each type and each epilogue."""
+    specs, by_symbol = [row.spec for row in rows_for(Build(name).target.name)], defaultdict(list)
+    quick = one_of_each_kind(specs)
+    sampled = quick | one_of_each_kind(reversed(specs), finer_kinds_of)
+    for spec in specs:
+        if (name in COMMITTED and not simde) or spec.symbol in sampled:
+            by_symbol[spec.symbol].append(spec)
+    return [case(name, rows, is_quick=key in quick, id=f"{key}-{name}") for key, rows in by_symbol.items()]
 
 
 @pytest.mark.parametrize(("name", "specs"), [kernel for name in BUILDS for kernel in kernels_of(name)])
 def test_rows(servers, name, specs):
     for spec in specs:
-        for case in cases(spec, 5):
-            servers(name).check(case)
+        for drawn in cases(spec, 5):
+            servers(name).check(drawn)
 
 
 # A machine without VNNI takes this way above. Here it is kept working on those that have it.
@@ -55,5 +48,5 @@ def test_rows(servers, name, specs):
 )
 @pytest.mark.slow
 def test_rows_through_simde(servers, name, specs):
-    for case in cases(specs[0], 10):
-        servers(name, simde=True).check(case)
+    for drawn in cases(specs[0], 10):
+        servers(name, simde=True).check(drawn)

@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 from harness.graphs import Graph, mobile, quantize, residual
 from harness.remote import WARNINGS
+from harness.tiers import BEST, case
 from harness.tools import Build, require
 
 import kgen
-from kgen.model.builder import Builder
-from kgen.model.program import Program, Tensor
-from kgen.model.room import packed_bound, workspace_bound
-from kgen.ops.convolution import Convolution
-from kgen.runtime.cpu import host
-from kgen.runtime.loader import declare_interface
+from kgen.ops.candidates import Candidates
+from kgen.ops.layer import Layer
+from kgen.ops.window import Window
+from kgen.runtime.bindings import Struct
 from kgen.verify.draw import pick
 
 
@@ -38,7 +37,15 @@ def exported_result(cli, path, build, x):
 
 @pytest.mark.parametrize(
     ("network", "name"),
-    [(residual, host().targets[-1]), (mobile, "neondot"), (residual, "neon"), (mobile, "neondot-arm")],
+    [
+        case(network, name, is_quick=name == "neondot")
+        for network, name in [
+            (residual, BEST),
+            (mobile, "neondot"),
+            (residual, "neon"),
+            (mobile, "neondot-arm"),
+        ]
+    ],
 )
 def test_int8_gives_the_same_bits_on_any_target(cli, tmp_path, network, name):
     graph, outputs = network()
@@ -50,7 +57,7 @@ def test_float32_gives_the_same_bits_on_the_host(cli, tmp_path):
     graph, outputs = mobile(2)
     path, x = graph.save(tmp_path / "model.onnx", *outputs), graph.images()
     expected = b"".join(y.tobytes() for y in kgen.load(path)(x))
-    assert exported_result(cli, path, Build(host().targets[-1]), x) == expected
+    assert exported_result(cli, path, Build(BEST), x) == expected
 
 
 def test_only_its_kernels_and_none_of_its_names(cli, tmp_path):
@@ -58,15 +65,14 @@ def test_only_its_kernels_and_none_of_its_names(cli, tmp_path):
     path = graph.save(tmp_path / "secret.onnx", graph.Conv("x", graph.random(8, 8, 3, 3), name=name))
     assert cli("export", path, "--target", "avx2", "--out", tmp_path / "out", "--name", "net").exit_code == 0
     files = [file for file in (tmp_path / "out").rglob("*") if file.is_file()]
-    assert {file.name for file in files if file.suffix == ".c"} == {
-        *("net.c", "weights.c", "example.c", "f32_3x3_s1_clamp.c", "x32.c")
-    }
+    kernels = {file.name for file in files if file.suffix == ".c" and "_call(" in file.read_text()}
+    assert kernels == {"net.c", "f32_3x3_s1_clamp.c", "x32.c"}
     assert not [file for file in files if "evil" in file.read_text()]
     assert [file.name for file in files if "secret" in file.read_text()] == ["MANIFEST"]
     assert "name: got 'a b'" in cli("export", path, "--out", tmp_path / "other", "--name", "a b").output
 
 
-def test_the_arena_has_room_for_any_layer(remote):
+def test_the_planner_knows_the_sizes_that_a_kernel_asks_for(remote):
     rng = np.random.default_rng(0)
     for _ in range(150):
         channels, outputs = (
@@ -85,25 +91,22 @@ def test_the_arena_has_room_for_any_layer(remote):
             pick(rng, "int8", "int8", "float32"),
         )
         quants = {"output_quant": kgen.Quant(1), "weight_quant": kgen.Quant(1, pick(rng, 0, -128))}
-        convolution = Convolution.checked(
+        layer = Layer.convolution(
             np.full((outputs, inputs, size, size), 127 if size < 7 else 1, dtype),
             stride=stride,
-            padding="same",
             groups=groups,
             target=remote.target,
             **quants if dtype == "int8" else {},
         )
-        x = Tensor.new((1, inputs * groups, side, side), dtype, True)
-        builder = Builder(Program(x), remote.target, 0)
-        builder.convolve(x, convolution, x.in_memory_order(x.shape), (1,))
-        (step,) = builder.program.steps
+        shape = Window(layer.spec.rows, layer.spec.columns, "same").over(1, side, side)
+        candidates = Candidates(layer, machine=remote.machine)
+        index, _, job = candidates.describe(shape)
 
         remote.begin()
-        declare_interface(step.spec)
-        layer = remote.put_struct("kgen_conv_layer", step.layer.c_fields())
-        size = remote.call(step.spec, "packed_size", layer)
-        assert size + 63 <= packed_bound(step)
-        packed = remote.scratch(size)
-        assert remote.call(step.spec, "pack", layer, packed) & 0xFFFFFFFF == 0
-        shape = remote.put_struct("kgen_conv_shape", step.fields)
-        assert remote.call(step.spec, "workspace_size", packed, shape) <= workspace_bound(step)
+        spec, described = candidates.specs[index], Struct.of("kgen_conv_layer", layer.c_fields())
+        theirs = remote.put_struct("kgen_conv_layer", described)
+        assert remote.call(spec, "packed_size", theirs) == candidates.packed_size(index)
+        packed = remote.scratch(candidates.packed_size(index))
+        assert remote.call(spec, "pack", theirs, packed) & 0xFFFFFFFF == 0
+        sizes = remote.put_struct("kgen_conv_shape", Struct.of("kgen_conv_shape", shape))
+        assert remote.call(spec, "workspace_size", packed, sizes) == job.workspace_size

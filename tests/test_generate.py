@@ -32,7 +32,7 @@ def test_output_depends_on_neither_folder_nor_hash_seed(python, out):
 
 def test_only_what_was_asked_for(generate, out):
     generate()
-    assert [name for name in sorted(contents(out)) if name.endswith(".c")] == [
+    assert [name for name in sorted(contents(out)) if name.endswith(".c") and "/q8_" in name] == [
         "portable/conv/q8_3x3_s1_clamp.c",
         "portable/conv/q8_5x5_s1_clamp.c",
     ]
@@ -64,6 +64,7 @@ def test_only_its_own_orphans_are_removed(generate, out):
         "my_copy.c",
         "q8_3x3_s1_clamp.c",
         "q8_7x7_s1_clamp.c",
+        "stage_q8.c",
     }
 
 
@@ -116,10 +117,10 @@ def test_diff(generate, out):
 
 def test_target_option_keeps_the_targets_that_are_there(generate, out):
     generate("--target", "avx2")
-    assert [path.name for path in out.iterdir() if path.is_dir()] == ["avx2"]
+    assert sorted(path.name for path in out.iterdir() if path.is_dir()) == ["avx2", "common"]
     generate()
     generate("--target", "neondot")
-    assert sorted(path.name for path in out.iterdir() if path.is_dir()) == ["neondot", "portable"]
+    assert sorted(path.name for path in out.iterdir() if path.is_dir()) == ["common", "neondot", "portable"]
 
 
 @pytest.mark.parametrize(

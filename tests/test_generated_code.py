@@ -3,19 +3,29 @@
 import re
 import shlex
 import subprocess
+from collections import defaultdict
+from itertools import product
 
 import pytest
 from harness.remote import SANITIZERS, WARNINGS
+from harness.tiers import first_is_quick, quick_on_best
 from harness.tools import BUILDS, Build, require
 
+from kgen.codegen.files import LINK_UNITS
+from kgen.codegen.render import render_folder
+from kgen.families.binary import BinarySpec
 from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
 from kgen.families.depthwise import DepthwiseSpec
-from kgen.families.matmul import LinearSpec, MatmulSpec
+from kgen.families.linear import LinearSpec
+from kgen.families.matmul import MatmulSpec
+from kgen.families.place import PlaceSpec
+from kgen.families.pool import PoolSpec
 from kgen.families.quantize import DequantizeSpec, QuantizeSpec
 from kgen.families.relayout import RelayoutSpec
-from kgen.families.small import BinarySpec, PlaceSpec, PoolSpec, SoftmaxSpec, TableSpec
+from kgen.families.softmax import SoftmaxSpec
 from kgen.families.strassen import StrassenSpec
+from kgen.families.table import TableSpec
 from kgen.families.winograd import WinogradSpec
 from kgen.paths import GENERATED
 from kgen.runtime.table import all_rows
@@ -57,7 +67,7 @@ def test_it_is_up_to_date(cli):
 
 
 def test_it_fits_the_size_budget():
-    assert sum(path.stat().st_size for path in FILES) < 3_000_000
+    assert sum(path.stat().st_size for path in FILES) < 5_000_000
 
 
 def test_it_shows_no_trace_of_its_templates():
@@ -70,6 +80,7 @@ def test_its_lines_fit_a_review_window():
     assert [line for line in lines if len(line) > 120] == []
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("family", ["gcc", "clang"])
 @pytest.mark.parametrize(
     "build", [Build(name) for name in [*COMMITTED, "neondot-arm"]], ids=lambda build: build.name
@@ -85,8 +96,8 @@ def test_each_kind_of_file_compiles_without_warnings(build, family):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("family", ["gcc", "clang"])
-@pytest.mark.parametrize("name", BUILDS)
+@pytest.mark.parametrize("family", first_is_quick(["gcc", "clang"]))
+@pytest.mark.parametrize("name", quick_on_best(BUILDS))
 def test_results_hold_when_the_compiler_may_fuse(servers, name, family):
     target = Build(name).target.name
     native = ["-march=native"] if target == "portable" else []
@@ -96,6 +107,7 @@ def test_results_hold_when_the_compiler_may_fuse(servers, name, family):
             remote.check(case)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("kind", "parameters"), SANITIZED, ids=lambda value: getattr(value, "family", ""))
 def test_clean_under_sanitizers(servers, native_target, kind, parameters):
     if not kind.runs_on(native_target):
@@ -103,6 +115,40 @@ def test_clean_under_sanitizers(servers, native_target, kind, parameters):
     remote = servers(native_target, family="gcc", flags=SANITIZERS)
     for case in cases(kind(target=native_target, **parameters), 100, seed=1):
         remote.check(case)
+
+
+@pytest.mark.parametrize("name", first_is_quick(COMMITTED))
+def test_each_header_compiles_by_itself(name):
+    """Of those that differ only in their names' last part, one stands for all."""
+    build = Build(name)
+    folders = [build.target.name, *(["common", "runtime"] if build.target.name == "portable" else [])]
+    paths = sorted(path for folder in folders for path in (GENERATED / folder).rglob("*.h"))
+    headers = {(path.parent, path.stem.partition("_")[0]): path for path in paths}
+    command = [*shlex.split(build.compiler("gcc")), "-std=c11", *build.flags, f"-D{LINK_UNITS}", "-Werror"]
+    result = subprocess.run([*command, "-fsyntax-only", *headers.values()], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_what_is_the_same_for_all_targets_stands_once():
+    by_text = defaultdict(set)
+    for path in FILES:
+        target = path.relative_to(GENERATED).parts[0]
+        if target in COMMITTED and len(text := path.read_text()) > 2000:
+            by_text[re.sub(target, "", text, flags=re.IGNORECASE)].add(path)
+    shared = [paths for paths in by_text.values() if len(paths) == len(COMMITTED)]
+    # The others use a target's vectors, through functions that have the same names everywhere.
+    assert [
+        min(paths)
+        for paths in shared
+        if not re.search(r'#include "(?!(\.\./)+common)', min(paths).read_text())
+    ] == []
+
+
+def test_forty_convolutions_stay_small():
+    windows = product(range(1, 6), (1, 2), ("none", "hswish"), ("half_even", "half_away"))
+    specs = [ConvSpec(target="avx2", filter=f, stride=s, activation=a, rounding=r) for f, s, a, r in windows]
+    assert len({spec.symbol for spec in specs}) == 40
+    assert sum(map(len, render_folder(specs).values())) < 300_000
 
 
 def test_the_header_is_valid_cpp():

@@ -3,14 +3,15 @@
 import re
 
 import pytest
+from harness.tiers import quick_on_best
 from harness.tools import Build
 
 from benchmarks.estimate import innermost_loops, main_loop
-from kgen.codegen.render import render_standalone
 from kgen.families.depthwise import DepthwiseSpec
-from kgen.families.matmul import LinearSpec
+from kgen.families.linear import LinearSpec
 from kgen.families.winograd import WinogradSpec
-from kgen.runtime.compiler import find_compiler
+from kgen.runtime.cpu.compiler import find_compiler
+from kgen.runtime.sources import source_of
 
 # The 8-bit instruction and its count in a step, then the same for floats.
 INSTRUCTIONS = {
@@ -29,7 +30,7 @@ COPY = re.compile(r"vmov\w+\s+%.mm\d+, %.mm")
 
 @pytest.mark.parametrize("family", ["gcc", "clang"])
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
-@pytest.mark.parametrize("name", INSTRUCTIONS)
+@pytest.mark.parametrize("name", quick_on_best(INSTRUCTIONS))
 def test_the_dot_tile_has_its_instruction_and_no_spills(name, dtype, family):
     build, (instruction, count) = (
         Build(name),
@@ -44,23 +45,25 @@ def test_the_dot_tile_has_its_instruction_and_no_spills(name, dtype, family):
 
 
 def assembly(build, spec):
-    return find_compiler(build.compiler("gcc")).assemble(render_standalone(spec), build.flags)
+    return find_compiler(build.compiler("gcc")).assemble(source_of(spec), build.flags)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("name", "instruction"),
     [("avx2", "vpmaddwd"), ("avxvnni", "vpdpwssd"), ("avx512vnni", "vpdpwssd"), ("neon", "smlal")],
 )
 def test_so_has_winograd(name, instruction):
     build = Build(name)
-    tile = f"pairs_{build.target.tile.pixels}x{build.target.tile.vectors * build.target.lanes}"
+    dot = build.target.dot("pairs")
+    tile = f"pairs_{dot.tile.pixels}x{dot.tile.vectors * dot.lanes}"
     (loop,) = innermost_loops(assembly(build, WinogradSpec(target=name, filter=3)), tile)
     assert instruction in loop
     assert not SPILL.search(loop), loop
     assert not COPY.search(loop), loop
 
 
-@pytest.mark.parametrize("name", INSTRUCTIONS)
+@pytest.mark.parametrize("name", quick_on_best(INSTRUCTIONS))
 def test_depthwise_and_linear_use_the_instruction_too(name):
     build, instruction = Build(name), INSTRUCTIONS[name][0]
     depthwise = assembly(build, DepthwiseSpec(target=build.target.name, filter=3))

@@ -6,10 +6,11 @@ import subprocess
 import sys
 
 import pytest
+from harness.tiers import first_is_quick
 from harness.tools import require
 
 from kgen.paths import ROOT
-from kgen.runtime.cpu import host
+from kgen.runtime.cpu.host import host
 
 MATRIX = 'targets = "{}"\n[[conv]]\nfilter = 3\noutput = "int32"\n[[linear]]\ndtype = "float32"\n'
 USE = """
@@ -48,7 +49,7 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", first_is_quick(["wheel", "git"]))
 def test_a_clean_installation(repository, tmp_path, way):
     run(sys.executable, "-m", "venv", tmp_path / "an environment", cwd=tmp_path)
     scripts = tmp_path / "an environment/bin"

@@ -172,7 +172,8 @@ def test_linear_takes_its_own_type_and_float32(dtype, outputs):
 @pytest.mark.parametrize("dtype", ["int8", "float16"])
 def test_linear_packs_its_weights_no_wider(native_target, dtype):
     weight = small_integers(768, 2048, dtype=dtype)
-    assert len(kgen.Linear(weight, target=native_target)._choice.likely.packed) < 1.05 * weight.nbytes
+    (packed,) = kgen.Linear(weight, target=native_target)._packed.values()
+    assert len(packed) < 1.05 * weight.nbytes
 
 
 @pytest.mark.parametrize("outputs", [1, 40])

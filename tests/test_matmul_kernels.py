@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from kgen import Quant
-from kgen.families.matmul import LinearSpec, MatmulSpec
+from kgen.families.linear import LinearSpec
+from kgen.families.matmul import MatmulSpec
 from kgen.targets import TARGETS
 from kgen.verify import cases
 from kgen.verify.matmul import LinearCase, MatmulCase
@@ -32,9 +33,9 @@ def test_seeded_shapes(remote, kind, parameters):
 
 
 def test_every_remaining_height_and_width(remote):
-    target = TARGETS[remote.target]
-    heights = [*range(1, 2 * target.tile.pixels + 1), 4 * target.tile.pixels + 1]
-    for rows, columns in product(heights, range(1, target.tile.vectors * target.lanes + 2)):
+    dot = TARGETS[remote.target].dot("float")
+    heights = [*range(1, 2 * dot.tile.pixels + 1), 4 * dot.tile.pixels + 1]
+    for rows, columns in product(heights, range(1, dot.tile.vectors * dot.lanes + 2)):
         order = "CF"[columns % 2]
         remote.check(MatmulCase(remote.target, normal(rows, 50), normal(50, columns, order=order)))
 
@@ -54,7 +55,7 @@ def test_more_than_one_block(remote, orders, size):
 @pytest.mark.parametrize(
     "size", [(3, 7, 4200), (30, 4200, 20), (2, 170000, 17), (101, 9, 4200), (39, 2100, 260)], ids=str
 )
-def test_more_than_one_block_of_weights_that_need_a_residual(remote, size):
+def test_more_than_one_block_of_weights_that_have_an_excess(remote, size):
     rows, depth, columns = size
     rng = np.random.default_rng(size)
     weight = rng.integers(0, 256, (columns, depth, 1, 1), np.uint8) * (rng.random((depth, 1, 1)) < 0.1)
@@ -70,7 +71,7 @@ def test_an_infinity_stays_one_and_stays_in_its_row(remote, orders, rows):
     for columns, place in product([1, 19], [0, 30, 36]):
         a, b = np.ones((rows, 37), np.float32, orders[0]), np.ones((37, columns), np.float32, orders[1])
         a[0, place] = np.inf
-        result = remote.matmul(MatmulCase(remote.target, a, b))
+        result = remote.result(MatmulCase(remote.target, a, b))
         assert np.isposinf(result[0]).all()
         assert (result[1:] == 37).all()
 
@@ -82,5 +83,5 @@ def test_products_do_not_saturate(remote, rows):
     ):
         arguments = {"weight": np.full((columns, 4, 1, 1), w, np.int8), "input_quant": Quant(1, 0, x.dtype)}
         assert (
-            remote.linear(LinearCase(remote.target, "nhwc", np.full((rows, 1, 1, 4), x), arguments)) == answer
+            remote.result(LinearCase(remote.target, "nhwc", np.full((rows, 1, 1, 4), x), arguments)) == answer
         ).all()

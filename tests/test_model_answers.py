@@ -11,11 +11,11 @@ from onnx.reference import ReferenceEvaluator
 
 import kgen
 from kgen import ModelError
-from kgen.model import lower
-from kgen.model.bounds import require_in_bounds
-from kgen.model.builder import Builder
-from kgen.model.file import read_model
-from kgen.runtime.cpu import choose_target
+from kgen.model import program
+from kgen.model.lowered import LoweredModel
+from kgen.model.passes import layers
+from kgen.model.readers.onnx import read_file
+from kgen.runtime.cpu.host import choose_target
 from kgen.targets import TARGETS
 
 f32, i8, u8, i32 = np.float32, np.int8, np.uint8, np.int32
@@ -88,7 +88,7 @@ def test_whole_steps_join_the_integer_sum(load, make_bias):
     [("conv", 12, 3, 2), ("depthwise", 12, 3, 64), ("winograd", 24, 3, 1), ("linear", 1, 1, 1)],
 )
 def test_a_layer_with_a_float_bias_stays_on_the_8_bit_kernels(load, family, side, size, groups):
-    if family == "winograd" and not TARGETS[choose_target()].has_pair_dot:
+    if family == "winograd" and not TARGETS[choose_target()].has_dot("pairs"):
         pytest.skip("this target has no Winograd kernels")
     g = Graph([1, 64, side, side], opset=21)
     weight = qdq(g, g.random(64, 64 // groups, size, size), 2.0**-7, i8(0))
@@ -113,20 +113,18 @@ def test_a_reshape_that_fixes_a_free_batch(load, rows):
 def test_every_call_is_held_against_its_buffers(tmp_path):
     graph, outputs = mobile(2)
     path = quantize(graph, graph.save(tmp_path / "model.onnx", *outputs), "QDQ")
-    steps = lower.lower(read_model(path), "portable", 2).steps
-    assert len({step.spec.interface for step in steps}) == 8
-    for step in steps:
-        require_in_bounds(step)
-        for buffer in {tensor.buffer for tensor in (*step.inputs, step.output)}:
-            size = buffer.size
-            for buffer.size in (size - 1, size + 1):
+    bound = LoweredModel(read_file(path), "portable").program(2)
+    assert len({step.call.spec.interface for step in bound.steps}) == 8
+    for step in bound.steps:
+        for value in step.buffers:
+            tensor = bound.tensors[value]
+            for size in (tensor.size - 1, tensor.size + 1):
                 with pytest.raises(ValueError, match="do not agree"):
-                    require_in_bounds(step)
-            buffer.size = size
+                    program._require_in_bounds(step, bound.tensors | {value: replace(tensor, shape=(size,))})
 
 
-def test_a_wrong_shape_in_an_operator_is_caught_before_any_kernel_runs(load, monkeypatch):
-    monkeypatch.setattr(Builder, "reshape", lambda self, x, shape: replace(x, shape=(1 << 20, 4)))
+def test_a_wrong_shape_in_a_pass_is_caught_before_any_kernel_runs(load, monkeypatch):
+    monkeypatch.setattr(layers, "count_of", lambda shape: 1 << 20)
     g = Graph([1, 4])
     with pytest.raises(ModelError, match="'after': the sizes of its kernel's call do not agree"):
         load(g, g.Relu(g.Flatten("x"), name="after"))
@@ -144,8 +142,8 @@ def test_weights_that_depend_on_the_batch(load, is_bias):
 
 def test_equal_weights_are_packed_once(load, monkeypatch):
     g = Graph(["batch", 32])
-    model = load(g, g.MatMul("x", np.full((32, 32), np.nan)))
-    monkeypatch.delattr(kgen.ops.layer.Layer, "pack")
+    model = load(g, g.Squeeze(g.MatMul("x", np.full((32, 32), np.nan))))  # so it is read for each batch
+    monkeypatch.setattr("kgen.ops.candidates.aligned_empty", pytest.fail)
     assert np.isnan(model(np.ones((3, 32), f32))).all()
 
 

@@ -11,8 +11,9 @@ from onnx import TensorProto
 
 import kgen
 from kgen import ModelError
-from kgen.model import lower
-from kgen.model.file import read_model
+from kgen.model.lowered import LoweredModel
+from kgen.model.readers.onnx import read_file
+from kgen.model.readers.onnx.graph import OPERATORS
 
 f32, i8, u8 = np.float32, np.int8, np.uint8
 RUNTIME = {"domain": "com.microsoft"}
@@ -82,7 +83,7 @@ def test_a_refusal_names_the_node_and_the_cause(tmp_path, message):
 def test_what_an_operator_does_not_read_is_refused(tmp_path, monkeypatch):
     """As when a later opset gives an operator more than kgen knows of."""
     for operator in ("HardSigmoid", "Clip"):
-        monkeypatch.setitem(lower.OPERATORS, operator, lambda node: node.input(0))
+        monkeypatch.setitem(OPERATORS, operator, lambda node: node.input(0))
     g = Graph(IMAGE)
     assert "does not read its attribute 'beta'" in refusal(saved(tmp_path, g, g.HardSigmoid("x", beta=0.25)))
     assert "does not read its input 2" in refusal(saved(tmp_path, g, g.Clip("x", "", 6.0)))
@@ -213,8 +214,8 @@ def test_files_with_flipped_bits_are_refused_or_give_onnx_runtimes_result(tmp_pa
             data[place] ^= 1 << rng.integers(8)
         path.write_bytes(data)
         try:
-            program = lower.lower(read_model(path), "portable", 1)
-            if max(step.output.buffer.size for step in program.steps) > 1 << 20:
+            program = LoweredModel(read_file(path), "portable").program(1)
+            if max(tensor.nbytes for tensor in program.tensors.values()) > 1 << 20:
                 continue  # a size has grown, and running it would only be slow
             model = kgen.load(path)
         except ModelError:

@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -97,6 +98,10 @@ SINGLES = {
     "products": lambda g: [
         g.Gemm(g.Flatten("x", axis=3), g.random(8, 5), g.random(1, 5), alpha=0.5, beta=-2.0),
         g.MatMul(g.conv("x", 6, 6), g.random(8, 3)),
+        g.Relu(g.MatMul(g.conv("x", 6, 6), g.Transpose("x", perm=[0, 1, 3, 2]))),
+        g.MatMul(g.random(4, 7), "x"),
+        g.MatMul("x", g.random(6, 8, 2)),
+        g.MatMul("x", g.random(8)),
     ],
     "broadcasts": lambda g: [
         g.Mul(g.random(6, 1, 1), "x"),
@@ -121,7 +126,12 @@ SINGLES = {
         g.Identity("x"),
         g.Softmax("x", axis=1),
         g.Softmax(g.conv("x", 6, 6)),
+        g.Softmax("x", axis=2),
         shape_arithmetic(g),
+    ],
+    "transposes": lambda g: [
+        *(g.Transpose(x, perm=order) for x in ("x", g.conv("x", 6, 6)) for order in permutations(range(4))),
+        g.Add(g.Transpose(g.Sigmoid("x")), g.random(6, 1)),
     ],
 }
 

@@ -68,6 +68,9 @@ def test_only_its_own_source_writes_a_folder_again(run, out, first, is_released)
     for second in [("generate",), *RUNS.values()]:
         if second != first:
             assert "--force" in assert_stops(run, out, *second)
+    if is_released and first[0] == "export":  # it has no checksums, so it may have been edited
+        assert "--force" in assert_stops(run, out, *first)
+        first = (*first, "--force")
     assert run(*first).exit_code == 0
     assert contents(out) == written
 
@@ -116,7 +119,7 @@ def test_an_export_keeps_edits(run, out, name, manifest):
         (out / "MANIFEST").unlink()
     assert "--force" in assert_stops(run, out, *EXPORT)
     (out / name).unlink()
-    assert run(*EXPORT).exit_code == 0
+    assert run(*EXPORT, *["--force"] * (manifest == "released")).exit_code == 0
 
 
 def test_an_export_follows_its_model(run, out, tmp_path):

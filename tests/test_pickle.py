@@ -8,9 +8,9 @@ import pytest
 import kgen
 from kgen.families.conv import ConvSpec
 from kgen.families.depthwise import DepthwiseSpec
-from kgen.families.matmul import LinearSpec
+from kgen.families.linear import LinearSpec
 from kgen.paths import ROOT
-from kgen.runtime.cpu import choose_target
+from kgen.runtime.cpu.host import choose_target
 from kgen.verify import cases
 
 

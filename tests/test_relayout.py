@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kgen
-from kgen.ops.geometry import LAYOUTS
+from kgen.ops.layouts import LAYOUTS
 from kgen.reference.conv import to_layout
 from kgen.verify.conversions import relayout_case
 from kgen.verify.draw import draw_bits

@@ -6,7 +6,7 @@ from harness.graphs import Graph, qdq, quantize, residual
 
 import kgen
 from kgen.families import FAMILIES
-from kgen.model import lower
+from kgen.model import passes
 from kgen.verify import cases
 
 KERNELS = {
@@ -57,7 +57,7 @@ def fused_and_not(path, x, monkeypatch):
     """The additions that layers took on, once the results are known to be the same without that."""
     fused = kgen.load(path)
     ours = fused(x)
-    monkeypatch.setattr(lower, "fuse_residuals", lambda program: None)
+    monkeypatch.setattr(passes, "fuse_residuals", lambda graph, store: graph)
     np.testing.assert_equal(ours, kgen.load(path)(x))
     return sum(layer.operator == "Conv+Add" for layer in fused.layers)
 
@@ -78,7 +78,7 @@ GRAPHS = {
     "chain": (chain, 3),
     "two layers": (lambda g, x: [g.Add(g.conv(x, 16, 16), g.conv(x, 16, 16))], 1),
     "shortcut is the layer's input": (lambda g, x: [g.Add(g.conv(x, 16, 16), x)], 0),
-    "shortcut is an output": (lambda g, x: [y := g.GlobalAveragePool(x), *chain(g, y)], 2),
+    "shortcut is an output": (lambda g, x: [*chain(g, y := g.GlobalAveragePool(x)), g.Relu(y), y], 2),
     "shortcut is read later": (lambda g, x: [g.Mul(g.Add(g.conv(g.conv(x, 16, 16), 16, 16), x), x)], 0),
     "result is read twice": (lambda g, x: [y := g.conv(g.conv(x, 16, 16), 16, 16), g.Add(y, x)], 0),
     "activation before": (lambda g, x: [g.Add(g.HardSwish(g.conv(g.conv(x, 16, 16), 16, 16)), x)], 0),

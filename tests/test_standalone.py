@@ -24,6 +24,7 @@ def run(*command):
     return result.stdout
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("name", "family"),
     [("portable", "gcc"), ("avx2", "gcc"), ("avx2", "clang"), ("neondot", "gcc"), ("neondot-arm", "gcc")],

@@ -4,28 +4,30 @@ from itertools import product
 
 import numpy as np
 import pytest
+from harness.layers import fastest
+from harness.tiers import quick_on_best
 
 import kgen
 from kgen import Quant
 from kgen.families.strassen import StrassenSpec
-from kgen.ops.convolution import Convolution
-from kgen.runtime.cpu import host
+from kgen.runtime.cpu.host import host
 from kgen.targets import TARGETS
 from kgen.verify import cases
-from kgen.verify.conv import ForcedCase
+from kgen.verify.conv import ConvCase, ForcedCase
 
 WITH_STRASSEN = list(filter(StrassenSpec.runs_on, TARGETS))
 NATIVE = [target for target in WITH_STRASSEN if target in host().targets]
 
 
-@pytest.fixture(params=WITH_STRASSEN)
+@pytest.fixture(params=quick_on_best(WITH_STRASSEN))
 def remote(request, servers):
     return servers(request.param)
 
 
 def forced(target, x, weight, stride=1, padding=0, layout="nhwc", **arguments):
     window = {"stride": stride, "dilation": 1, "padding": padding, "groups": 1}
-    return ForcedCase(target, layout, x, {"weight": weight, **window, **arguments}, "strassen", {})
+    direct = ConvCase(target, layout, x, {"weight": weight, **window, **arguments})
+    return ForcedCase(**vars(direct), spec=StrassenSpec.like(direct.layer.spec))
 
 
 def random_bytes(*shape):
@@ -92,8 +94,7 @@ def test_the_choice_follows_the_shape(target):
     ],
 )
 def test_it_is_chosen_only_where_it_pays(shape, arguments, family):
-    convolution = Convolution.checked(np.ones((*shape, 1, 1), np.int8), **{"target": "avx2"} | arguments)
-    assert convolution.fastest(1, 28, 28).spec.family == family
+    assert fastest(np.ones((*shape, 1, 1), np.int8), 28, **{"target": "avx2"} | arguments).family == family
 
 
 @pytest.mark.parametrize("target", NATIVE)

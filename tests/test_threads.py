@@ -1,4 +1,4 @@
-"""The thread pool."""
+"""The team of threads."""
 
 import os
 import subprocess
@@ -9,13 +9,14 @@ import pytest
 from harness.tools import require
 
 import kgen
-from kgen.ops.geometry import LAYOUTS
+from kgen.codegen.files import TEAM
+from kgen.ops.layouts import LAYOUTS
 from kgen.paths import ROOT
 from kgen.reference.conv import to_layout
 from kgen.reference.layer import conv2d
-from kgen.runtime.compiler import find_compiler
-from kgen.runtime.quota import cpu_quota
-from kgen.runtime.threads import pool_source
+from kgen.runtime.cpu.compiler import find_compiler
+from kgen.runtime.cpu.quota import cpu_quota
+from kgen.runtime.sources import generated
 
 rng = np.random.default_rng(0)
 WEIGHT = rng.integers(-128, 128, (70, 48, 3, 3), np.int8)
@@ -59,10 +60,11 @@ print(right, os.waitpid(child, 0)[1])
     assert python(THREADED_CALL + code) == "True 0"
 
 
-def test_the_pool_is_clean_under_thread_sanitizer(tmp_path):
-    source, flags = pool_source()
-    source += (ROOT / "tests/harness/pool_races.c").read_text()
-    find_compiler(require("gcc")).compile(source, [*flags, "-fsanitize=thread"], tmp_path / "races")
+def test_the_team_is_clean_under_thread_sanitizer(tmp_path):
+    source = generated().pasted(TEAM) + (ROOT / "tests/harness/team_races.c").read_text()
+    find_compiler(require("gcc")).compile(
+        source, ["-pthread", "-lm", "-fsanitize=thread"], tmp_path / "races"
+    )
     # Older sanitizers cannot place their memory among the random addresses of newer kernels.
     fixed_addresses = [require("setarch"), "--addr-no-randomize"]
     may_fix = subprocess.run([*fixed_addresses, "true"], capture_output=True).returncode == 0

@@ -4,26 +4,29 @@ from itertools import product
 
 import numpy as np
 import pytest
+from harness.layers import fastest
+from harness.tiers import quick_on_best
 
 import kgen
 from kgen import Quant
 from kgen.families.adders import adder_program
-from kgen.families.conv import FilterAxis
+from kgen.families.filter_axis import FilterAxis
 from kgen.families.transforms import derive_transform, gain
 from kgen.families.winograd import FULL_TILE, SHORT_TILE, SplitAxis, WinogradSpec
-from kgen.ops.convolution import Convolution
-from kgen.ops.geometry import LAYOUTS
-from kgen.runtime.cpu import host
+from kgen.ops.candidates import Candidates
+from kgen.ops.layer import Layer
+from kgen.ops.layouts import LAYOUTS
+from kgen.runtime.cpu.host import host
 from kgen.targets import TARGETS
 from kgen.verify import cases
-from kgen.verify.conv import ForcedCase
+from kgen.verify.conv import ConvCase, ForcedCase
 
 WINDOWS = [(2, 1), *product([3, 5, 7], [1, 2])]
 WITH_WINOGRAD = list(filter(WinogradSpec.runs_on, TARGETS))
 NATIVE = [target for target in WITH_WINOGRAD if target in host().targets]
 
 
-@pytest.fixture(params=WITH_WINOGRAD)
+@pytest.fixture(params=quick_on_best(WITH_WINOGRAD))
 def remote(request, servers):
     return servers(request.param)
 
@@ -71,9 +74,8 @@ def test_the_pieces_add_up_to_the_filter(outputs, taps, stride):
 
 def forced(target, x, weight, stride=1, layout="nhwc", padding=0, tile=FULL_TILE, **arguments):
     window = {"stride": stride, "dilation": 1, "padding": padding, "groups": 1}
-    return ForcedCase(
-        target, layout, x, {"weight": weight, **window, **arguments}, "winograd", {"tile": tile}
-    )
+    direct = ConvCase(target, layout, x, {"weight": weight, **window, **arguments})
+    return ForcedCase(**vars(direct), spec=WinogradSpec.like(direct.layer.spec, tile=tile))
 
 
 def extremes(signs, dtype):
@@ -159,25 +161,25 @@ def test_the_choice_follows_the_shape(target):
 
 
 def test_weights_that_come_from_memory_take_the_short_tile():
-    convolution = Convolution.checked(np.ones((512, 512, 3, 3), np.int8), target="avx2")
-    assert convolution.fastest(1, 7, 7).row.symbol == "kgen_winograd_q8_3x3_s1_int32_avx2"
-    assert convolution.fastest(1, 7, 7, 1 << 26).row.symbol == "kgen_winograd_q8_3x3_s1_t2x4_int32_avx2"
+    weight = np.ones((512, 512, 3, 3), np.int8)
+    assert fastest(weight, 7, target="avx2").symbol == "kgen_winograd_q8_3x3_s1_int32_avx2"
+    assert fastest(weight, 7, 1 << 26, target="avx2").symbol == "kgen_winograd_q8_3x3_s1_t2x4_int32_avx2"
 
 
 def test_direct_stays_where_it_is_faster():
     weight = np.ones((64, 64, 3, 3), np.int8)
-    assert Convolution.checked(weight, target="neondot").fastest(1, 56, 56).spec.family == "conv"
-    assert Convolution.checked(weight[..., :1, :1], target="avx2").fastest(1, 56, 56).spec.family == "conv"
+    assert fastest(weight, 56, target="neondot").family == "conv"
+    assert fastest(weight[..., :1, :1], 56, target="avx2").family == "conv"
     with pytest.raises(ValueError, match="winograd has no kernel for neondot"):
         kgen.lookup("winograd", filter=3, target="neondot")
 
 
 @pytest.mark.parametrize("target", NATIVE)
-def test_weights_that_outgrow_int16_run_on_the_direct_kernel(target):
+def test_weights_that_outgrow_int16_run_on_another_kernel(target):
     x, weight = np.full((1, 30, 30, 64), 255, np.uint8), np.full((64, 64, 3, 3), 255, np.uint8)
     op = kgen.Conv2d(weight, input_quant=Quant(1, 0, "uint8"), target=target)
     assert (op(x) == 37454400).all()
-    assert op.symbol.startswith("kgen_conv_")
+    assert op.symbol != WinogradSpec(target=target, filter=3, output="int32").symbol
 
 
 @pytest.mark.parametrize("target", NATIVE)
@@ -195,8 +197,7 @@ def test_the_same_bits_at_every_thread_count(threads, target, side, channels):
 
 @pytest.mark.parametrize("target", NATIVE)
 def test_the_workspace_does_not_grow_with_the_image(target):
-    convolution = Convolution.checked(np.ones((64, 64, 3, 3), np.int8), target=target).on_family("winograd")
-    kernel = kgen.kernel(convolution.row.symbol)
-    packed = convolution.layer.pack(kernel)
-    shapes = [kernel.ffi.new("kgen_conv_shape *", (n, n, n, n, n, 1, 1)) for n in (30, 3000)]
-    assert kernel.workspace_size(packed, shapes[0]) == kernel.workspace_size(packed, shapes[1]) < 500_000
+    layer = Layer.convolution(np.ones((64, 64, 3, 3), np.int8), target=target)
+    candidates = Candidates(layer, [WinogradSpec.like(layer.spec)])
+    small, large = (candidates.describe((n, n, n, n, n, 1, 1))[2] for n in (30, 3000))
+    assert small.workspace_size == large.workspace_size < 500_000

@@ -7,7 +7,8 @@ import numpy as np
 
 from benchmarks.layers import INPUT_SCALE, Layer
 from benchmarks.race import Entry, Setting
-from kgen.ops.arrays import Array, aligned_empty
+from kgen.ops.arrays import aligned_empty
+from kgen.ops.types import Array
 
 
 def onnx_model(nodes: list[Any], x: Array, output_dtype: Any, constants: Mapping[str, Any]) -> bytes:

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.layers import INPUT_SCALE, Layer
 from benchmarks.race import Entry, Setting
-from kgen.ops.arrays import Array
+from kgen.ops.types import Array
 
 
 def import_torch(setting: Setting) -> Any:

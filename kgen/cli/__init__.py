@@ -9,8 +9,7 @@ from kgen.cli.generate import generate
 from kgen.cli.inspect import info, list_rows, show
 from kgen.cli.model import export
 from kgen.cli.verify import verify
-from kgen.runtime.compiler import BuildError
-from kgen.runtime.gpu import CudaError
+from kgen.errors import BuildError, CudaError
 
 
 class _Commands(click.Group):

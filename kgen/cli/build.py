@@ -1,22 +1,22 @@
 """`kgen build` and `kgen cache`."""
 
-import sys
 from pathlib import Path
 
 import click
 
-from kgen.cli.model import MODEL, program_of
+from kgen.cli.model import MODEL, lowered_model
 from kgen.cli.options import TARGET, matrix_option
 from kgen.codegen.matrix import read_matrix
-from kgen.codegen.render import render_standalone
-from kgen.families.companions import with_companions
+from kgen.families import needed_by_ops
 from kgen.paths import DEFAULT_MATRIX
-from kgen.runtime.cache import cache_folder, cache_root
-from kgen.runtime.compiler import find_compiler
-from kgen.runtime.cpu import choose_target, host
-from kgen.runtime.libraries import BUILT, build_ahead, files_of_cache, note_built_target, open_built_folder
-from kgen.runtime.threads import get_num_threads, pool_source
-from kgen.runtime.workers import side_by_side
+from kgen.runtime.cache import cache_folder, cache_root, entries_in
+from kgen.runtime.cpu.built import BuiltFolder
+from kgen.runtime.cpu.compiler import find_compiler
+from kgen.runtime.cpu.host import choose_target, host
+from kgen.runtime.cpu.kernels import program_of
+from kgen.runtime.cpu.libraries import Program, build_library, compiler_for
+from kgen.runtime.cpu.team import team_program
+from kgen.runtime.planner import planner_program
 from kgen.targets import TARGETS
 
 
@@ -51,23 +51,26 @@ def build(
                 f"{target} cannot be built here; give a CPU target for {host().machine}"
             )
     if model:
-        specs = with_companions(step.spec for target in targets for step in program_of(model, target).steps)
+        specs = needed_by_ops(
+            spec for target in targets for spec in lowered_model(model, target).settle_kernels()
+        )
     else:
-        specs = with_companions(parsed.expand(targets))
+        specs = needed_by_ops(parsed.expand(targets))
     find_compiler()
     root = out or cache_root()
-    folder = open_built_folder(root)
+    (folder := BuiltFolder.of_cache(root)).create()
 
-    texts = [(render_standalone(spec), TARGETS[spec.target].flags_on(host().machine)) for spec in specs]
-    with click.progressbar(length=1 + len(texts), label="Compiling", file=sys.stderr) as progress:
+    def add(programs: list[Program]) -> None:
+        if programs:
+            compiler = compiler_for(programs[0].target_flags)
+            library = build_library(programs, compiler, jobs=jobs, shows_progress=True)
+            folder.add(library, [program.key for program in programs])
 
-        def build_one(text: tuple[str, tuple[str, ...]]) -> None:
-            build_ahead(*text, folder)
-            progress.update(1)
-
-        side_by_side(build_one, [pool_source(), *texts], jobs or get_num_threads())
+    add([planner_program()])
+    add([team_program()])
     for target in targets:
-        note_built_target(target, folder)
+        add([program_of(spec) for spec in specs if spec.target == target])
+        folder.note_target(target)
     click.echo(
         f"{root}: {len(specs)} kernels for {', '.join(targets)}. KGEN_CACHE_DIR set to it serves them."
     )
@@ -83,8 +86,9 @@ def describe_folder(folder: Path) -> str:
 @click.option("--clear", is_flag=True, help="Remove the compiled kernels, also those from `kgen build`.")
 def cache(clear: bool) -> None:
     """Show or clear the cache."""
-    for path in files_of_cache() if clear else ():
+    built = BuiltFolder.of_cache()
+    for path in [*entries_in(cache_folder()), *built.files] if clear else ():
         path.unlink(missing_ok=True)
         click.echo(f"removed {path}")
     click.echo(f"compiled on use  {describe_folder(cache_folder())}")
-    click.echo(f"built ahead      {describe_folder(cache_root() / BUILT)}")
+    click.echo(f"built ahead      {describe_folder(built.path)}")

@@ -52,7 +52,9 @@ def generate(
     parsed, before = read_matrix(matrix), Manifest.read(out)
     present = {name.partition("/")[0] for name in before.names}
     specs = parsed.expand(sorted({*targets, *present.intersection(parsed.targets)}) if targets else ())
-    changes = plan_changes(out, before, source, render_folder(specs))
+    changes = plan_changes(
+        out, before, source, render_folder(specs, with_runtime=matrix.resolve() == DEFAULT_MATRIX)
+    )
     problem = None if force else objection(out, before, source, changes)
 
     if diff:

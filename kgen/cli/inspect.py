@@ -8,13 +8,13 @@ import click
 from kgen.cli.build import describe_folder
 from kgen.cli.model import MODEL, layer_table
 from kgen.cli.options import TARGET, family_option
-from kgen.codegen.render import render_standalone
+from kgen.errors import BuildError
 from kgen.families import spec_of_symbol
 from kgen.runtime.cache import cache_folder
-from kgen.runtime.compiler import BuildError
-from kgen.runtime.cpu import choose_target, host, require_runnable
-from kgen.runtime.libraries import compiler_for
-from kgen.runtime.nvrtc import compile_cuda
+from kgen.runtime.cpu.host import choose_target, host, require_runnable
+from kgen.runtime.cpu.libraries import compiler_for
+from kgen.runtime.cuda.nvrtc import compile_cuda
+from kgen.runtime.sources import source_of
 from kgen.runtime.table import all_rows, rows_for
 from kgen.runtime.threads import get_num_threads
 from kgen.targets import CUDA, TARGETS
@@ -56,7 +56,7 @@ def list_rows(family: str | None, target: str | None, model: Path | None, profil
 def show(symbol: str, asm: bool) -> None:
     """Print a kernel as one C file, with its headers pasted in."""
     spec = spec_of_symbol(symbol)
-    text = render_standalone(spec)
+    text = source_of(spec)
     if asm and spec.target == CUDA:
         text = compile_cuda(text, "sm_90", "PTX").rstrip(b"\0").decode()
     elif asm:

@@ -9,32 +9,34 @@ from kgen.cli.options import TARGET, force_option
 from kgen.codegen.manifest import Manifest, Source
 from kgen.codegen.ownership import objection
 from kgen.codegen.writer import apply_changes, plan_changes
-from kgen.loading import load, require_onnx
+from kgen.model.file import reader
+from kgen.model.lowered import LoweredModel
+from kgen.model.model import load, report
 from kgen.model.program import Program
 from kgen.paths import GENERATED
-from kgen.runtime.cpu import choose_target
-from kgen.targets import CUDA
+from kgen.runtime.cpu.host import choose_target, host
+from kgen.targets import CUDA, TARGETS
 
 MODEL = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def program_of(path: Path, target: str, batch: int | None = None) -> Program:
-    require_onnx()
-    from kgen.model.file import read_model
-    from kgen.model.lower import lower
-
+def lowered_model(path: Path, target: str) -> LoweredModel:
+    """For any CPU target, whether or not this machine runs it."""
     if target == CUDA:
         raise click.UsageError("models run on CPUs; give another --target")
-    file = read_model(path)
-    if batch and not file.has_free_batch and batch != file.input_shape[0]:
-        raise click.UsageError(f"{path} has a fixed batch of {file.input_shape[0]}")
-    return lower(file, target, batch or file.input_shape[0])
+    return LoweredModel(
+        reader().read_file(path), target, None if target in host().targets else TARGETS[target].machine
+    )
+
+
+def program_of(path: Path, target: str, batch: int | None = None) -> Program:
+    lowered = lowered_model(path, target)
+    if batch and not lowered.file.has_free_batch and batch != lowered.first_batch:
+        raise click.UsageError(f"{path} has a fixed batch of {lowered.first_batch}")
+    return lowered.program(batch or lowered.first_batch)
 
 
 def layer_table(path: Path, target: str | None, profile: bool) -> list[list[str]]:
-    require_onnx()
-    from kgen.model.model import report
-
     if profile:
         model = load(path, target=target)
         x = np.random.default_rng(0).normal(size=[size or 1 for size in model.input_shape])
@@ -75,5 +77,5 @@ def export(model: Path, out: Path, target: str | None, name: str, batch: int | N
     if not force and (problem := objection(out, before, source, changes)):
         raise click.ClickException(problem)
     apply_changes(out, changes, click.echo)
-    kernels = {step.spec.symbol for step in program.steps}
+    kernels = {step.call.spec.symbol for step in program.steps}
     click.echo(f"{out}: {len(program.steps)} calls of {len(kernels)} kernels for {target}.")

@@ -5,9 +5,9 @@ import sys
 import click
 
 from kgen.cli.options import TARGET, family_option
-from kgen.families import family_named
-from kgen.runtime.cpu import choose_target
-from kgen.runtime.preload import load_kernels
+from kgen.families import family_named, needed_by_ops
+from kgen.runtime.cpu.host import choose_target
+from kgen.runtime.cpu.kernels import load_kernels
 from kgen.runtime.table import rows_for
 from kgen.targets import CUDA
 
@@ -27,7 +27,7 @@ def verify(family: str | None, target: str | None, count: int, seed: int) -> Non
         raise click.ClickException(family_named(family).absence(target))
     failures = []
     if target != CUDA:  # which needs no C compiler
-        load_kernels(row.symbol for row in rows)
+        load_kernels(needed_by_ops(row.spec for row in rows))
     with click.progressbar(rows, label=f"Verifying {target}", file=sys.stderr) as progress:
         for row in progress:
             for case in cases(row.spec, count, seed):

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from kgen.codegen.render import NOTICE, Files
+from kgen.codegen.files import NOTICE, Files
 from kgen.paths import DEFAULT_MATRIX
 
 MANIFEST = "MANIFEST"

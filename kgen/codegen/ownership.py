@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from kgen.codegen.manifest import DEFAULT_SOURCE, MANIFEST, Manifest, Source, checksum
-from kgen.codegen.render import PUBLIC_HEADER
 from kgen.codegen.writer import Change
 
 _HEADERS = (".h", ".cuh")
@@ -18,9 +17,8 @@ def _looks_like_its_own(source: Source, before: Manifest, changes: list[Change])
     """For a folder that does not record its source. Headers come and go with kgen's versions."""
     if any(change.kind == "orphaned" and not change.name.endswith(_HEADERS) for change in changes):
         return False
-    if source.is_export:  # all that is particular to a model lies at the top of its folder
-        changed = {change.name for change in changes if change.kind == "changed" and "/" not in change.name}
-        return changed <= {MANIFEST, PUBLIC_HEADER}
+    if source.is_export:  # without checksums, nothing shows whether its files were edited
+        return False
     if source.description != DEFAULT_SOURCE:
         return True
     # The default matrix has the kernels of many small ones, but would more than double their folders.

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from kgen.codegen.files import TABLE, Files
 from kgen.codegen.manifest import MANIFEST, Manifest, Source, has_notice, read_text
-from kgen.codegen.render import TABLE, Files
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,6 @@ class Shortcut:
 class PairSpec(Spec):
     """A kernel from one element type to another."""
 
-    functions = ("run",)
     has_cuda = True
 
     source: str
@@ -66,6 +65,10 @@ class PairSpec(Spec):
         return DTYPES[self.to]
 
     @property
+    def buffer_sizes(self) -> tuple[int, ...]:
+        return self.input.size, self.result.size
+
+    @property
     def pack(self) -> int:
         """The elements in a GPU thread's 16-byte access to the wider type."""
         return 16 // max(self.input.size, self.result.size)
@@ -75,6 +78,7 @@ class PairSpec(Spec):
 class CastSpec(PairSpec):
     family = interface = "cast"
     axes: ClassVar[Mapping[str, Axis]] = {"source": Choice(tuple(DTYPES)), "to": Choice(tuple(DTYPES))}
+    parameters_type = "size_t"  # the count
 
     @property
     def route(self) -> list[str]:

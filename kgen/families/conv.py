@@ -2,43 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import gcd
 from typing import ClassVar
 
 from kgen.families.axes import Axis, Pair, Size
+from kgen.families.filter_axis import FilterAxis
 from kgen.families.layer import LayerSpec
 
 MAX_FILTER = 4096
 MAX_STEP = 65536
-
-
-@dataclass(frozen=True)
-class FilterAxis:
-    """The filter along the rows or along the columns."""
-
-    taps: int
-    stride: int
-    dilation: int
-
-    @property
-    def reach(self) -> int:
-        """Inputs from the first tap to the last."""
-        return (self.taps - 1) * self.dilation + 1
-
-    @property
-    def phases(self) -> int:
-        """The residues, modulo the stride, that the taps fall on: even and odd for stride 2."""
-        return min(self.taps, self.step)
-
-    @property
-    def shift(self) -> int:
-        """Strides between one tap and the next of the same phase."""
-        return self.dilation // gcd(self.stride, self.dilation)
-
-    @property
-    def step(self) -> int:
-        """Taps that the filter moves by between two outputs that are `shift` apart."""
-        return self.stride // gcd(self.stride, self.dilation)
 
 
 def _short(pair: Pair) -> str:
@@ -60,6 +31,13 @@ class ConvSpec(LayerSpec):
     filter: Pair
     stride: Pair = (1, 1)
     dilation: Pair = (1, 1)
+
+    @classmethod
+    def forms_of(cls, other: LayerSpec) -> list[LayerSpec]:
+        """A linear layer on floats never gains from the convolution's staging."""
+        if other.family in ("winograd", "strassen") or (other.family == "linear" and other.quantized):
+            return [cls.like(other, filter=(other.rows.taps, other.columns.taps))]
+        return []
 
     @property
     def infix(self) -> str:

@@ -2,15 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from math import gcd
+from typing import Any, ClassVar
 
 from kgen.families.axes import Axis, Choice, Size
-from kgen.families.conv import ConvSpec, FilterAxis
+from kgen.families.conv import ConvSpec
 from kgen.families.epilogue import ACTIVATIONS
+from kgen.families.filter_axis import FilterAxis
+from kgen.families.layer import LayerSpec
 from kgen.targets import CUDA
+from kgen.targets.dots import Dot, Tile
 
 # The workspace holds every column that the filter reaches over, in each of its rows.
 MAX_WINDOW = 1 << 14
+
+# What a GPU thread multiplies with: __dp4a, and floats. Its tiles are `cuda_tiles`.
+_ONE = Tile(pixels=1, vectors=1)
+_CUDA_BYTES = Dot(name="q8", input="int8", weight="int8", sum="int32", lanes=1, tile=_ONE)
+_CUDA_FLOATS = Dot(name="float", input="float32", weight="float32", sum="float32", lanes=1, tile=_ONE)
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,10 @@ class TileInput:
     column: int
     uses: list[tuple[int, int]]
     new_taps: list[int]  # those that no earlier input has used
+
+    @property
+    def first_pixel(self) -> int:
+        return self.uses[0][0]
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,7 @@ class DepthwiseSpec(ConvSpec):
     family = "depthwise"
     title = "depthwise convolution"
     has_cuda = True
+    facts_header = "depthwise/bands.h"
     # A filter row is unrolled.
     axes: ClassVar[Mapping[str, Axis]] = {
         **ConvSpec.axes,
@@ -78,6 +92,22 @@ class DepthwiseSpec(ConvSpec):
                 f"filter, dilation: got {self.rows.taps} rows that reach over {self.columns.reach} columns; "
                 f"their product may be at most {MAX_WINDOW}"
             )
+
+    @classmethod
+    def forms_of(cls, other: LayerSpec) -> list[LayerSpec]:
+        return []
+
+    @property
+    def dot(self) -> Dot:
+        if self.target == CUDA:
+            return _CUDA_BYTES if self.quantized else _CUDA_FLOATS
+        return super().dot
+
+    @property
+    def family_facts(self) -> dict[str, Any]:
+        band_rows, offset_step = self.dot.lane_depth, gcd(self.dot.lane_depth, self.rows.step)
+        bands = -(-(band_rows - offset_step + self.rows.taps) // band_rows)
+        return {"row_step": self.rows.step, "offset_step": offset_step, "bands": bands}
 
     @property
     def taps(self) -> Taps:

@@ -24,7 +24,11 @@ _ROWS = (
     DType("float64", "f64", "double", 8, "f64"),
 )
 
+# Either 8-bit type, to the layers that learn which it is when they pack.
+Q8 = DType("q8", "q8", "uint8_t", 1, "i32")
+
 DTYPES = {dtype.name: dtype for dtype in _ROWS}
 NAME_OF_SHORT = {dtype.short: dtype.name for dtype in _ROWS}
-BYTE_DTYPES = ("int8", "uint8")  # in the order of kgen_byte_type
+C_TYPES = {dtype.name: dtype.c_type for dtype in _ROWS} | {"int16": "int16_t"}
+BYTE_DTYPES = ("int8", "uint8")
 FLOAT_DTYPES = ("float32", "float16", "bfloat16")

@@ -1,6 +1,7 @@
 """The last step of a layer: from sums to stored outputs."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from kgen.families.axes import listing
 from kgen.families.dtypes import BYTE_DTYPES
@@ -12,12 +13,13 @@ CLAMPS = ("none", "relu", "relu6", "clamp")
 BYTE_ACTIVATIONS = (*CLAMPS, "hswish", "prelu")
 ACTIVATIONS = (*BYTE_ACTIVATIONS, "sigmoid", "tanh")
 # The families on the dot tile can also add their result to what the output holds.
-DENSE_ACTIVATIONS = (*ACTIVATIONS, "residual")  # in the order of kgen_activation
+DENSE_ACTIVATIONS = (*ACTIVATIONS, "residual")
 _INT32_ACTIVATIONS = ("none", "relu")
 
 
 @dataclass(frozen=True)
 class Epilogue:
+    results: str  # "floats", "bytes" or "sums"
     kind: str  # "int32", "clamp", or an activation that needs code of its own
     rounding: str = "half_even"
     has_float_bias: bool = False  # whether it adds the bias to an integer sum once that is scaled
@@ -25,20 +27,21 @@ class Epilogue:
     @classmethod
     def choose(cls, output: str, activation: str, rounding: str, bias: str) -> "Epilogue":
         to_bytes = output in BYTE_DTYPES
+        results = "bytes" if to_bytes else "sums" if output == "int32" else "floats"
         has_float_bias = bias == "float"
         if has_float_bias and not to_bytes:
             raise ValueError(f"bias: 'float' is for 8-bit output; with {output} output give 'per_channel'")
         if activation == "residual":
             if output != "float32" and not (to_bytes and rounding == "half_even"):
                 raise ValueError("activation: 'residual' needs float32 output, or 8 bits rounded half_even")
-            return cls(activation, has_float_bias=has_float_bias)
+            return cls(results, activation, has_float_bias=has_float_bias)
         allowed = _INT32_ACTIVATIONS if output == "int32" else BYTE_ACTIVATIONS if to_bytes else ACTIVATIONS
         if activation not in allowed:
             raise ValueError(
                 f"activation: got {activation!r}; with {output} output it may be {listing(allowed)}"
             )
         kind = "int32" if output == "int32" else "clamp" if activation in CLAMPS else activation
-        return cls(kind, rounding, has_float_bias) if to_bytes else cls(kind)
+        return cls(results, kind, rounding, has_float_bias) if to_bytes else cls(results, kind)
 
     @property
     def activations(self) -> tuple[str, ...]:
@@ -48,3 +51,13 @@ class Epilogue:
     def name(self) -> str:
         rounding = "" if self.rounding == "half_even" else f"_{self.rounding}"
         return self.kind + rounding + ("_float_bias" if self.has_float_bias else "")
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The fields of its epilogue_facts."""
+        return {
+            "results": f"RESULT_{self.results.upper()}",
+            "activation": "KGEN_CLAMP" if self.kind == "int32" else f"KGEN_{self.kind.upper()}",
+            "rounds_away": self.rounding == "half_away",
+            "has_float_bias": self.has_float_bias,
+        }

@@ -13,6 +13,7 @@ from kgen.families.epilogue import ROUNDINGS
 @dataclass(frozen=True, kw_only=True)
 class QuantizeSpec(PairSpec):
     family = interface = "quantize"
+    parameters_type = "kgen_quantize_rows"
     axes: ClassVar[Mapping[str, Axis]] = {
         "source": Choice(FLOAT_DTYPES),
         "to": Choice(BYTE_DTYPES),
@@ -30,4 +31,5 @@ class QuantizeSpec(PairSpec):
 class DequantizeSpec(PairSpec):
     family = "dequantize"
     interface = "quantize"
+    parameters_type = "kgen_quantize_rows"
     axes: ClassVar[Mapping[str, Axis]] = {"source": Choice(BYTE_DTYPES), "to": Choice(FLOAT_DTYPES)}

@@ -12,7 +12,6 @@ from kgen.families.spec import Spec
 @dataclass(frozen=True, kw_only=True)
 class RelayoutSpec(Spec):
     family = interface = "relayout"
-    functions = ("run",)
     axes: ClassVar[Mapping[str, Axis]] = {"bits": Number((8, 16, 32))}
 
     bits: int
@@ -25,3 +24,7 @@ class RelayoutSpec(Spec):
     @property
     def variant(self) -> str:
         return f"x{self.bits}"
+
+    @property
+    def buffer_sizes(self) -> tuple[int, ...]:
+        return (self.bits // 8,) * 2

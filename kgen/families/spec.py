@@ -6,6 +6,7 @@ from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar, Self
 
 from kgen.families.axes import Axis, Choice, listing
+from kgen.forking import lazy_property
 from kgen.targets import CUDA, TARGET_NAMES
 
 TARGET_AXIS = Choice(TARGET_NAMES)
@@ -20,7 +21,9 @@ class Spec(ABC):
 
     family: ClassVar[str]
     interface: ClassVar[str]  # which C types and functions the kernel has: templates/interfaces
-    functions: ClassVar[tuple[str, ...]]
+    functions: ClassVar[tuple[str, ...]] = ("run",)  # beside `call`, which all have
+    input_count: ClassVar[int] = 1  # of the buffers of a call
+    facts_header: ClassVar[str | None] = None  # with the type of `family_facts`, if it has those
     axes: ClassVar[Mapping[str, Axis]]
     has_cuda: ClassVar[bool] = False
 
@@ -65,22 +68,27 @@ class Spec(ABC):
         """The part of the symbol between the family and the target."""
 
     @property
+    @abstractmethod
+    def buffer_sizes(self) -> tuple[int, ...]:
+        """The bytes of an element in each buffer of a call: its inputs, and then its outputs."""
+
+    @property
+    def parameters_type(self) -> str:
+        """The C type that a call's parameters have."""
+        return f"kgen_{self.interface}_shape"
+
+    @property
     def parameters(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("target", *self.axes)}
 
-    @property
+    @lazy_property
     def symbol(self) -> str:
         return f"kgen_{self.family}_{self.variant}_{self.target}"
 
     @property
-    def interfaces(self) -> tuple[str, ...]:
-        """Its own interface, after any whose types that one uses."""
-        return (self.interface,)
-
-    @property
-    def packed_by(self) -> str:
-        """The symbol of the kernel whose packed weights this one reads."""
-        return self.symbol
+    def companions(self) -> list["Spec"]:
+        """The kernels that its op may need beside those of `alternatives`."""
+        return []
 
     @property
     def file(self) -> str:

@@ -25,16 +25,12 @@ class StrassenSpec(ConvSpec):
     filter: Pair = (1, 1)
 
     @classmethod
-    def forms_of(cls, direct: LayerSpec) -> list["StrassenSpec"]:
-        """The same layer, if it has a Strassen kernel."""
-        parameters = direct.parameters
-        if parameters.get("filter", (1, 1)) != (1, 1) or not (
-            direct.quantized and cls.runs_on(direct.target)
-        ):
-            return []
-        return [cls(**{key: value for key, value in parameters.items() if key in ("target", *cls.axes)})]
+    def forms_of(cls, other: LayerSpec) -> list[LayerSpec]:
+        is_pointwise = other.family in ("conv", "linear") and other.rows.taps == other.columns.taps == 1
+        return [cls.like(other)] if is_pointwise and other.quantized and cls.runs_on(other.target) else []
 
     @classmethod
     def runs_on(cls, target: str) -> bool:
         """Sums of inputs need 16 bits, which cost nothing only where 8 bits are widened anyway."""
-        return target in TARGETS and TARGETS[target].has_pair_dot and TARGETS[target].dot_bits == 16
+        facts = TARGETS.get(target)
+        return facts is not None and facts.has_dot("pairs") and facts.dot("q8").input == "int16"

@@ -50,6 +50,36 @@ class Transform:
         return adder_program(self.output)
 
 
+@dataclass(frozen=True)
+class TileTransforms:
+    """Those of a tile's two axes. Filters of many sizes share them."""
+
+    rows: Transform
+    columns: Transform
+
+    @property
+    def name(self) -> str:
+        return f"{self.rows.name}_by_{self.columns.name}"
+
+    @property
+    def scale(self) -> int:
+        """What they multiply each sum by."""
+        return self.rows.scale * self.columns.scale
+
+    @property
+    def scale_shift(self) -> int:
+        return (self.scale & -self.scale).bit_length() - 1
+
+    @property
+    def odd_inverse(self) -> int:
+        """Undoes the odd part of the scale, modulo 2^32."""
+        return pow(self.scale >> self.scale_shift, -1, 1 << 32)
+
+    @property
+    def widest_input(self) -> int:
+        return 128 * gain(self.rows.input) * gain(self.columns.input)
+
+
 def _powers(points: int, count: int) -> list[list[int]]:
     """Evaluates a polynomial at each point. The last is infinity, which gives the top coefficient."""
     finite = [[point**power for power in range(count)] for point in _FINITE_POINTS[: points - 1]]

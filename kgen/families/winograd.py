@@ -3,15 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from kgen.families.axes import Axis, Choice, Pair, Size
-from kgen.families.conv import ConvSpec, FilterAxis
+from kgen.families.conv import ConvSpec
 from kgen.families.dtypes import BYTE_DTYPES
+from kgen.families.filter_axis import FilterAxis
 from kgen.families.layer import LayerSpec
-from kgen.families.transforms import MAX_PIECE_TAPS, MAX_TILE_SIDE, Transform, derive_transform, gain
+from kgen.families.transforms import (
+    MAX_PIECE_TAPS,
+    MAX_TILE_SIDE,
+    TileTransforms,
+    Transform,
+    derive_transform,
+)
 from kgen.forking import lazy_property
 from kgen.targets import TARGETS
+from kgen.targets.dots import Dot
 
 # The short tile takes more products, but has a third fewer weights to read, and wastes less on a low image.
 FULL_TILE, SHORT_TILE = (4, 4), (2, 4)
@@ -67,11 +75,26 @@ class SplitAxis:
         """The inputs that one tile reads."""
         return self.pieces[-1].origin + (self.transform.points - 1) * self.filter.stride + 1
 
+    @lazy_property
+    def facts(self) -> dict[str, Any]:
+        """The fields of its split_axis."""
+        pieces = [
+            {
+                "origin": piece.origin,
+                "taps": piece.taps + (-1,) * (MAX_PIECE_TAPS - len(piece.taps)),
+                "uses": [int(is_used) for is_used in self.points_of(piece)],
+            }
+            for piece in self.pieces
+        ]
+        sizes = {"outputs": self.outputs, "points": self.transform.points, "reach": self.reach}
+        return {**sizes, "piece_count": len(pieces), "pieces": pieces, "weights": self.transform.weights}
+
 
 @dataclass(frozen=True, kw_only=True)
 class WinogradSpec(ConvSpec):
     family = "winograd"
     title = "Winograd convolution"
+    facts_header = "winograd/axes.h"
     infix_pattern = ConvSpec.infix_pattern + r"(?:_t(?P<tile>\dx\d))?"
     axes: ClassVar[Mapping[str, Axis]] = {
         **{key: axis for key, axis in ConvSpec.axes.items() if key != "dilation"},
@@ -84,14 +107,13 @@ class WinogradSpec(ConvSpec):
     tile: Pair = FULL_TILE
 
     @classmethod
-    def forms_of(cls, direct: LayerSpec) -> list["WinogradSpec"]:
-        """The same layer on each tile that ops choose among, if it has Winograd kernels."""
-        parameters = direct.parameters
-        if parameters.pop("dilation", None) != (1, 1) or parameters["filter"] == (1, 1):
-            return []
+    def forms_of(cls, other: LayerSpec) -> list[LayerSpec]:
+        axes = (other.rows, other.columns)
+        is_plain = all(axis.dilation == 1 for axis in axes) and any(axis.taps > 1 for axis in axes)
         try:
-            return [cls(**parameters, tile=tile) for tile in (FULL_TILE, SHORT_TILE)]
-        except ValueError:
+            tiles = (FULL_TILE, SHORT_TILE) if other.family == "conv" and is_plain else ()
+            return [cls.like(other, tile=tile) for tile in tiles]
+        except ValueError:  # it is past this family's limits
             return []
 
     @property
@@ -100,7 +122,7 @@ class WinogradSpec(ConvSpec):
 
     @classmethod
     def runs_on(cls, target: str) -> bool:
-        return target in TARGETS and TARGETS[target].has_pair_dot
+        return target in TARGETS and TARGETS[target].has_dot("pairs")
 
     @lazy_property
     def split_rows(self) -> SplitAxis:
@@ -111,22 +133,17 @@ class WinogradSpec(ConvSpec):
         return SplitAxis(self.columns, self.tile[1])
 
     @property
-    def scale(self) -> int:
-        """What the transforms multiply each sum by."""
-        return self.split_rows.transform.scale * self.split_columns.transform.scale
+    def transforms(self) -> TileTransforms:
+        return TileTransforms(self.split_rows.transform, self.split_columns.transform)
 
     @property
-    def scale_shift(self) -> int:
-        return (self.scale & -self.scale).bit_length() - 1
+    def dot(self) -> Dot:
+        return TARGETS[self.target].dot("pairs")
 
     @property
-    def odd_inverse(self) -> int:
-        """Undoes the odd part of the scale, modulo 2^32."""
-        return pow(self.scale >> self.scale_shift, -1, 1 << 32)
-
-    @property
-    def widest_input(self) -> int:
-        return 128 * gain(self.split_rows.transform.input) * gain(self.split_columns.transform.input)
+    def family_facts(self) -> dict[str, Any]:
+        axes = {"rows": self.split_rows.facts, "columns": self.split_columns.facts}
+        return {**axes, "scale_shift": self.transforms.scale_shift}
 
     @property
     def products(self) -> tuple[int, int]:

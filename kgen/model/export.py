@@ -1,27 +1,25 @@
 """Writes a program out as a C library. Nothing in it is named after anything in the model's file."""
 
 import re
-from math import isinf, prod
 from typing import Any
 
-import numpy as np
-
-from kgen.codegen.render import CMAKE, Files, render_kernels, render_text
-from kgen.families.dtypes import BYTE_DTYPES, DTYPES
-from kgen.families.epilogue import DENSE_ACTIVATIONS
-from kgen.model.lower import OPERATORS
-from kgen.model.memory import plan_arena
-from kgen.model.program import Program, Step, Tensor
-from kgen.model.room import packed_bound, workspace_bound
-from kgen.ops.arrays import Array
-from kgen.ops.geometry import LAYOUTS
+from kgen.codegen.files import CMAKE, COMMON, Files
+from kgen.codegen.render import c_sources, render_library, render_text
+from kgen.families.dtypes import DTYPES
+from kgen.families.layer import LayerSpec
+from kgen.model.graph import Value
+from kgen.model.memory import ALIGNMENT
+from kgen.model.operations import Layered
+from kgen.model.program import Program, Step
+from kgen.model.readers.onnx.graph import OPERATORS
+from kgen.ops.candidates import Candidates
+from kgen.ops.layer import Layer
+from kgen.ops.types import Array
+from kgen.runtime.bindings import Struct
 from kgen.targets import OPTIMIZATION, TARGETS
 
 _BYTES_PER_LINE = 256
 _TAKEN_NAMES = ("kgen", "weights", "example", "math")
-# The fields that hold an enum, and its members in order.
-_ENUMS = {"layout": LAYOUTS, "source": LAYOUTS, "to": LAYOUTS, "activation": DENSE_ACTIVATIONS}
-_ENUMS |= {"type": BYTE_DTYPES, "weight_type": BYTE_DTYPES}
 # An escape has three digits, so that no digit after it can join it.
 _ESCAPES = [
     chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}" for byte in range(256)
@@ -35,66 +33,73 @@ def _string_lines(array: Array) -> list[str]:
     ]
 
 
+def _room_of(layer: Layer, spec: LayerSpec, shape: Any) -> tuple[int, int]:
+    """The bytes of its packed weights and of its workspace, on any architecture that its target has."""
+    packed, workspace = 0, 0
+    for machine in TARGETS[spec.target].machines:
+        candidates = Candidates(layer, (spec,), machine=machine)
+        _, _, job = candidates.describe(shape)
+        packed, workspace = max(packed, candidates.packed_size(0)), max(workspace, job.workspace_size)
+    return packed + -packed % ALIGNMENT, workspace
+
+
 class _Writer:
     def __init__(self, program: Program, name: str) -> None:
-        self._name, self.arena = name, plan_arena(program)
-        several = len(program.outputs) > 1
-        self.ports = {"input": program.input}
-        self.ports |= {f"output{index if several else ''}": y for index, y in enumerate(program.outputs)}
+        self._program, self._name, graph = program, name, program.graph
+        several = len(graph.outputs) > 1
+        self.ports = {graph.inputs[0]: "input"}
+        self.ports |= {y: f"output{index if several else ''}" for index, y in enumerate(graph.outputs)}
         self.constants: dict[str, tuple[str, list[str]]] = {}
+        self.sizes = {"tensors": program.arena.size, "workspace": 1, "packed": 0}
 
     def _constant(self, label: str, array: Array) -> str:
         symbol = f"{self._name}_{label}"
         self.constants[symbol] = (f"{array.dtype} [{']['.join(map(str, array.shape))}]", _string_lines(array))
-        return f"(const void *){symbol}"
+        return symbol
 
-    def _literal(self, key: str, value: Any, index: int) -> str:
-        if isinstance(value, np.ndarray):
-            return self._constant(f"{key}_{index}", value)
-        if isinstance(value, dict):
-            return (
-                "{"
-                + ", ".join(f".{name} = {text}" for name, text in self._fields(value, index).items())
-                + "}"
-            )
-        if isinstance(value, tuple):
-            return "{" + ", ".join(map(str, value)) + "}"
-        if key in _ENUMS:
-            return f"KGEN_{_ENUMS[key][value].upper()}"
-        if isinstance(value, float):
-            number = np.float32(value)
-            return (
-                "NAN"
-                if np.isnan(number)
-                else "-" * (value < 0) + "INFINITY"
-                if isinf(number)
-                else f"{number!s}f"
-            )
-        return str(value).lower()
+    def _fields(self, struct: Struct, type_name: str, index: int) -> dict[str, Any]:
+        def constant(field: str, array: Array) -> str:
+            return f"(const void *){self._constant(f'{field}_{index}', array)}"
 
-    def _fields(self, fields: dict[str, Any], index: int) -> dict[str, str]:
-        return {key: self._literal(key, value, index) for key, value in fields.items()}
+        return struct.fields_as(type_name, constant)
 
-    def _place(self, tensor: Tensor, label: str) -> str:
-        if tensor.buffer.constant is not None:
-            return self._constant(label, tensor.buffer.constant)
-        ports = (name for name, port in self.ports.items() if port.buffer is tensor.buffer)
-        return next(ports, None) or f"TENSOR({self.arena.offsets[tensor.buffer]})"
+    def _place(self, value: Value | None, label: str) -> str:
+        arena = self._program.arena
+        if value is None:
+            return "NULL"
+        if value in arena.offsets:
+            return f"TENSOR({arena.offsets[value]})"
+        if value.constant is not None:
+            return f"(void *){self._constant(label, value.constant)}"
+        port = self.ports[arena.outside[value]]
+        return "(void *)input" if port == "input" else port
 
     def describe(self, step: Step, index: int) -> dict[str, Any]:
-        before, is_known = len(self.constants), set(step.operator.split("+")) <= OPERATORS.keys()
-        tensors = (*step.inputs, step.output)
-        return {
-            "summary": f"{step.operator if is_known else step.spec.family}, to {step.output}",
-            "symbol": step.spec.symbol,
-            "c_type": step.c_type,
-            "fields": self._fields(step.fields, index),
-            "layer": step.layer and self._fields(step.layer.c_fields(), index),
-            "places": [
-                self._place(tensor, f"operand{place}_{index}") for place, tensor in enumerate(tensors)
-            ],
-            "constants": list(self.constants)[before:],
+        spec, operation, operator = step.call.spec, step.node.operation, step.node.origin.operator
+        is_known, before = set(operator.split("+")) <= OPERATORS.keys(), len(self.constants)
+        result = self._program.tensors[step.node.output]
+        described: dict[str, Any] = {
+            "summary": f"{operator if is_known else spec.family}, to {result}",
+            "spec": spec,
+            "parameters": self._fields(step.call.parameters, spec.parameters_type, index),
+            "buffers": [self._place(value, f"operand{at}_{index}") for at, value in enumerate(step.buffers)],
+            "layer": None,
         }
+        workspace = step.job.workspace_size
+        if isinstance(operation, Layered) and isinstance(spec, LayerSpec):
+            layer, start = operation.candidates.layer, self.sizes["packed"]
+            packed, workspace = _room_of(layer, spec, step.call.parameters.pointer.shape)
+            described["layer"] = self._fields(
+                Struct.of("kgen_conv_layer", layer.c_fields()), "kgen_conv_layer", index
+            )
+            described["parameters"] = {
+                "packed": f"PACKED({start})",
+                "shape": described["parameters"]["shape"],
+            }
+            described["packed"] = {"start": start, "size": packed}
+            self.sizes["packed"] += packed
+        self.sizes["workspace"] = max(self.sizes["workspace"], workspace)
+        return described | {"constants": list(self.constants)[before:]}
 
 
 def export(program: Program, target: str, name: str) -> Files:
@@ -103,32 +108,21 @@ def export(program: Program, target: str, name: str) -> Files:
             f"name: got {name!r}; give up to 32 of a-z, 0-9 and _, starting with a letter, "
             f"and none of {', '.join(_TAKEN_NAMES)}"
         )
-    writer, layers = _Writer(program, name), [step for step in program.steps if step.layer]
+    writer, library = _Writer(program, name), render_library(step.call.spec for step in program.steps)
     context = {
         "name": name,
         "target": TARGETS[target],
         "flags": OPTIMIZATION,
         "steps": [writer.describe(step, index) for index, step in enumerate(program.steps)],
         "constants": writer.constants,
-        "kernels": sorted({step.spec.file for step in program.steps}),
+        "sources": c_sources(library, COMMON) + c_sources(library, target),
         "ports": [
-            {
-                "name": port,
-                "dtype": y.dtype,
-                "c_type": DTYPES[y.dtype].c_type,
-                "shape": y.shape,
-                "size": prod(y.shape),
-            }
-            for port, y in writer.ports.items()
+            {"name": port, "c_type": DTYPES[value.dtype].c_type, "tensor": program.tensors[value]}
+            for value, port in writer.ports.items()
         ],
-        "sizes": {
-            "tensors": writer.arena.size,
-            "packed": max(1, sum(map(packed_bound, layers))),
-            "workspace": max(map(workspace_bound, layers), default=1),
-        },
+        "sizes": writer.sizes,
     }
     templates = {f"{name}.h": "model.h", f"{name}.c": "model.c"} | {
         file: file for file in ("weights.c", "example.c", CMAKE)
     }
-    files = {file: render_text(f"model/{template}", **context) for file, template in templates.items()}
-    return render_kernels(step.spec for step in program.steps) | files
+    return library | {file: render_text(f"model/{template}", context) for file, template in templates.items()}

@@ -1,40 +1,47 @@
-"""Places a program's tensors in one arena, where those that do not live at the same time share room."""
+"""Places a graph's values in one arena, where those that do not live at the same time share room."""
 
 from dataclasses import dataclass
 
-from kgen.model.program import Buffer, Program
+from kgen.model.graph import Graph, Value
 
 ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
 class Arena:
-    offsets: dict[Buffer, int]
     size: int
+    offsets: dict[Value, int]  # of the values that lie in it
+    outside: dict[Value, Value]  # for each other value, the input, output or constant whose memory it is
 
 
-def plan_arena(program: Program) -> Arena:
-    """The input, the outputs and constants lie outside it."""
-    outside = {program.input.buffer, *(output.buffer for output in program.outputs)}
-    last_use: dict[Buffer, int] = {}
-    for index, step in enumerate(program.steps):
-        last_use |= dict.fromkeys((tensor.buffer for tensor in (*step.inputs, step.output)), index)
+def plan_arena(graph: Graph, sizes: dict[Value, int]) -> Arena:
+    """`sizes` has the bytes of each value."""
+    owners = graph.owners()
+    ports = {owners.get(port, port): port for port in (*graph.inputs, *graph.outputs)}
+    ports |= {value: value for value in owners if value.constant is not None}
+    last_use: dict[Value, int] = {}
+    for index, node in enumerate(graph.nodes):
+        last_use |= dict.fromkeys((owners[value] for value in (*node.inputs, node.output)), index)
 
-    offsets: dict[Buffer, int] = {}
-    living: list[Buffer] = []
+    offsets: dict[Value, int] = {}
+    living: list[Value] = []
     size = ALIGNMENT
-    for index, step in enumerate(program.steps):
-        buffer = step.output.buffer
-        if buffer in outside or buffer in offsets:
+    for index, node in enumerate(graph.nodes):
+        value = owners[node.output]
+        if value in ports or value in offsets:
             continue
         # The lowest gap that fits, which is also the one most likely to be in cache.
         living = sorted((other for other in living if last_use[other] >= index), key=offsets.__getitem__)
         start = 0
         for other in living:
-            if start + buffer.size <= offsets[other]:
+            if start + sizes[value] <= offsets[other]:
                 break
-            start = offsets[other] + other.size + -other.size % ALIGNMENT
-        offsets[buffer] = start
-        living.append(buffer)
-        size = max(size, start + buffer.size)
-    return Arena(offsets, size)
+            start = offsets[other] + sizes[other] + -sizes[other] % ALIGNMENT
+        offsets[value] = start
+        living.append(value)
+        size = max(size, start + sizes[value])
+    return Arena(
+        size,
+        {value: offsets[owner] for value, owner in owners.items() if owner in offsets},
+        {value: ports[owner] for value, owner in owners.items() if owner in ports},
+    )

@@ -1,86 +1,82 @@
-"""A model as kernel calls on buffers."""
+"""A graph with its sizes bound: kernel calls on tensors. Running and exporting both start from this."""
 
-from dataclasses import dataclass, field
-from math import prod
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
-from kgen.families.dtypes import BYTE_DTYPES
-from kgen.families.spec import Spec
-from kgen.ops.arrays import Array
-from kgen.ops.layer import Layer
-
-Shape = tuple[int, ...]
-
-TENSOR_DTYPES = ("float32", *BYTE_DTYPES)
-
-
-class ModelError(ValueError):
-    """A model file that is damaged, or that has something that kgen does not run."""
-
-
-@dataclass(eq=False)
-class Buffer:
-    size: int  # bytes
-    constant: Array | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Tensor:
-    buffer: Buffer
-    shape: Shape  # the model's own
-    dtype: str
-    channels_last: bool = False  # whether an NCHW shape lies as NHWC
-    # Padding of the last two axes that `shape` includes and the buffer does not: top, left, bottom, right.
-    padding: tuple[int, int, int, int] = (0, 0, 0, 0)
-    fill: float = 0
-
-    @classmethod
-    def new(cls, shape: Shape, dtype: str, channels_last: bool = False) -> "Tensor":
-        return cls(Buffer(prod(shape) * np.dtype(dtype).itemsize), shape, dtype, channels_last)
-
-    @classmethod
-    def of_constant(cls, array: Array) -> "Tensor":
-        return cls(Buffer(array.nbytes, np.ascontiguousarray(array)), array.shape, array.dtype.name)
-
-    @property
-    def unpadded_shape(self) -> Shape:
-        top, left, bottom, right = self.padding
-        return (
-            (*self.shape[:2], self.shape[2] - top - bottom, self.shape[3] - left - right)
-            if any(self.padding)
-            else self.shape
-        )
-
-    def in_memory_order(self, sizes: Shape) -> Shape:
-        return (sizes[0], *sizes[2:], sizes[1]) if self.channels_last else sizes
-
-    def __str__(self) -> str:
-        return f"{self.dtype} {'x'.join(map(str, self.shape)) or 'scalar'}"
+from kgen.model.calls import Tensor, calls_of
+from kgen.model.graph import Graph, Node, Value
+from kgen.model.memory import Arena, plan_arena
+from kgen.model.operations import Layered
+from kgen.model.refusals import Invalid, Refusals, require_runnable_shape
+from kgen.model.sizes import Bindings, bound
+from kgen.ops.candidates import ConvShape
+from kgen.runtime.planner import Call, described_jobs, runnable_jobs
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    operator: str  # of the node that it comes from
-    name: str  # that node's, which is the user's text
-    spec: Spec
-    fields: dict[str, Any]  # of the kernel's shape
-    inputs: tuple[Tensor, ...]
-    output: Tensor
-    layer: Layer | None = None
-    layer_number: int = 0  # the same at every batch, wherever fusion moves it
-    parts: int = 1  # how many threads it can keep busy
+    node: Node
+    call: Call
+    job: Any  # its kgen_job
+    buffers: tuple[Value | None, ...]  # its inputs, and then its output
 
-    @property
-    def c_type(self) -> str:
-        return (
-            "kgen_quantize_rows" if self.spec.interface == "quantize" else f"kgen_{self.spec.interface}_shape"
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    graph: Graph
+    tensors: dict[Value, Tensor]
+    steps: list[Step]
+    arena: Arena
+
+
+def conv_shape(operation: Layered, bindings: Bindings) -> ConvShape:
+    return cast(ConvShape, bound(operation.shape, bindings))
+
+
+def _steps_of(
+    node: Node, tensors: dict[Value, Tensor], bindings: Bindings, target: str, runs: bool
+) -> Iterator[Step]:
+    y = tensors[node.output]
+    if isinstance(node.operation, Layered):
+        candidates = node.operation.candidates
+        plan = candidates.plan if runs else candidates.describe
+        index, parameters, job = plan(conv_shape(node.operation, bindings))
+        call = Call(candidates.specs[index], parameters, y.shape, y.dtype)
+        yield Step(node, call, job, (node.inputs[0], node.output))
+        return
+    for call, operands in calls_of(node.operation, [tensors[x] for x in node.inputs], y, target):
+        job = (runnable_jobs if runs else described_jobs)(call.spec).job(call.parameters)
+        yield Step(
+            node, call, job, (*(None if at is None else node.inputs[at] for at in operands), node.output)
         )
 
 
-@dataclass(eq=False)
-class Program:
-    input: Tensor
-    outputs: list[Tensor] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+def _require_in_bounds(step: Step, tensors: dict[Value, Tensor]) -> None:
+    """Kernels trust their parameters. Sizes must be equal, or part of a buffer would keep what it held."""
+    for index, value in enumerate(step.buffers):
+        extent = step.job.buffers[index]
+        if value and extent.element_size * extent.count != tensors[value].nbytes:
+            raise Invalid("the sizes of its kernel's call do not agree with its tensors")
+
+
+def bind(graph: Graph, bindings: Bindings, target: str, *, runs: bool) -> Program:
+    """Only if it `runs` here do its jobs have functions and packed weights."""
+    owners, steps, refusals = graph.owners(), list[Step](), Refusals()
+    tensors = {
+        value: Tensor(bound(value.shape, bindings), np.dtype(value.dtype), value.order)
+        for value in (*graph.inputs, *owners)
+    }
+    for node in graph.nodes:
+        with refusals.blaming(node.origin):
+            for value in (*node.inputs, node.output):
+                require_runnable_shape(tensors[value].shape)
+            for step in _steps_of(node, tensors, bindings, target, runs):
+                _require_in_bounds(step, tensors)
+                steps.append(step)
+    refusals.raise_any()
+    return Program(
+        graph, tensors, steps, plan_arena(graph, {value: tensors[value].nbytes for value in owners})
+    )

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
 
-from kgen.model.program import ModelError
+MAX_ELEMENTS = 1 << 31  # of a tensor
 
 _LISTED_CAUSES = 8  # with lines that wrap, about a screen
 _LISTED_OPERATORS = 20
@@ -27,6 +29,13 @@ class Invalid(Unsupported):
         super().__init__(cause, "mend the model, or export it again")
 
 
+def require_runnable_shape(shape: tuple[int, ...]) -> None:
+    if not 0 < prod(shape) <= MAX_ELEMENTS:
+        raise Unsupported(
+            f"its result of shape {shape} is empty, or has more than 2**31 elements", "give it other sizes"
+        )
+
+
 def quoted(text: str) -> str:
     """A file's own text, which may be long or hold a terminal's control codes."""
     return repr(text) if len(text) <= 64 else f"{text[:24]!r}…{text[-32:]!r}"
@@ -37,24 +46,32 @@ def first_line(error: Exception) -> str:
     return repr(str(error).strip().partition("\n")[0][:160])[1:-1]
 
 
-class Refusals:
+class Refusals(Exception):
     """Gathers the refused nodes by their cause."""
 
-    def __init__(self, path: Path, preface: str = "") -> None:
-        self._heading = f"{path}: {preface}kgen cannot run these nodes:"
+    def __init__(self) -> None:
         self._counts: Counter[tuple[str, str]] = Counter()  # by operator and cause
         self._examples: dict[tuple[str, str], str] = {}
 
-    def add(self, operator: str, name: str, error: Exception) -> None:
+    @contextmanager
+    def blaming(self, origin: tuple[str, str]) -> Iterator[None]:
+        """For a node's operator and name. It also gathers the errors of the ops' own checks."""
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            self._add(*origin, error)
+
+    def _add(self, operator: str, name: str, error: Exception) -> None:
         without_numbers = re.sub(r"\(.*?\)|\[.*?\]|-?\b\d[\d.e+-]*", "", str(error))
         self._counts[operator, without_numbers] += 1
         self._examples.setdefault((operator, without_numbers), f"{quoted(name)}: {error}")
 
-    def __bool__(self) -> bool:
-        return bool(self._counts)
+    def raise_any(self) -> None:
+        if self._counts:
+            raise self
 
-    def error(self) -> ModelError:
-        lines, causes = [self._heading], list(self._counts)
+    def __str__(self) -> str:
+        lines, causes = ["kgen cannot run these nodes:"], list(self._counts)
         for operator, cause in causes[:_LISTED_CAUSES]:
             count = self._counts[operator, cause]
             nodes = "node," if count == 1 else "nodes, such as"
@@ -63,4 +80,4 @@ class Refusals:
             operators = list(dict.fromkeys(quoted(operator) for operator, _ in rest))
             listed = ", ".join(operators[:_LISTED_OPERATORS]) + ", …" * (len(operators) > _LISTED_OPERATORS)
             lines.append(f"  and {len(rest)} more causes, in nodes of {listed}")
-        return ModelError("\n".join(lines))
+        return "\n".join(lines)

@@ -4,110 +4,73 @@ from typing import Any
 
 import numpy as np
 
-from kgen.model.memory import plan_arena
-from kgen.model.program import Program, Step, Tensor
-from kgen.ops.arrays import Array, aligned_empty
-from kgen.ops.launch import BYTES, from_buffer
-from kgen.ops.layer import Layer
-from kgen.runtime.loader import c_struct, ffi, kernel
-from kgen.runtime.preload import load_kernels
-from kgen.runtime.threads import MAX_THREADS, get_num_threads, pool
-from kgen.runtime.workers import side_by_side
+from kgen.model.graph import Value
+from kgen.model.program import Program
+from kgen.ops.arrays import aligned_empty
+from kgen.ops.types import Array
+from kgen.runtime.bindings import BYTES, ffi, from_buffer
+from kgen.runtime.cpu.team import team
 
-# By the layer's number and the kernel that packed it: the layer, and the packed weights.
-PackedLayers = dict[tuple[int, str], tuple[Layer, Any]]
+_ARENA, _NOWHERE = 0, 1  # the first two bases; the inputs, the outputs and the constants follow
 
 
-class PackError(ValueError):
-    def __init__(self, step: Step, error: ValueError) -> None:
-        super().__init__(str(error))
-        self.step = step
+class Arenas:
+    """A model has one for each call that runs at the same time, as large as the largest has needed."""
 
+    def __init__(self) -> None:
+        self._idle: list[Any] = []
 
-def _packed(step: Step, packed_layers: PackedLayers) -> Any:
-    """A layer's weights may depend on the batch, so its number alone does not tell them."""
-    assert step.layer
-    key = (step.layer_number, step.spec.packed_by)
-    known = packed_layers.get(key)
-    if not known or not known[0].equals(step.layer):
+    def take(self, size: int) -> Any:
         try:
-            known = packed_layers[key] = (step.layer, step.layer.pack(kernel(step.spec.symbol)))
-        except ValueError as error:
-            raise PackError(step, error) from None
-    return known[1]
+            if len(arena := self._idle.pop()) >= size:
+                return arena
+            del arena  # before its successor is made
+        except IndexError:
+            pass
+        return from_buffer(BYTES, aligned_empty((size,), np.dtype(np.uint8)), True)
 
-
-def _job(step: Step, packed: Any) -> Any:
-    compiled, shape = kernel(step.spec.symbol), c_struct(step.c_type, step.fields)
-    fields: dict[str, Any] = {
-        "shape": shape,
-        "output_size": step.output.buffer.size,
-        "input_alignment": 1,
-        "output_alignment": 1,
-        "max_parts": min(step.parts, MAX_THREADS),
-    }
-    if step.layer:
-        fields |= {
-            "run_layer": compiled.run,
-            "packed": packed,
-            "workspace_size": compiled.workspace_size(packed, shape),
-        }
-    else:
-        fields["run_pair" if len(step.inputs) == 2 else "run_shape"] = compiled.run
-    return c_struct("kgen_job", fields)
+    def give_back(self, arena: Any) -> None:
+        self._idle.append(arena)
 
 
 class Runner:
-    def __init__(self, program: Program, packed_layers: PackedLayers) -> None:
-        """Programs for different batches share their packed weights through `packed_layers`."""
-        self.program, self._arena = program, plan_arena(program)
-        load_kernels(step.spec.symbol for step in program.steps)
-        packed: dict[Step, Any] = {}
-        layers = [step for step in program.steps if step.layer]
-        side_by_side(
-            lambda step: packed.setdefault(step, _packed(step, packed_layers)), layers, get_num_threads()
-        )
-        self._jobs = [_job(step, packed.get(step)) for step in program.steps]
-
-        # The bases are the arena, the input, the outputs and the constants.
-        tensors = [tensor for step in program.steps for tensor in step.inputs]
-        constants = {
-            tensor.buffer: tensor.buffer.constant for tensor in tensors if tensor.buffer.constant is not None
+    def __init__(self, program: Program, arenas: Arenas) -> None:
+        self.program, self._arenas, self._launch = program, arenas, team().kgen_launch_steps
+        graph, arena = program.graph, program.arena
+        constants = {value: value.constant for value in arena.outside.values() if value.constant is not None}
+        bases = {
+            value: base
+            for base, value in enumerate([*graph.inputs, *graph.outputs, *constants], _NOWHERE + 1)
         }
-        buffers = [program.input.buffer, *(output.buffer for output in program.outputs), *constants]
-        bases = {buffer: index for index, buffer in enumerate(buffers, start=1)}
-        self._constants = [from_buffer(BYTES, array, False) for array in constants.values()]
 
-        def describe(job: Any, places: tuple[Tensor, ...]) -> dict[str, Any]:
-            offsets = [self._arena.offsets.get(place.buffer, 0) for place in places]
-            return {"job": job, "bases": [bases.get(place.buffer, 0) for place in places], "offsets": offsets}
+        def place(value: Value | None) -> tuple[int, int]:
+            if value is None:
+                return _NOWHERE, 0
+            return (
+                (_ARENA, arena.offsets[value]) if value in arena.offsets else (bases[arena.outside[value]], 0)
+            )
 
-        steps = [
-            describe(job, (step.inputs[0], step.inputs[-1], step.output))
-            for job, step in zip(self._jobs, program.steps, strict=True)
-        ]
-        self._steps = ffi.new("kgen_step[]", steps)
-        self._idle_arenas: list[Any] = []
-
-    def run(self, x: Array, nanoseconds: Any = ffi.NULL) -> list[Array]:
-        """Each thread that is in here has an arena of its own."""
-        try:
-            arena = self._idle_arenas.pop()
-        except IndexError:
-            arena = from_buffer(BYTES, aligned_empty((self._arena.size,), np.dtype(np.uint8)), True)
-        outputs = [np.empty(output.shape, output.dtype) for output in self.program.outputs]
-        arrays = [from_buffer(BYTES, array, False) for array in (x, *outputs)]
-        status = pool().kgen_launch_steps(
-            self._steps, len(self._steps), [arena, *arrays, *self._constants], nanoseconds
+        self._jobs = ffi.new("kgen_job *[]", [step.job for step in program.steps])
+        self._places = ffi.new(
+            "kgen_place[]", [place(value) for step in program.steps for value in step.buffers]
         )
-        self._idle_arenas.append(arena)
+        self._constants = [from_buffer(BYTES, array, False) for array in constants.values()]
+        self._outputs = [(program.tensors[y].shape, program.tensors[y].dtype) for y in graph.outputs]
+
+    def run(self, inputs: list[Array], nanoseconds: Any = ffi.NULL) -> list[Array]:
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        arrays = [from_buffer(BYTES, array, False) for array in inputs + outputs]
+        arena = self._arenas.take(self.program.arena.size)
+        bases = [arena, ffi.NULL, *arrays, *self._constants]
+        status = self._launch(self._jobs, len(self._jobs), self._places, bases, nanoseconds)
+        self._arenas.give_back(arena)
         if status:
             raise MemoryError("no memory for a kernel's workspace")
         return outputs
 
-    def time_steps(self, x: Array, repeats: int) -> Array:
+    def time_steps(self, inputs: list[Array], repeats: int) -> Array:
         """The median microseconds of each step."""
-        times = np.zeros((repeats, len(self._steps)), np.int64)
+        times = np.zeros((repeats, len(self._jobs)), np.int64)
         for row in times:
-            self.run(x, ffi.from_buffer("int64_t[]", row.data))
+            self.run(inputs, ffi.from_buffer("int64_t[]", row.data))
         return np.asarray(np.median(times, axis=0) / 1e3)

@@ -1,20 +1,29 @@
 """The activations that take parameters, and the name of any activation in a spec."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from kgen.families.axes import listing
-from kgen.families.epilogue import DENSE_ACTIVATIONS
 from kgen.ops.arrays import as_float32, per_channel
 from kgen.ops.pytorch import never_compiled
 from kgen.ops.quant import Quant, c_quant
+from kgen.ops.types import Array, Numbers
+from kgen.public import public
+
+ActivationName = Literal["relu", "relu6", "hswish", "sigmoid", "tanh"]
 
 
+@public
 @dataclass(frozen=True)
 class Clamp:
-    """Keeps the real result between `lo` and `hi`. Either may be infinite."""
+    """An activation that keeps the real result between two numbers.
+
+    Args:
+        lo: The least result, which may be minus infinity.
+        hi: The greatest, which may be infinity.
+    """
 
     lo: float
     hi: float
@@ -28,15 +37,20 @@ class Clamp:
         object.__setattr__(self, "hi", float(hi))
 
 
-@dataclass(frozen=True, eq=False)
+@public
+@dataclass(frozen=True, eq=False, init=False)
 class PRelu:
-    """Multiplies negative results by `slope`: one number, or one per output channel."""
+    """An activation that multiplies negative results by a slope.
 
-    slope: Any
+    Args:
+        slope: One finite number, or one for each output channel.
+    """
+
+    slope: Array
 
     @never_compiled
-    def __post_init__(self) -> None:
-        slope = as_float32("slope", self.slope)
+    def __init__(self, slope: Numbers) -> None:
+        slope = as_float32("slope", slope)
         if not np.isfinite(slope).all():
             raise ValueError(f"slope: got {slope[~np.isfinite(slope)][0]}; give finite numbers")
         slope.flags.writeable = False
@@ -52,9 +66,10 @@ class Residual:
     sum: Quant | None = None
 
 
-Activation = str | Clamp | PRelu | Residual | None
+PublicActivation = ActivationName | Clamp | PRelu | None
+Activation = PublicActivation | Residual
 
-_NAMED = ("relu", "relu6", "hswish", "sigmoid", "tanh")
+_NAMED: tuple[str, ...] = get_args(ActivationName)
 
 
 def activation_name(activation: object) -> str:
@@ -73,7 +88,7 @@ def activation_name(activation: object) -> str:
 
 def activation_fields(activation: Activation, channels: int) -> dict[str, Any]:
     """Its fields in a kgen_conv_layer or a kgen_matmul_shape."""
-    fields: dict[str, Any] = {"activation": DENSE_ACTIVATIONS.index(activation_name(activation))}
+    fields: dict[str, Any] = {"activation": f"KGEN_{activation_name(activation).upper()}"}
     if isinstance(activation, Residual):
         if activation.addend and activation.sum:
             fields |= {"addend": c_quant(activation.addend), "sum": c_quant(activation.sum)}

@@ -8,12 +8,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kgen.forking import no_fork
 from kgen.ops import pytorch
-
-Array = NDArray[Any]
+from kgen.ops.types import Array
 
 _CACHE_LINE = 64
 MAX_BYTES = min(1 << 40, sys.maxsize)
@@ -111,9 +109,13 @@ def as_float32(name: str, value: Any) -> Array:
 
 def per_channel(name: str, values: Array, channels: int) -> Array:
     """One value for each of `channels`, from one for each or one for all."""
+    if values.shape == (channels,) and values.flags.c_contiguous:
+        return values
     if values.size not in (1, channels) or values.size != max(values.shape, default=1):
         raise ValueError(f"{name}: got shape {values.shape}; give one value, or {channels}: one per channel")
-    return np.ascontiguousarray(np.broadcast_to(values.reshape(-1), channels))
+    return (
+        values.reshape(-1).repeat(channels) if values.size == 1 else np.ascontiguousarray(values.reshape(-1))
+    )
 
 
 def require_size(name: str, size: int) -> None:

@@ -1,19 +1,28 @@
-"""A layer's weights and arithmetic: checked, copied, and packed by a kernel."""
+"""A layer with weights: its arithmetic, checked and copied, and the kernel that its parameters name."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from kgen.families.axes import Choice, is_integer
+from kgen.families.conv import ConvSpec
+from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.dtypes import BYTE_DTYPES, FLOAT_DTYPES
-from kgen.ops.activations import Activation, PRelu, activation_fields, activation_name
-from kgen.ops.arrays import Array, aligned_empty, as_float32, as_numbers, per_channel
-from kgen.ops.geometry import LAYOUTS
+from kgen.families.layer import LayerSpec
+from kgen.families.linear import LinearSpec
+from kgen.ops.activations import Activation, activation_fields, activation_name
+from kgen.ops.arrays import as_array, as_float32, as_numbers, per_channel
+from kgen.ops.layouts import LAYOUTS, to_ohwi
 from kgen.ops.quant import Quant, c_quant, per_tensor, require_in_range, require_quant
-from kgen.runtime.loader import Kernel, c_struct, ffi
+from kgen.ops.types import Array
+from kgen.runtime.bindings import Struct, c_type
+from kgen.runtime.cpu.host import choose_target
+from kgen.targets import CUDA
 
-# What only packing can find out.
-REFUSALS = {
+# What only a kernel's own checks find out, by their status.
+_REFUSALS = {
     "KGEN_SUM_TOO_WIDE": "weight: a channel's sum could overflow int32; 255 * sum(|w - zero_point|) must "
     "stay below 2**31",
     "KGEN_BAD_SCALE": "input_quant, weight_quant, output_quant: the scales together overflow float32; give "
@@ -22,6 +31,10 @@ REFUSALS = {
     "times the filter's height and width",
     "KGEN_NEEDS_DIRECT": "weight, layout: this kernel cannot take them exactly; use the conv kernel",
 }
+
+
+def refusal(status: int) -> ValueError:
+    return ValueError(_REFUSALS[c_type("kgen_status").elements[status]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,69 +71,61 @@ class Quantization:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """A convolution without its padding, or a linear layer, whose filter is one pixel."""
+
+    spec: LayerSpec
     weight: Array  # (output, height, width, input / groups)
     bias: Array | None
     groups: int
     layout: str
     activation: Activation
-    slopes: Array | None
     quantization: Quantization | None
 
     @classmethod
-    def checked(
+    def convolution(
         cls,
-        weight: Array,
-        bias: Any,
-        groups: int,
-        layout: str,
+        weight: Any,
+        bias: Any = None,
         *,
-        activation: Activation = None,
-        input_quant: Quant | None = None,
-        weight_quant: Quant | None = None,
-        output_quant: Quant | None = None,
+        stride: Any = 1,
+        dilation: Any = 1,
+        groups: int = 1,
+        layout: str = "nhwc",
+        weight_layout: str = "oihw",
+        target: str | None = None,
+        **arithmetic: Any,
     ) -> "Layer":
-        outputs, quantization = len(weight), None
-        if outputs % groups:
-            raise ValueError(f"groups: got {groups}; give a divisor of the {outputs} output channels")
-        if weight.dtype.name in BYTE_DTYPES:
-            if activation_name(activation) not in ("none", "relu") and output_quant is None:
-                raise ValueError(
-                    f"activation: got {activation!r}; without an output_quant give None or 'relu'"
-                )
-            quantization = Quantization.checked(weight, input_quant, weight_quant, output_quant)
-        elif weight.dtype.name not in FLOAT_DTYPES:
-            raise TypeError(f"weight: got dtype {weight.dtype}; give {', '.join(BYTE_DTYPES + FLOAT_DTYPES)}")
-        elif (input_quant, weight_quant, output_quant) != (None, None, None):
-            raise TypeError(f"weight: got dtype {weight.dtype} with a Quant; give int8 or uint8, or no Quant")
-        return cls(
-            weight=weight.copy(order="C"),
-            bias=None if bias is None else _checked_bias(bias, outputs, quantized=quantization is not None),
-            groups=groups,
-            layout=layout,
-            activation=activation,
-            slopes=per_channel("slope", activation.slope, outputs) if isinstance(activation, PRelu) else None,
-            quantization=quantization,
-        )
+        if not is_integer(groups) or groups < 1:
+            raise ValueError(f"groups: got {groups!r}; give an integer from 1 up")
+        weight = to_ohwi(as_array("weight", weight), weight_layout, groups)
+        if len(weight) % groups:
+            raise ValueError(f"groups: got {groups}; give a divisor of the {len(weight)} output channels")
+        fields, parameters = _checked_arithmetic(weight, bias, **arithmetic)
+        parameters |= {"filter": weight.shape[1:3], "stride": stride, "dilation": dilation}
+        spec = _convolution_spec(weight, groups, target=choose_target(target), **parameters)
+        return cls(spec, groups=int(groups), layout=Choice(LAYOUTS).parse("layout", layout), **fields)
+
+    @classmethod
+    def linear(
+        cls, weight: Any, bias: Any = None, *, target: str | None = None, **arithmetic: Any
+    ) -> "Layer":
+        weight = as_array("weight", weight)
+        if weight.ndim != 2 or weight.size == 0:
+            raise ValueError(f"weight: got shape {weight.shape}; give (outputs, inputs), with no size 0")
+        fields, parameters = _checked_arithmetic(weight[:, None, None], bias, **arithmetic)
+        return cls(LinearSpec(target=choose_target(target), **parameters), groups=1, layout="nhwc", **fields)
+
+    def with_activation(self, activation: Activation) -> "Layer":
+        spec = replace(self.spec, activation=activation_name(activation))
+        return replace(self, spec=spec, activation=activation)
 
     @property
     def input_channels(self) -> int:
         return int(self.weight.shape[3]) * self.groups
 
     @property
-    def parameters(self) -> dict[str, str]:
-        """Its part of the kernel's spec."""
-        parameters = {
-            "dtype": self.weight.dtype.name,
-            "bias": "none" if self.bias is None else "per_channel",
-            "activation": activation_name(self.activation),
-        }
-        if quants := self.quantization:
-            parameters |= {"dtype": quants.input.dtype, "output": "int32"}
-            if self.bias is not None and self.bias.dtype == np.float32:
-                parameters["bias"] = "float"
-            if quants.output:
-                parameters |= {"output": quants.output.dtype, "rounding": quants.output.rounding}
-        return parameters
+    def output_channels(self) -> int:
+        return len(self.weight)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -135,14 +140,15 @@ class Layer:
             }
         return arguments
 
-    def c_fields(self) -> dict[str, Any]:
+    def c_fields(self, with_floats: bool = True) -> dict[str, Any]:
         """The fields of its kgen_conv_layer, with arrays for the pointers that are not null."""
+        floats = self.weight.astype(np.float32, copy=False) if with_floats and not self.quantization else None
         fields: dict[str, Any] = {
             "input_channels": self.input_channels,
             "output_channels": len(self.weight),
             "groups": self.groups,
-            "layout": LAYOUTS.index(self.layout),
-            "weights": self.weight if self.quantization else self.weight.astype(np.float32, copy=False),
+            "layout": f"KGEN_{self.layout.upper()}",
+            "weights": self.weight if self.quantization else floats,
             "bias": self.bias,
             **activation_fields(self.activation, len(self.weight)),
         }
@@ -150,7 +156,7 @@ class Layer:
             fields |= {
                 "input": c_quant(quants.input),
                 "output": quants.output and c_quant(quants.output),
-                "weight_type": BYTE_DTYPES.index(self.weight.dtype.name),
+                "weight_type": f"KGEN_{self.weight.dtype.name.upper()}",
                 "weight_scales": quants.weight_scales,
                 "weight_zero_points": quants.weight_zero_points if quants.weight_zero_points.any() else None,
             }
@@ -159,15 +165,63 @@ class Layer:
     def equals(self, other: "Layer") -> bool:
         """Whether a kernel would pack the two alike."""
         ours, theirs = self.c_fields(), other.c_fields()
-        return ours.keys() == theirs.keys() and all(_same_bits(ours[name], theirs[name]) for name in ours)
+        is_alike = self.spec == other.spec and ours.keys() == theirs.keys()
+        return is_alike and all(_same_bits(ours[name], theirs[name]) for name in ours)
 
-    def pack(self, kernel: Kernel) -> Any:
-        """The packed layer, as a cffi buffer that owns its memory."""
-        layer = c_struct("kgen_conv_layer", self.c_fields())
-        packed = ffi.from_buffer(aligned_empty((kernel.packed_size(layer),), np.dtype(np.uint8)).data)
-        if status := kernel.pack(layer, packed):
-            raise ValueError(REFUSALS[str(ffi.string(ffi.cast("kgen_status", status)))])
-        return packed
+    def described(self) -> Struct:
+        """Its kgen_conv_layer for the planner, which does not read float weights."""
+        return Struct.of("kgen_conv_layer", self.c_fields(with_floats=False))
+
+
+def _convolution_spec(weight: Array, groups: int, **parameters: Any) -> ConvSpec:
+    is_depthwise = weight.shape[3] == 1
+    if parameters["target"] == CUDA:
+        if not is_depthwise:
+            raise ValueError(
+                f"groups: got {groups} for {groups * weight.shape[3]} input channels; only depthwise "
+                "convolution has a CUDA kernel"
+            )
+        return DepthwiseSpec(**parameters)
+    # The dense kernel is faster for a single input channel, and it takes windows of any size.
+    if is_depthwise and groups > 1:
+        with suppress(ValueError):
+            return DepthwiseSpec(**parameters)
+    return ConvSpec(**parameters)
+
+
+def _checked_arithmetic(
+    weight: Array,
+    bias: Any,
+    *,
+    activation: Activation = None,
+    input_quant: Quant | None = None,
+    weight_quant: Quant | None = None,
+    output_quant: Quant | None = None,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its fields in a Layer, and its part of the kernel's spec."""
+    dtype, quantization = weight.dtype.name, None
+    parameters = {"dtype": dtype, "activation": activation_name(activation)}
+    if dtype in BYTE_DTYPES:
+        if parameters["activation"] not in ("none", "relu") and output_quant is None:
+            raise ValueError(f"activation: got {activation!r}; without an output_quant give None or 'relu'")
+        quantization = Quantization.checked(weight, input_quant, weight_quant, output_quant)
+        parameters |= {"dtype": quantization.input.dtype, "output": "int32"}
+        if quantization.output:
+            parameters |= {"output": quantization.output.dtype, "rounding": quantization.output.rounding}
+    elif dtype not in FLOAT_DTYPES:
+        raise TypeError(f"weight: got dtype {weight.dtype}; give {', '.join(BYTE_DTYPES + FLOAT_DTYPES)}")
+    elif (input_quant, weight_quant, output_quant) != (None, None, None):
+        raise TypeError(f"weight: got dtype {weight.dtype} with a Quant; give int8 or uint8, or no Quant")
+    parameters["bias"] = "none" if bias is None else "float" if isinstance(bias, FloatBias) else "per_channel"
+    fields = {
+        "weight": weight.copy(order="C"),
+        "bias": None
+        if bias is None
+        else _checked_bias(bias, len(weight), quantized=quantization is not None),
+        "activation": activation,
+        "quantization": quantization,
+    }
+    return fields, parameters
 
 
 def _same_bits(a: Any, b: Any) -> bool:

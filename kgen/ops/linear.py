@@ -1,129 +1,151 @@
-"""A product by weights that are packed once."""
+"""`kgen.Linear`."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import replace
+from collections.abc import Hashable
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy import ndarray
 
-from kgen.ops.activations import Activation
-from kgen.ops.arrays import Array, as_array, as_output, require_size
-from kgen.ops.convolution import Convolution
-from kgen.ops.cpu_convolution import CpuChoice, CpuConvolution
-from kgen.ops.launch import check_plain_result, remember
-from kgen.ops.matmul import ProductLaunch
-from kgen.ops.product import Product
+from kgen.families.linear import LinearSpec
+from kgen.ops.activations import PublicActivation
+from kgen.ops.arrays import MAX_BYTES, as_array, as_output, require_size
+from kgen.ops.candidates import Candidates
+from kgen.ops.launch import AnyLaunch, check_plain_result, remember
+from kgen.ops.layer import Layer
+from kgen.ops.matmul import TRANSPOSE_B, Product, ProductLaunch
 from kgen.ops.pytorch import is_compiling, never_compiled, uncompiled
 from kgen.ops.quant import Quant
-from kgen.runtime.loader import kernel
-from kgen.runtime.table import lookup
-from kgen.targets import TARGETS
-
-Run = Callable[[Array, Any], Any]
+from kgen.ops.types import Array, HostArray, Numbers, Out
+from kgen.public import public
+from kgen.runtime.sources import source_of
 
 
-def _is_narrow(outputs: int, inputs: int, target: str) -> bool:
-    """Whether packed panels would be so empty that vectors along the sum, as matmul has, do better."""
-    lanes, tile = TARGETS[target].lanes, TARGETS[target].tile
-    empty = -outputs % lanes
-    return (
-        outputs <= min(4 * tile.pixels, 192 // lanes)
-        and inputs >= 8 * outputs
-        and 6 * empty >= outputs + empty
-    )
+class _Packed:
+    """Runs a layer on packed weights."""
+
+    def __init__(self, candidates: Candidates) -> None:
+        self.candidates, self._outputs = candidates, (candidates.layer.output_channels,)
+
+    def launch(self, x: Array) -> AnyLaunch:
+        leading = x.shape[:-1]
+        return self.candidates.launch((prod(leading), 1, 1, 1, 1, 0, 0), leading + self._outputs)
 
 
+class _Unpacked:
+    """Runs a narrow layer as a plain product."""
+
+    def __init__(self, layer: Layer, dtype: np.dtype[Any]) -> None:
+        self.weight, self.bias = layer.weight[:, 0, 0].astype(dtype), layer.bias
+        self.product = Product(dtype, TRANSPOSE_B, layer.activation, layer.spec.target)
+
+    def launch(self, x: Array) -> AnyLaunch:
+        return _UnpackedLaunch(self, x)
+
+
+class _UnpackedLaunch(ProductLaunch):
+    __slots__ = ("_layer",)
+
+    def __init__(self, layer: _Unpacked, x: Array) -> None:
+        ProductLaunch.__init__(self, layer.product, np.ascontiguousarray(x), layer.weight)
+        self._layer = layer
+
+    def run(self, x: Array, out: Any) -> Any:
+        if not x.flags.c_contiguous:
+            if out is not None:
+                check_plain_result(0, as_output(out), x)
+            x = x.copy()
+        return self.multiply(x, self._layer.weight, self._layer.bias, out)
+
+
+@public
 class Linear:
     """activation(x @ weight.T + bias), with its requantization, compiled and packed once.
 
-    `op(x)` returns the result, and `op(x, out=y)` writes it to `y`. docs/usage.md has the arguments.
+    `op(x)` returns the result for an `x` of shape (..., inputs), and `op(x, out=y)` writes it to `y`.
+
+    Args:
+        weight: (outputs, inputs), of int8, uint8, float32, float16 or bfloat16. The op keeps a copy.
+            16-bit weights take an `x` of their own type or of float32.
+        bias: One for each output; int32 for 8-bit weights.
+        activation: None, "relu", "relu6", "hswish", a `Clamp` or a `PRelu`.
+            On floats also "sigmoid" or "tanh".
+        input_quant: For 8-bit weights: the quantization and the dtype of `x`. The default is `Quant(1.0)`.
+        weight_quant: For 8-bit weights: one scale and zero point, or one for each output.
+        output_quant: For 8-bit weights: that of the result. Without one, the result holds the int32 sums.
+        target: An instruction set, such as "avx2". The default is the best that this machine runs.
     """
 
     @never_compiled
     def __init__(
         self,
-        weight: Any,
-        bias: Any = None,
+        weight: HostArray,
+        bias: Numbers | None = None,
         *,
-        activation: Activation = None,
+        activation: PublicActivation = None,
         input_quant: Quant | None = None,
         weight_quant: Quant | None = None,
         output_quant: Quant | None = None,
         target: str | None = None,
     ) -> None:
         quants = {"input_quant": input_quant, "weight_quant": weight_quant, "output_quant": output_quant}
-        self._convolution = Convolution.of_linear(
-            weight, bias, activation=activation, target=target, **quants
-        )
-        self._forced_target = target
-        layer, spec = self._convolution.layer, self._convolution.spec
-        narrow = not layer.quantization and _is_narrow(len(layer.weight), layer.input_channels, spec.target)
-        self._choice = None if narrow else CpuChoice(self._convolution, likely_side=1)
-        self._runs: dict[Hashable, tuple[str, Run]] = {}
-        self._symbol, _ = self._prepare(np.empty((0, layer.input_channels), spec.dtype))
+        self._layer = layer = Layer.linear(weight, bias, activation=activation, target=target, **quants)
+        self._forced_target, self._inputs = target, (layer.input_channels,)
+        self._packed: dict[str, Any] = {}
+        self._ways: dict[np.dtype[Any], _Packed | _Unpacked] = {}  # by the input's dtype
+        self._launches: dict[Hashable, AnyLaunch] = {}
+        self._last = self._prepare(np.empty((1, layer.input_channels), layer.spec.dtype))
 
     @property
     def symbol(self) -> str:
-        """The generated kernel that ran last, or that would run."""
-        return self._symbol
+        """The generated kernel that ran last. Before any call, the one for a single row."""
+        return self._last.call.spec.symbol
 
     @property
     def source(self) -> str:
-        """That kernel's source, with its headers pasted in: the very text that was compiled."""
-        return kernel(self.symbol).source
+        """That kernel's source as one file, with all that it includes pasted in."""
+        return source_of(self._last.call.spec)
 
+    @overload
+    def __call__(self, x: HostArray, out: Out) -> Out: ...
+    @overload
+    def __call__(self, x: HostArray, out: None = None) -> Array: ...
     def __call__(self, x: Any, out: Any = None) -> Any:
+        """The result for the rows of `x`. With `out`, it is written there, and `out` is returned."""
         if is_compiling():
             return uncompiled(self.__call__)(x, out)
         if type(x) is not ndarray:
             x = as_array("x", x)
         key = (x.shape, x.dtype)
-        self._symbol, run = self._runs.get(key) or remember(self._runs, key, self._prepare(x))
-        return run(x, out)
+        self._last = launch = self._launches.get(key) or remember(self._launches, key, self._prepare(x))
+        return launch.run(x, out)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels as its parameters, and is prepared again for the CPU where it arrives."""
-        layer = self._convolution.layer
+        layer = self._layer
         return partial(Linear, **layer.arguments, target=self._forced_target), (layer.weight[:, 0, 0],)
 
     def __repr__(self) -> str:
-        layer = self._convolution.layer
-        return f"<kgen.Linear from {layer.input_channels} to {len(layer.weight)} channels: {self.symbol}>"
+        layer = self._layer
+        return f"<kgen.Linear from {layer.input_channels} to {layer.output_channels} channels: {self.symbol}>"
 
-    def _prepare(self, x: Array) -> tuple[str, Run]:
-        convolution = self._convolution
-        layer, spec = convolution.layer, convolution.spec
+    def _prepare(self, x: Array) -> AnyLaunch:
+        way = self._ways.get(x.dtype) or self._ways.setdefault(x.dtype, self._way_for(x.dtype))
+        if x.shape[-1:] != self._inputs:
+            raise ValueError(f"x: got shape {x.shape}; give one whose last axis has {self._inputs[0]}")
+        if x.nbytes > MAX_BYTES:
+            require_size("x", x.nbytes)
+        return way.launch(x)
+
+    def _way_for(self, dtype: np.dtype[Any]) -> _Packed | _Unpacked:
+        layer, spec = self._layer, self._layer.spec
+        assert isinstance(spec, LinearSpec)
         allowed = dict.fromkeys([spec.dtype] if layer.quantization else [spec.dtype, "float32"])
-        if x.dtype.name not in allowed or not x.dtype.isnative:
+        if dtype.name not in allowed or not dtype.isnative:
             source = "input_quant" if layer.quantization else "weight"
-            raise TypeError(f"x: got dtype {x.dtype}; with its {source} this op takes {' or '.join(allowed)}")
-        if x.shape[-1:] != (layer.input_channels,):
-            raise ValueError(f"x: got shape {x.shape}; give one whose last axis has {layer.input_channels}")
-        require_size("x", x.nbytes)
-        if self._choice is None:
-            return self._prepare_narrow(x)
-        images = (prod(x.shape[:-1]), 1, 1, layer.input_channels)
-        backend = self._choice.choose(images)
-        if x.dtype.name != spec.dtype:
-            changes = {"dtype": "float32", "output": "float32", "weights": spec.dtype}
-            convolution = replace(convolution, row=lookup("linear", **spec.parameters | changes))
-            backend = CpuConvolution(convolution, backend.packed)
-        return backend.symbol, backend.prepare(images, (*x.shape[:-1], len(layer.weight))).run
-
-    def _prepare_narrow(self, x: Array) -> tuple[str, Run]:
-        layer = self._convolution.layer
-        weight, dense = layer.weight[:, 0, 0].astype(x.dtype), np.ascontiguousarray(x)
-        product = Product.checked(
-            dense, weight, False, True, False, layer.activation, self._convolution.spec.target
-        )
-        launch = ProductLaunch(product, dense, weight, layer.bias is not None)
-
-        def run(x: Array, out: Any) -> Any:
-            if not x.flags.c_contiguous and out is not None:
-                check_plain_result(0, as_output(out), x)
-            return launch.multiply(np.ascontiguousarray(x), weight, layer.bias, out)
-
-        return product.row.symbol, run
+            raise TypeError(f"x: got dtype {dtype}; with its {source} this op takes {' or '.join(allowed)}")
+        if spec.is_narrow(layer.output_channels, layer.input_channels):
+            return _Unpacked(layer, dtype)
+        specs = () if dtype.name == spec.dtype else (spec.on_float32,)
+        return _Packed(Candidates(layer, specs, packed=self._packed))

@@ -1,1 +1,1 @@
-"""From a spec to a loaded function: target, compiler, cache, loader and threads."""
+"""From a spec to a call: its sources, the cache, the planner, and what CPUs and GPUs need to run it."""

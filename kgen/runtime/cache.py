@@ -15,11 +15,11 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from kgen.errors import BuildError
 from kgen.forking import no_fork
-from kgen.runtime.compiler import BuildError
 from kgen.runtime.lock_file import locked
 
-_ENTRY = re.compile(r"[0-9a-f]{32}\.(so|cubin|probe|template|sha256|lock|[0-9a-f]{16}\.tmp)")
+_ENTRY = re.compile(r"[0-9a-f]{32}\.(so|o|cubin|probe|template|keys|sha256|lock|[0-9a-f]{16}\.tmp)")
 
 
 def cache_root() -> Path:
@@ -87,6 +87,11 @@ def cached_file(key: object, suffix: str, build: Callable[[Path], object]) -> Pa
     except OSError as error:
         problem += f"; nor a temporary folder: {error}"
     raise BuildError(f"{problem}; set KGEN_CACHE_DIR to a folder of your own")
+
+
+def is_cached(key: object, suffix: str) -> bool:
+    """A guess, for a progress bar."""
+    return os.path.exists(cache_folder() / file_name(key, suffix))  # noqa: PTH110 - it never raises
 
 
 def require_trusted(path: Path) -> None:

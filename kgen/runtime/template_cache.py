@@ -1,4 +1,4 @@
-"""Keeps Jinja's compiled templates in the cache. Compiling them is most of a warm start."""
+"""Keeps Jinja's compiled templates in the cache. Compiling them takes longer than rendering a kernel."""
 
 import sys
 from contextlib import suppress
@@ -7,8 +7,9 @@ from pathlib import Path
 import jinja2
 from jinja2.bccache import Bucket, BytecodeCache
 
-from kgen.runtime.cache import cache_folder, cache_root, file_name, install, is_whole, require_trusted
-from kgen.runtime.libraries import BUILT
+from kgen.codegen.templates import environment
+from kgen.runtime.cache import cache_folder, file_name, install, is_whole, require_trusted
+from kgen.runtime.cpu.built import BuiltFolder
 
 
 def _path_of(bucket: Bucket) -> Path:
@@ -33,7 +34,11 @@ class TemplateCache(BytecodeCache):
     def dump_bytecode(self, bucket: Bucket) -> None:
         with suppress(OSError):
             # A folder from `kgen build` stays as it is until something is compiled.
-            if not (cache_root() / BUILT).exists():
+            if not BuiltFolder.of_cache().path.exists():
                 cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
             require_trusted((path := _path_of(bucket)).parent)
             install(bucket.bytecode_to_string(), path)
+
+
+def keep_compiled_templates() -> None:
+    environment().bytecode_cache = TemplateCache()

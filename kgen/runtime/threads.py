@@ -1,17 +1,16 @@
-"""The thread count, and the pool that runs kernels."""
+"""The most threads that one call uses."""
 
 import os
-from functools import cache
-from typing import Any
+from collections.abc import Callable
 
-from kgen.codegen.render import render_text
 from kgen.families.axes import is_integer
-from kgen.runtime.loader import declare, load_library
-from kgen.runtime.quota import cpu_quota
+from kgen.public import public
+from kgen.runtime.cpu.quota import cpu_quota
 
 MAX_THREADS = 1024
 
 _count: int | None = None
+_followers: list[Callable[[int], object]] = []
 
 
 def _checked(name: str, count: object) -> int:
@@ -27,30 +26,29 @@ def _default_count() -> int:
     return min(count, cpu_quota() or count, MAX_THREADS)
 
 
+@public
 def get_num_threads() -> int:
-    """The most threads that one call uses."""
+    """The most threads that one call uses. The default is the CPUs that this process may run on."""
     global _count
     if _count is None:
         _count = _default_count()
     return _count
 
 
+@public
 def set_num_threads(n: int) -> None:
-    """Sets the most threads that one call uses. Results do not depend on it."""
+    """Sets the most threads that one call uses. Results do not depend on it.
+
+    Args:
+        n: From 1 to 1024.
+    """
     global _count
     _count = _checked("n", n)
-    if pool.cache_info().currsize:
-        pool().kgen_set_threads(_count)
+    for follow in _followers:
+        follow(_count)
 
 
-def pool_source() -> tuple[str, tuple[str, ...]]:
-    """Its C, and its flags."""
-    return render_text("runtime/pool.c"), ("-pthread", "-lm")
-
-
-@cache
-def pool() -> Any:
-    declare("runtime/pool_interface.h")
-    library = load_library(*pool_source())
-    library.kgen_set_threads(get_num_threads())
-    return library
+def follow_count(follow: Callable[[int], object]) -> None:
+    """Tells `follow` the count now, and whenever it changes."""
+    _followers.append(follow)
+    follow(get_num_threads())

@@ -11,10 +11,10 @@ from kgen.families.spec import Spec
 from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.conversions import ConversionCase, draw_cast, draw_quantization, draw_relayout
 from kgen.verify.matmul import MatmulCase, draw_linear, draw_matmul
+from kgen.verify.model_ops import ModelOpCase, draw_binary, draw_place, draw_pool, draw_softmax, draw_table
 from kgen.verify.residual import ResidualCase, draw_residual
-from kgen.verify.small import SmallCase, draw_small
 
-Case = ConvCase | ConversionCase | MatmulCase | ResidualCase | SmallCase
+Case = ConvCase | ConversionCase | MatmulCase | ResidualCase | ModelOpCase
 
 _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "conv": draw_conv,
@@ -27,7 +27,11 @@ _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "quantize": draw_quantization,
     "dequantize": draw_quantization,
     "relayout": draw_relayout,
-    **dict.fromkeys(("binary", "pool", "place", "table", "softmax"), draw_small),
+    "binary": draw_binary,
+    "pool": draw_pool,
+    "place": draw_place,
+    "table": draw_table,
+    "softmax": draw_softmax,
 }
 
 

@@ -1,7 +1,7 @@
 """Random convolutions of a given spec, with sizes around the edges of its tile."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,24 +9,23 @@ from kgen.families.conv import ConvSpec
 from kgen.families.dtypes import BYTE_DTYPES
 from kgen.families.layer import LayerSpec
 from kgen.families.winograd import WinogradSpec
-from kgen.ops.activations import Activation, Clamp, PRelu
-from kgen.ops.arrays import Array
+from kgen.ops.activations import Activation, ActivationName, Clamp, PRelu
 from kgen.ops.conv2d import Conv2d
-from kgen.ops.convolution import Convolution
-from kgen.ops.cpu_convolution import CpuConvolution
-from kgen.ops.geometry import LAYOUTS
-from kgen.ops.layer import FloatBias
-from kgen.ops.quant import Quant
+from kgen.ops.layer import FloatBias, Layer
+from kgen.ops.layouts import LAYOUTS, Layout
+from kgen.ops.quant import Quant, Rounding
+from kgen.ops.types import Array
 from kgen.reference.conv import to_layout
 from kgen.reference.layer import conv2d, float_error_bound
 from kgen.targets import CUDA, TARGETS
 from kgen.verify.draw import draw_bounds, draw_bytes, pick
+from kgen.verify.trial import Trial
 
 
 @dataclass(frozen=True, eq=False)
 class ConvCase:
     target: str
-    layout: str
+    layout: Layout
     nhwc: Array
     arguments: dict[str, Any]  # those that Conv2d and the reference share
 
@@ -36,6 +35,15 @@ class ConvCase:
 
     def expected(self) -> Array:
         return to_layout(conv2d(self.nhwc, **self.arguments), self.layout)
+
+    @property
+    def layer(self) -> Layer:
+        arguments = {key: value for key, value in self.arguments.items() if key != "padding"}
+        return Layer.convolution(**arguments, layout=self.layout, target=self.target)
+
+    def trial(self, spec: LayerSpec | None = None) -> Trial:
+        layer = self.layer
+        return Trial.of_layer(layer, spec or layer.spec, self.x, self.arguments.get("padding", 0))
 
     def computed(self) -> Array:
         result: Array = Conv2d(**self.arguments, layout=self.layout, target=self.target)(self.x)
@@ -57,17 +65,13 @@ class ConvCase:
 class ForcedCase(ConvCase):
     """Runs on a Winograd or a Strassen kernel whether or not that is the faster."""
 
-    family: str
-    keys: dict[str, Any]  # those that only this family has
+    spec: LayerSpec
 
-    @property
-    def convolution(self) -> Convolution:
-        direct = Convolution.checked(**self.arguments, layout=self.layout, target=self.target)
-        return direct.on_family(self.family, **self.keys)
+    def trial(self, spec: LayerSpec | None = None) -> Trial:
+        return super().trial(spec or self.spec)
 
     def computed(self) -> Array:
-        result: Array = CpuConvolution(self.convolution).prepare(self.x.shape).run(self.x, None)
-        return result
+        return self.trial().run()
 
 
 def draw_activation(rng: np.random.Generator, name: str, outputs: int) -> Activation:
@@ -75,7 +79,7 @@ def draw_activation(rng: np.random.Generator, name: str, outputs: int) -> Activa
         return Clamp(*sorted(rng.normal(0, 4, 2)))
     if name == "prelu":
         return PRelu(rng.normal(0, 1, pick(rng, (), outputs)))
-    return None if name == "none" else name
+    return None if name == "none" else cast(ActivationName, name)
 
 
 def _draw_sizes(spec: ConvSpec, rng: np.random.Generator) -> tuple[int, int, int]:
@@ -89,7 +93,7 @@ def _draw_sizes(spec: ConvSpec, rng: np.random.Generator) -> tuple[int, int, int
     target = TARGETS[spec.target]
     groups = 1 if spec.family in ("winograd", "strassen") else pick(rng, 1, 1, 1, 2, 3)
     inputs = pick(rng, rng.integers(1, 5), rng.integers(1, 34), 16, 32)
-    vectors = rng.integers(1, 2 * target.tile.vectors + 1)
+    vectors = rng.integers(1, 2 * spec.dot.tile.vectors + 1)
     outputs = vectors * target.lanes - pick(rng, 0, rng.integers(target.lanes))
     return groups, int(max(inputs, min(groups, 2))), int(outputs)
 
@@ -119,7 +123,7 @@ def _draw_quantized(
         scale, zero_point = pick(rng, 1 / 16, rng.uniform(0.02, 0.2)), draw_bytes(rng, spec.output)
         bounds = draw_bounds(rng, spec.output)
         arguments["output_quant"] = Quant(
-            scale, zero_point, spec.output, rounding=spec.rounding, bounds=bounds
+            scale, zero_point, spec.output, rounding=cast(Rounding, spec.rounding), bounds=bounds
         )
     return arguments
 
@@ -163,7 +167,7 @@ def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
     arguments |= {"stride": spec.stride, "dilation": spec.dilation, "padding": padding, "groups": groups}
     if isinstance(spec, WinogradSpec):
         _centre_weights(arguments)
-        return ForcedCase(spec.target, pick(rng, *LAYOUTS), x, arguments, spec.family, {"tile": spec.tile})
+        return ForcedCase(spec.target, pick(rng, *LAYOUTS), x, arguments, spec)
     if spec.family == "strassen":
-        return ForcedCase(spec.target, "nhwc", x, arguments, spec.family, {})
+        return ForcedCase(spec.target, "nhwc", x, arguments, spec)
     return ConvCase(spec.target, "nhwc" if spec.target == CUDA else pick(rng, *LAYOUTS), x, arguments)

@@ -9,24 +9,31 @@ import numpy as np
 from kgen.families.cast import CastSpec, PairSpec
 from kgen.families.quantize import QuantizeSpec
 from kgen.families.relayout import RelayoutSpec
-from kgen.ops.arrays import Array
-from kgen.ops.conversion import Conversion, plan_cast, plan_quantization, plan_relayout
-from kgen.ops.conversions import prepare
-from kgen.ops.geometry import LAYOUTS
+from kgen.ops.cast import cast_call
+from kgen.ops.conversion import launch_of
+from kgen.ops.layouts import LAYOUTS
 from kgen.ops.quant import Quant
+from kgen.ops.quantize import quantization_call
+from kgen.ops.relayout import relayout_call
+from kgen.ops.types import Array
 from kgen.reference import conversions as reference
 from kgen.reference.conv import to_layout
+from kgen.runtime.planner import Call
 from kgen.verify.draw import draw_bits, draw_bounds, draw_bytes, pick
+from kgen.verify.trial import Trial
 
 
 @dataclass(frozen=True, eq=False)
 class ConversionCase:
     x: Array
-    conversion: Conversion
+    call: Call
     expected: Callable[[], Array]
 
+    def trial(self) -> Trial:
+        return Trial(self.call, (np.require(self.x, requirements="C"),))
+
     def computed(self) -> Array:
-        result: Array = prepare(self.conversion, self.x).run(self.x, None)
+        result: Array = launch_of(self.call).run(self.x, None)
         return result
 
     def count_wrong(self, result: Array) -> int:
@@ -40,11 +47,11 @@ class ConversionCase:
         return int(np.count_nonzero((result.view(bits) != expected.view(bits)) & ~both_nan))
 
     def __str__(self) -> str:
-        return f"input {self.x.shape}, {self.conversion.argument}"
+        return f"input {self.x.shape} to {self.call.shape}, on {self.call.spec.symbol}"
 
 
 def cast_case(x: Array, to: str, target: str) -> ConversionCase:
-    return ConversionCase(x, plan_cast(x.shape, x.dtype, to, target), lambda: reference.cast(x, to))
+    return ConversionCase(x, cast_call(x.shape, x.dtype, to, target), lambda: reference.cast(x, to))
 
 
 def quantization_case(
@@ -56,19 +63,19 @@ def quantization_case(
     pad_channels: int | None = None,
 ) -> ConversionCase:
     """Quantizes if `to` is None."""
-    conversion = plan_quantization(x.shape, x.dtype, quant, to, channels, pad_channels, target)
+    call = quantization_call(x.shape, x.dtype, quant, to, channels, pad_channels, target)
     padding = {"channels": channels, "pad_channels": pad_channels}
     if to is None:
-        return ConversionCase(x, conversion, lambda: reference.quantize(x, quant, **padding))
-    return ConversionCase(x, conversion, lambda: reference.dequantize(x, quant, to, **padding))
+        return ConversionCase(x, call, lambda: reference.quantize(x, quant, **padding))
+    return ConversionCase(x, call, lambda: reference.dequantize(x, quant, to, **padding))
 
 
 def relayout_case(nhwc: Array, source: str, to: str, target: str) -> ConversionCase:
     x, channels = to_layout(nhwc, source).copy(), nhwc.shape[3]
     if source == "nchw44" and channels % 4:
         x[:, -1, :, :, channels % 4 :] = 99  # spare lanes may hold anything
-    conversion = plan_relayout(x.shape, x.dtype, source, to, channels, target)
-    return ConversionCase(x, conversion, lambda: to_layout(nhwc, to))
+    call = relayout_call(x.shape, x.dtype, source, to, channels, target)
+    return ConversionCase(x, call, lambda: to_layout(nhwc, to))
 
 
 def _draw_values(rng: np.random.Generator, dtype: str, shape: tuple[int, ...]) -> Array:
@@ -88,7 +95,7 @@ def draw_quantization(spec: PairSpec, rng: np.random.Generator) -> ConversionCas
     shape = (*rng.integers(1, 7, rng.integers(4)).tolist(), columns)
     axis = pick(rng, None, -1, int(rng.integers(len(shape))))
     entries = () if axis is None else (shape[axis],)
-    rounding = spec.rounding if isinstance(spec, QuantizeSpec) else None
+    rounding: Any = spec.rounding if isinstance(spec, QuantizeSpec) else None
     dtype = spec.to if rounding else spec.source
     scale: Any = pick(
         rng, np.ones(entries), rng.uniform(0.5, 8, entries), 2 ** rng.uniform(-140, 127, entries)

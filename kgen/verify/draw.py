@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.ops.arrays import Array
+from kgen.ops.types import Array
 
 
 def pick(rng: np.random.Generator, *options: Any) -> Any:

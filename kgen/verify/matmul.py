@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from kgen.families.matmul import LinearSpec, MatmulSpec
+from kgen.families.layer import LayerSpec
+from kgen.families.linear import LinearSpec
+from kgen.families.matmul import MatmulSpec
 from kgen.ops.activations import Activation
-from kgen.ops.arrays import Array
+from kgen.ops.layer import Layer
 from kgen.ops.linear import Linear
-from kgen.ops.matmul import ProductLaunch
-from kgen.ops.product import Product
+from kgen.ops.matmul import TRANSPOSE_RESULT, Product, ProductLaunch
+from kgen.ops.types import Array
 from kgen.reference.matmul import matmul, matmul_error_bound
 from kgen.targets import TARGETS
 from kgen.verify.conv import ConvCase, draw_activation, draw_layer
 from kgen.verify.draw import pick
+from kgen.verify.trial import Trial
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,15 @@ class LinearCase(ConvCase):
     @property
     def linear_arguments(self) -> dict[str, Any]:
         return self.arguments | {"weight": self.arguments["weight"][:, :, 0, 0], "target": self.target}
+
+    @property
+    def layer(self) -> Layer:
+        return Layer.linear(**self.linear_arguments)
+
+    def trial(self, spec: LayerSpec | None = None) -> Trial:
+        own = self.layer.spec
+        assert isinstance(own, LinearSpec)
+        return super().trial(spec or (own if own.dtype == self.x.dtype.name else own.on_float32))
 
     def computed(self) -> Array:
         result: Array = Linear(**self.linear_arguments)(self.x)
@@ -41,10 +53,14 @@ class MatmulCase:
 
     @property
     def product(self) -> Product:
-        return Product.checked(self.a, self.b, False, False, self.transpose_out, self.activation, self.target)
+        return Product(self.a.dtype, TRANSPOSE_RESULT * self.transpose_out, self.activation, self.target)
+
+    def trial(self) -> Trial:
+        a, b = self.a, self.b
+        return Trial(self.product.call(a.shape, a.strides, b.shape, b.strides), (a, b, self.bias))
 
     def computed(self) -> Array:
-        launch = ProductLaunch(self.product, self.a, self.b, self.bias is not None)
+        launch = ProductLaunch(self.product, self.a, self.b)
         result: Array = launch.multiply(self.a, self.b, self.bias, None)
         return result
 
@@ -62,7 +78,7 @@ class MatmulCase:
 
 
 def _draw_sizes(target: str, rng: np.random.Generator) -> tuple[int, int, int]:
-    tile, lanes = TARGETS[target].tile, TARGETS[target].lanes
+    tile, lanes = TARGETS[target].dot("float").tile, TARGETS[target].lanes
     rows = pick(rng, 1, rng.integers(1, tile.pixels + 1), rng.integers(1, 30), rng.integers(25, 80))
     depth = pick(rng, rng.integers(1, 20), rng.integers(1, 100), 64, rng.integers(500, 1200))
     vectors = rng.integers(1, 6 * tile.vectors)

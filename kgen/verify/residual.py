@@ -7,14 +7,13 @@ import numpy as np
 
 from kgen.families.layer import LayerSpec
 from kgen.ops.activations import Clamp, Residual
-from kgen.ops.arrays import Array
-from kgen.ops.convolution import Convolution
-from kgen.ops.cpu_convolution import CpuConvolution
+from kgen.ops.types import Array
 from kgen.reference.layer import float_error_bound
-from kgen.reference.small import binary
+from kgen.reference.model_ops import binary
 from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.matmul import draw_linear
-from kgen.verify.small import draw_limits, draw_quant, draw_values
+from kgen.verify.model_ops import draw_limits, draw_quant, draw_values
+from kgen.verify.trial import Trial
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +27,12 @@ class ResidualCase:
     def x(self) -> Array:
         return self.plain.x
 
-    @property
-    def convolution(self) -> Convolution:
-        plain = Convolution.checked(**self.plain.arguments, target=self.spec.target)
-        adding = replace(plain, layer=replace(plain.layer, activation=self.residual))
-        return adding.on_family(self.spec.family, **self.spec.parameters)
+    def trial(self) -> Trial:
+        plain = self.plain.trial(self.spec)
+        return replace(plain, layer=self.plain.layer.with_activation(self.residual), addend=self.addend)
 
     def computed(self) -> Array:
-        result: Array = CpuConvolution(self.convolution).prepare(self.x.shape).run(self.x, self.addend.copy())
-        return result
+        return self.trial().run()
 
     def count_wrong(self, result: Array) -> int:
         arguments, residual = self.plain.arguments, self.residual

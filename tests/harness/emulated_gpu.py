@@ -1,4 +1,4 @@
-"""Stands in for kgen.runtime.gpu.Gpu: the same CUDA text, run on the CPU under sanitizers."""
+"""Stands in for kgen.runtime.cuda.driver.Gpu: the same CUDA text, run on the CPU under sanitizers."""
 
 import re
 import subprocess
@@ -10,7 +10,7 @@ import numpy as np
 from harness.remote import SANITIZERS
 from harness.tools import require
 from kgen.runtime.cache import cached_file
-from kgen.runtime.gpu import Memory
+from kgen.runtime.cuda.driver import Memory
 from kgen.targets import BLOCK_THREADS
 
 HEADERS = Path(__file__).with_name("cuda")

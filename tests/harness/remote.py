@@ -4,73 +4,65 @@ import ctypes
 import os
 import struct
 import subprocess
-from dataclasses import replace
 from functools import cache
 from itertools import cycle
 from pathlib import Path
-from zlib import crc32
 
 import numpy as np
 from filelock import FileLock
 from numpy.lib.array_utils import byte_bounds
 
 from harness.tools import SIMDE, Build
-from kgen.codegen.render import render_standalone
-from kgen.ops.convolution import Convolution
-from kgen.runtime.compiler import FLAGS, find_compiler
-from kgen.runtime.libraries import build_library
-from kgen.runtime.loader import declare_interface, ffi
-from kgen.runtime.table import lookup
-from kgen.verify.conv import ForcedCase
-from kgen.verify.conversions import ConversionCase
-from kgen.verify.matmul import LinearCase, MatmulCase
-from kgen.verify.residual import ResidualCase
-from kgen.verify.small import SmallCase
+from kgen.ops.layer import Layer
+from kgen.runtime.bindings import Struct, c_type, ffi
+from kgen.runtime.cache import cached_file
+from kgen.runtime.cpu.compiler import find_compiler
+from kgen.runtime.cpu.libraries import Program, build_library
+from kgen.runtime.sources import sources_of
+from kgen.verify.trial import Trial
 
 PUT, GET, CALL, FREE_ALL, FILL = range(5)
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
 SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
-def precompiled_intrinsics(compiler, flags):
-    """gcc spends most of a small kernel's time in immintrin.h."""
-    anchor = (
-        f"int anchor_{crc32((SIMDE / 'immintrin.h').read_bytes())};"  # gives a name to what it depends on
-    )
-    header = build_library(anchor, flags, compiler).with_suffix(".h")
-    with FileLock(header.with_suffix(".lock")):
+def precompiled(header_name, compiler, flags):
+    """gcc spends most of a small kernel's time in SIMDe, or in arm_neon.h."""
+    stand_in = (SIMDE / "immintrin.h").read_text()
+    key, text = (header_name, stand_in, flags, compiler), f"#include <{header_name}>\n"
+    header = cached_file(key, ".h", lambda path: path.write_text(text))
+    with FileLock(header.with_suffix(".gch-lock")):
         if not header.with_suffix(".h.gch").exists():
-            header.write_text("#include <immintrin.h>\n")
-            aside = header.with_suffix(".tmp")
-            subprocess.run([*compiler.command, *FLAGS, *flags, "-fPIC", header, "-o", aside], check=True)
+            compiler.run([*flags, "-fPIC", str(header)], aside := header.with_suffix(".tmp"))
             aside.rename(header.with_suffix(".h.gch"))
-    return str(header)
+    return "-include", str(header)
 
 
-def in_32_bits(value, c_type):
+def in_32_bits(value, kind):
     """The bytes of a C value where pointers and sizes have 32 bits, and their alignment."""
-    if c_type.kind in ("struct", "array"):
-        if c_type.kind == "struct":
-            members = [in_32_bits(getattr(value, name), field.type) for name, field in c_type.fields]
+    if kind.kind in ("struct", "array"):
+        if kind.kind == "struct":
+            members = [in_32_bits(getattr(value, name), field.type) for name, field in kind.fields]
         else:
-            members = [in_32_bits(item, c_type.item) for item in value]
+            members = [in_32_bits(item, kind.item) for item in value]
         data, widest = b"", max(alignment for _, alignment in members)
         for member, alignment in members:
             data += bytes(-len(data) % alignment) + member
         return data + bytes(-len(data) % widest), widest
-    if c_type.kind == "pointer" or c_type.cname == "size_t":
+    if kind.kind == "pointer" or kind.cname == "size_t":
         return struct.pack("I", int(ffi.cast("size_t", value))), 4
-    return ffi.buffer(ffi.new(f"{c_type.cname} *", value))[:], ffi.sizeof(c_type)
+    return ffi.buffer(ffi.new(f"{kind.cname} *", value))[:], ffi.sizeof(kind)
 
 
 class Remote:
     def __init__(self, name, folder, *, family=None, flags=(), simde=False):
         build = Build.runnable(name, simde)
-        self.target, self.flags = build.target.name, [*build.flags, *WARNINGS, *flags]
-        self.is_32_bit = build.machine == "arm"
+        self.target, self.machine, self.is_32_bit = build.target.name, build.machine, build.machine == "arm"
+        self._target_flags, self._flags = tuple(build.flags), [*WARNINGS, *flags]
         emulator, self.compiler = build.emulator, find_compiler(build.compiler(family))
-        if build.target.machine == "x86_64" and not flags and "clang" not in self.compiler.version:
-            self.flags += ["-include", precompiled_intrinsics(self.compiler, self.flags)]
+        header = "immintrin.h" if build.simde else "arm_neon.h" if build.target.machine == "aarch64" else None
+        if header and not flags and "clang" not in self.compiler.version:
+            self._target_flags += precompiled(header, self.compiler, build.flags)
         program = folder / "server"
         self.compiler.compile(Path(__file__).with_name("server.c").read_text(), flags, program)
         self.process = subprocess.Popen(
@@ -88,8 +80,8 @@ class Remote:
         self.process.communicate()
 
     def _build(self, spec):
-        declare_interface(spec)
-        return build_library(render_standalone(spec), self.flags, self.compiler)
+        program = Program(sources_of(spec).units(spec.file), self._target_flags)
+        return build_library([program], self.compiler, self._flags)
 
     def _ask(self, *words, send=b"", receive=0):
         self.process.stdin.write(struct.pack("11Q", *words, *[0] * (11 - len(words))) + send)
@@ -109,14 +101,18 @@ class Remote:
     def scratch(self, size):
         return self._ask(FILL, size, self._at_end, True)
 
-    def put_struct(self, name, fields):
-        if isinstance(fields, dict):
-            fields = {
-                key: ffi.cast("void *", self.put(value)) if isinstance(value, np.ndarray) else value
-                for key, value in fields.items()
-            }
-        value = ffi.new(f"{name} *", fields)
-        return self.put(in_32_bits(value[0], ffi.typeof(name))[0] if self.is_32_bit else ffi.buffer(value)[:])
+    def put_struct(self, name, local):
+        """A copy of a Struct, with the arrays that it points to."""
+        value = ffi.new(f"{name} *", ffi.cast(f"{name} *", local.pointer)[0])
+        for key, field in c_type(name).fields if c_type(name).kind == "struct" else ():
+            if field.type.kind == "pointer" and local.arrays and (pointer := getattr(value, key)):
+                setattr(value, key, ffi.cast("void *", self.put(local.array_at(pointer))))
+        return self.put(in_32_bits(value[0], c_type(name))[0] if self.is_32_bit else ffi.buffer(value)[:])
+
+    def put_view(self, array):
+        """Its memory from its first element to its last."""
+        start, end = byte_bounds(array)
+        return self.put(ctypes.string_at(start, end - start if array.size else 0))
 
     def get(self, address, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -130,89 +126,39 @@ class Remote:
     def call(self, spec, function, *arguments):
         return self.call_in(self._library(spec), f"{spec.symbol}_{function}", *arguments)
 
-    def run_in_parts(self, spec, *arguments):
+    def run(self, trial):
+        """Through the kernel's C functions alone."""
+        self.begin()
+        spec, local, shape, dtype = trial.call
+        workspace = 0
+        if trial.layer:
+            layer = self.put_struct("kgen_conv_layer", Struct.of("kgen_conv_layer", trial.layer.c_fields()))
+            packed = self.scratch(self.call(spec, "packed_size", layer))
+            assert self.call(spec, "pack", layer, packed) & 0xFFFFFFFF == 0
+            sizes = self.put_struct("kgen_conv_shape", Struct(ffi.addressof(local.pointer, "shape")))
+            workspace = self.scratch(self.call(spec, "workspace_size", packed, sizes))
+            local = Struct.of(
+                "kgen_conv_call", {"packed": ffi.cast("void *", packed), "shape": local.pointer.shape}
+            )
+        parameters = self.put_struct(spec.parameters_type, local)
+        if spec.interface == "matmul":
+            workspace = self.scratch(self.call(spec, "workspace_size", parameters))
+        size = int(np.prod(shape)) * dtype.itemsize
+        output = self.scratch(size) if trial.addend is None else self.put(trial.addend, writable=True)
+        addresses = [*(0 if x is None else self.put_view(x) for x in trial.inputs), output]
+        buffers = self.put(np.array(addresses, np.uint32 if self.is_32_bit else np.uint64))
         parts = next(self._parts)
         for part in reversed(range(parts)):
-            assert self.call(spec, "run", *arguments, part, parts) & 0xFFFFFFFF == 0
+            assert self.call(spec, "call", parameters, buffers, workspace, part, parts) & 0xFFFFFFFF == 0
+        return self.get(output, shape, dtype)
 
-    def conv2d(self, x, weight, bias=None, **arguments):
-        """What kgen.Conv2d(weight, bias, ...)(x) does, through the C functions alone."""
-        return self.convolve(x, Convolution.checked(weight, bias, target=self.target, **arguments))
-
-    def convolve(self, x, convolution, addend=None):
-        self.begin()
-        spec, (y, shape_fields) = convolution.spec, convolution.shapes(x.shape)
-        declare_interface(spec)
-        layer = self.put_struct("kgen_conv_layer", convolution.layer.c_fields())
-        packed = self.scratch(self.call(spec, "packed_size", layer))
-        assert self.call(spec, "pack", layer, packed) & 0xFFFFFFFF == 0
-        shape = self.put_struct("kgen_conv_shape", shape_fields)
-        workspace = self.scratch(self.call(spec, "workspace_size", packed, shape))
-        y_shape = y.shape(convolution.layer.layout)
-        size = int(np.prod(y_shape)) * np.dtype(spec.output).itemsize
-        output = self.scratch(size) if addend is None else self.put(addend, writable=True)
-        self.run_in_parts(spec, packed, shape, self.put(x), output, workspace)
-        return self.get(output, y_shape, spec.output)
-
-    def convert(self, x, conversion):
-        """What kgen.cast, quantize, dequantize and relayout do with a plan."""
-        self.begin()
-        spec, argument = conversion.row.spec, conversion.argument
-        declare_interface(spec)
-        first = argument if isinstance(argument, int) else self.put_struct(conversion.c_type, argument)
-        output = self.scratch(conversion.nbytes)
-        self.run_in_parts(spec, first, self.put(x), output)
-        return self.get(output, conversion.shape, conversion.dtype)
-
-    def linear(self, case):
-        convolution = Convolution.of_linear(**case.linear_arguments)
-        if (spec := convolution.spec).dtype != case.x.dtype.name:
-            row = lookup(
-                "linear", **spec.parameters | {"dtype": "float32", "output": "", "weights": spec.dtype}
-            )
-            convolution = replace(convolution, row=row)
-        return self.convolve(case.x, convolution)
-
-    def put_view(self, array):
-        """Its memory from its first element to its last."""
-        start, end = byte_bounds(array)
-        return self.put(ctypes.string_at(start, end - start if array.size else 0))
-
-    def matmul(self, case):
-        self.begin()
-        product = case.product
-        spec = product.row.spec
-        declare_interface(spec)
-        shape = self.put_struct("kgen_matmul_shape", product.fields)
-        workspace = self.scratch(self.call(spec, "workspace_size", shape))
-        output = self.scratch(int(np.prod(product.shape)) * case.a.itemsize)
-        bias = 0 if case.bias is None else self.put(case.bias)
-        self.run_in_parts(spec, shape, self.put_view(case.a), self.put_view(case.b), bias, output, workspace)
-        return self.get(output, product.shape, case.a.dtype)
-
-    def small(self, case):
-        self.begin()
-        step = case.step
-        declare_interface(step.spec)
-        inputs = [self.put(case.x), *(self.put(other.buffer.constant) for other in step.inputs[1:])]
-        output = self.scratch(step.output.buffer.size)
-        self.run_in_parts(step.spec, self.put_struct(step.c_type, step.fields), *inputs, output)
-        return self.get(output, case.expected.shape, step.output.dtype)
+    def conv2d(self, x, weight, bias=None, padding=0, **arguments):
+        """What kgen.Conv2d(weight, bias, ...)(x) does on its direct kernel."""
+        layer = Layer.convolution(weight, bias, target=self.target, **arguments)
+        return self.run(Trial.of_layer(layer, layer.spec, x, padding))
 
     def result(self, case):
-        if isinstance(case, SmallCase):
-            return self.small(case)
-        if isinstance(case, MatmulCase):
-            return self.matmul(case)
-        if isinstance(case, ResidualCase):
-            return self.convolve(case.x, case.convolution, case.addend)
-        if isinstance(case, ForcedCase):
-            return self.convolve(case.x, case.convolution)
-        if isinstance(case, LinearCase):
-            return self.linear(case)
-        if isinstance(case, ConversionCase):
-            return self.convert(case.x, case.conversion)
-        return self.conv2d(case.x, **case.arguments, layout=case.layout)
+        return self.run(case.trial())
 
     def check(self, case):
         assert case.count_wrong(self.result(case)) == 0, str(case)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from kgen.runtime.compiler import find_compiler
-from kgen.runtime.cpu import host
+from kgen.runtime.cpu.compiler import find_compiler
+from kgen.runtime.cpu.host import host
 from kgen.targets import TARGETS
 
 # Every target on its own architecture, and "target-machine" for each port.
@@ -85,7 +85,7 @@ class Build:
         if not Path("/usr/include/simde").exists():
             missing("SIMDe")
         native = TARGETS["avx2"].flags if "avx2" in host().targets else []
-        return [*native, "-DKGEN_USE_ASM=0", "-isystem", str(SIMDE), "-Wno-psabi"]
+        return [*native, "-DKGEN_USE_ASM=0", "-DKGEN_ALL_INTRINSICS", "-isystem", str(SIMDE), "-Wno-psabi"]
 
     def compiler(self, family=None):
         """The command of gcc or clang; with no family, any compiler will do."""

@@ -8,7 +8,7 @@
 #ifndef KGEN_AVX2_CAST_CONVERT_H
 #define KGEN_AVX2_CAST_CONVERT_H
 
-#include "../common/floats.h"
+#include "../simd/floats.h"
 
 enum { BLOCK = 4 * LANES };
 

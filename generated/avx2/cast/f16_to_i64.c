@@ -28,9 +28,16 @@ KGEN_INLINE void convert_block(__m256i *out, const source_t *from, const block_c
       f64_to_i64(f32_to_f64(load_float16(from + 24))));
 }
 
-#include "run.h"
+#include "run.inc"
 
 kgen_status kgen_cast_f16_to_i64_avx2_run(
     size_t count, const void *input, void *output, size_t part, size_t parts) {
   return cast_run(count, input, output, part, parts);
+}
+
+kgen_status kgen_cast_f16_to_i64_avx2_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  (void)workspace;
+  return kgen_cast_f16_to_i64_avx2_run(
+      *(const size_t *)parameters, buffers[0], buffers[1], part, parts);
 }

@@ -2,32 +2,49 @@
 // float32 convolution for avx2: filter 5x5, stride 2x2, dilation 1x1.
 // Activation: none, relu, relu6, clamp.
 
-// Each header is written against the ones before it.
-#include "../common/elements_float32.h"
-#include "../common/activation_clamp.h"
-#include "../common/panel_floats.h"
-#include "run_float.h"
+#include "../../common/conv/run.h"
+#include "stage_float32.h"
+#include "../simd/transpose.h"
+#include "../tile/dot_float.h"
+#include "../tile/panel_float32_clamp.h"
 
-static const conv_kernel KERNEL = {
-    .id = 0xff1d109eu,
+static const layer_facts FACTS = {
+    .id = 4280094878,
+    .input_size = 4,
+    .output_size = 4,
+    .stored_size = 4,
+    .epilogue = {.results = RESULT_FLOATS, .activation = KGEN_CLAMP, .rounds_away = false, .has_float_bias = false},
     .rows = {.taps = 5, .stride = 2, .dilation = 1, .phases = 2, .shift = 1},
     .columns = {.taps = 5, .stride = 2, .dilation = 1, .phases = 2, .shift = 1},
+    .dot = &FLOAT_DOT,
 };
 
+static const conv_kernel KERNEL = {&FACTS, stage_strip, compute_panel, NULL, transpose};
+
 size_t kgen_conv_f32_5x5_s2_clamp_avx2_packed_size(const kgen_conv_layer *layer) {
-  return conv_arrange(&KERNEL, layer).size;
+  return packed_size(&FACTS, layer, conv_arrange);
 }
 
 kgen_status kgen_conv_f32_5x5_s2_clamp_avx2_pack(const kgen_conv_layer *layer, void *packed) {
-  return conv_pack(&KERNEL, layer, packed);
+  return conv_pack(&FACTS, layer, packed);
 }
 
-size_t kgen_conv_f32_5x5_s2_clamp_avx2_workspace_size(const void *packed, const kgen_conv_shape *shape) {
-  return conv_workspace_size(&KERNEL, packed, shape);
+size_t kgen_conv_f32_5x5_s2_clamp_avx2_workspace_size(
+    const void *packed, const kgen_conv_shape *shape) {
+  return has_work(&FACTS, packed, shape) ? conv_workspace_size(&FACTS, packed, shape) : 0;
 }
 
 kgen_status kgen_conv_f32_5x5_s2_clamp_avx2_run(
     const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
     size_t part, size_t parts) {
-  return conv_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
+  if (!has_work(&FACTS, packed, shape) || part >= parts) return idle_status(&FACTS, packed, part, parts);
+  conv_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
+  return KGEN_OK;
+}
+
+kgen_status kgen_conv_f32_5x5_s2_clamp_avx2_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  const kgen_conv_call *call = parameters;
+  return kgen_conv_f32_5x5_s2_clamp_avx2_run(
+      call->packed, &call->shape, buffers[0], buffers[1], workspace, part, parts);
 }

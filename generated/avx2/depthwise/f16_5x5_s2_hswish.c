@@ -2,32 +2,56 @@
 // float16 depthwise convolution for avx2: filter 5x5, stride 2x2, dilation 1x1.
 // Activation: hswish.
 
-// The headers below are written against these, and each against the ones before it.
-enum { FILTER_ROWS = 5, ROW_STRIDE = 2, ROW_DILATION = 1, ROW_SETS = 1 };
-enum { FILTER_COLUMNS = 5, COLUMN_STRIDE = 2, COLUMN_REACH = 5 };
+#include "../../common/depthwise/run.h"
+#include "../epilogue/activate_hswish.h"
+#include "../simd/elements_float16.h"
+#include "../simd/transpose.h"
 
-#include "../common/elements_float16.h"
-#include "../common/activation_hswish.h"
-#include "taps_float_5_s2.h"
-#include "floating.h"
-#include "run.h"
+static const depthwise_facts FAMILY_FACTS = {.row_step = 2, .offset_step = 1, .bands = 5};
 
-static const uint32_t KERNEL_ID = 0xb828af17u;
+static const layer_facts FACTS = {
+    .id = 3089674007,
+    .input_size = 2,
+    .output_size = 2,
+    .stored_size = 4,
+    .epilogue = {.results = RESULT_FLOATS, .activation = KGEN_HSWISH, .rounds_away = false, .has_float_bias = false},
+    .rows = {.taps = 5, .stride = 2, .dilation = 1, .phases = 2, .shift = 1},
+    .columns = {.taps = 5, .stride = 2, .dilation = 1, .phases = 2, .shift = 1},
+    .dot = &FLOAT_DOT,
+    .family = &FAMILY_FACTS,
+};
+
+enum { FILTER_COLUMNS = 5, BANDS = 5 };  // these size arrays
+
+#include "taps_float_5_s2.inc"
+#include "floating.inc"
+
+static const depthwise_kernel KERNEL = {&FACTS, compute_patch, transpose};
 
 size_t kgen_depthwise_f16_5x5_s2_hswish_avx2_packed_size(const kgen_conv_layer *layer) {
-  return depthwise_arrange(KERNEL_ID, layer).size;
+  return packed_size(&FACTS, layer, depthwise_arrange);
 }
 
 kgen_status kgen_depthwise_f16_5x5_s2_hswish_avx2_pack(const kgen_conv_layer *layer, void *packed) {
-  return depthwise_pack(KERNEL_ID, layer, packed);
+  return depthwise_pack(&FACTS, layer, packed);
 }
 
-size_t kgen_depthwise_f16_5x5_s2_hswish_avx2_workspace_size(const void *packed, const kgen_conv_shape *shape) {
-  return depthwise_workspace_size(KERNEL_ID, packed, shape);
+size_t kgen_depthwise_f16_5x5_s2_hswish_avx2_workspace_size(
+    const void *packed, const kgen_conv_shape *shape) {
+  return has_work(&FACTS, packed, shape) ? depthwise_workspace_size(&FACTS, packed, shape) : 0;
 }
 
 kgen_status kgen_depthwise_f16_5x5_s2_hswish_avx2_run(
     const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
     size_t part, size_t parts) {
-  return depthwise_run(KERNEL_ID, packed, shape, input, output, workspace, part, parts);
+  if (!has_work(&FACTS, packed, shape) || part >= parts) return idle_status(&FACTS, packed, part, parts);
+  depthwise_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
+  return KGEN_OK;
+}
+
+kgen_status kgen_depthwise_f16_5x5_s2_hswish_avx2_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  const kgen_conv_call *call = parameters;
+  return kgen_depthwise_f16_5x5_s2_hswish_avx2_run(
+      call->packed, &call->shape, buffers[0], buffers[1], workspace, part, parts);
 }

@@ -3,9 +3,7 @@
 #ifndef KGEN_AVX2_DEPTHWISE_STORE_CLAMP_H
 #define KGEN_AVX2_DEPTHWISE_STORE_CLAMP_H
 
-#include "../common/epilogue_clamp.h"
-
-typedef uint8_t input_t;
+#include "../epilogue/requantize_clamp.h"
 
 typedef struct {
   channel_vectors channels;

@@ -3,9 +3,7 @@
 #ifndef KGEN_AVX2_DEPTHWISE_STORE_HSWISH_H
 #define KGEN_AVX2_DEPTHWISE_STORE_HSWISH_H
 
-#include "../common/epilogue_hswish.h"
-
-typedef uint8_t input_t;
+#include "../epilogue/requantize_hswish.h"
 
 typedef struct {
   channel_vectors channels;

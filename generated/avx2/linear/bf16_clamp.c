@@ -2,32 +2,47 @@
 // bfloat16 linear layer for avx2.
 // Activation: none, relu, relu6, clamp.
 
-// Each header is written against the ones before it.
-#include "../common/elements_bfloat16.h"
-#include "../common/activation_clamp.h"
-#include "../common/panel_floats.h"
-#include "../matmul/stored_bfloat16.h"
-#include "operands_float.h"
-#include "../matmul/blocks.h"
-#include "../matmul/sweep_float.h"
-#include "run.h"
+#include "run_bfloat16_bfloat16.h"
+#include "../tile/facts_float.h"
+#include "../tile/panel_bfloat16_clamp.h"
 
-static const uint32_t KERNEL_ID = 0xf73c9135u;
+static const layer_facts FACTS = {
+    .id = 4147941685,
+    .input_size = 2,
+    .output_size = 2,
+    .stored_size = 2,
+    .epilogue = {.results = RESULT_FLOATS, .activation = KGEN_CLAMP, .rounds_away = false, .has_float_bias = false},
+    .rows = {.taps = 1, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .columns = {.taps = 1, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .dot = &FLOAT_DOT,
+};
+
+static const product_kernel KERNEL = {&FACTS, compute_panel, finish_panel};
 
 size_t kgen_linear_bf16_clamp_avx2_packed_size(const kgen_conv_layer *layer) {
-  return linear_arrange(KERNEL_ID, layer).size;
+  return packed_size(&FACTS, layer, linear_arrange);
 }
 
 kgen_status kgen_linear_bf16_clamp_avx2_pack(const kgen_conv_layer *layer, void *packed) {
-  return linear_pack(KERNEL_ID, layer, packed);
+  return linear_pack(&FACTS, layer, packed);
 }
 
-size_t kgen_linear_bf16_clamp_avx2_workspace_size(const void *packed, const kgen_conv_shape *shape) {
-  return linear_workspace_size(KERNEL_ID, packed, shape);
+size_t kgen_linear_bf16_clamp_avx2_workspace_size(
+    const void *packed, const kgen_conv_shape *shape) {
+  return has_work(&FACTS, packed, shape) ? linear_workspace_size(&FACTS, packed, shape) : 0;
 }
 
 kgen_status kgen_linear_bf16_clamp_avx2_run(
     const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
     size_t part, size_t parts) {
-  return linear_run(KERNEL_ID, packed, shape, input, output, workspace, part, parts);
+  if (!has_work(&FACTS, packed, shape) || part >= parts) return idle_status(&FACTS, packed, part, parts);
+  linear_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
+  return KGEN_OK;
+}
+
+kgen_status kgen_linear_bf16_clamp_avx2_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  const kgen_conv_call *call = parameters;
+  return kgen_linear_bf16_clamp_avx2_run(
+      call->packed, &call->shape, buffers[0], buffers[1], workspace, part, parts);
 }

@@ -3,7 +3,7 @@
 #ifndef KGEN_AVX2_RELAYOUT_WEAVE_H
 #define KGEN_AVX2_RELAYOUT_WEAVE_H
 
-#include "../common/vector.h"
+#include "../simd/vector.h"
 
 // Where element (pixel, channel) is. Either pitch is one element; both are in bytes.
 typedef struct {

@@ -2,30 +2,48 @@
 // 8-bit Strassen convolution for avx2: filter 1x1, stride 1x1, dilation 1x1.
 // Activation: none, relu, relu6, clamp. Output: 8 bits, rounded half_even.
 
-enum { ROW_STRIDE = 1, COLUMN_STRIDE = 1 };
-
-// Each header is written against the ones before it.
-#include "../common/epilogue_clamp.h"
-#include "../common/panel_bytes.h"
-#include "../common/pack_q8.h"
+#include "../../common/strassen/pack.h"
 #include "run.h"
+#include "../tile/facts_q8.h"
+#include "../tile/panel_q8_clamp.h"
 
-static const uint32_t KERNEL_ID = 0x755de0e6u;
+static const layer_facts FACTS = {
+    .id = 1969086694,
+    .input_size = 1,
+    .output_size = 1,
+    .stored_size = 2,
+    .epilogue = {.results = RESULT_BYTES, .activation = KGEN_CLAMP, .rounds_away = false, .has_float_bias = false},
+    .rows = {.taps = 1, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .columns = {.taps = 1, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .dot = &Q8_DOT,
+};
+
+static const strassen_kernel KERNEL = {&FACTS, finish_panel};
 
 size_t kgen_strassen_q8_1x1_s1_clamp_avx2_packed_size(const kgen_conv_layer *layer) {
-  return strassen_arrange(KERNEL_ID, layer).size;
+  return packed_size(&FACTS, layer, strassen_arrange);
 }
 
 kgen_status kgen_strassen_q8_1x1_s1_clamp_avx2_pack(const kgen_conv_layer *layer, void *packed) {
-  return strassen_pack(KERNEL_ID, layer, packed);
+  return strassen_pack(&FACTS, layer, packed);
 }
 
-size_t kgen_strassen_q8_1x1_s1_clamp_avx2_workspace_size(const void *packed, const kgen_conv_shape *shape) {
-  return strassen_workspace_size(KERNEL_ID, packed, shape);
+size_t kgen_strassen_q8_1x1_s1_clamp_avx2_workspace_size(
+    const void *packed, const kgen_conv_shape *shape) {
+  return has_work(&FACTS, packed, shape) ? strassen_workspace_size(&FACTS, packed, shape) : 0;
 }
 
 kgen_status kgen_strassen_q8_1x1_s1_clamp_avx2_run(
     const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
     size_t part, size_t parts) {
-  return strassen_run(KERNEL_ID, packed, shape, input, output, workspace, part, parts);
+  if (!has_work(&FACTS, packed, shape) || part >= parts) return idle_status(&FACTS, packed, part, parts);
+  strassen_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
+  return KGEN_OK;
+}
+
+kgen_status kgen_strassen_q8_1x1_s1_clamp_avx2_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  const kgen_conv_call *call = parameters;
+  return kgen_strassen_q8_1x1_s1_clamp_avx2_run(
+      call->packed, &call->shape, buffers[0], buffers[1], workspace, part, parts);
 }

@@ -3,46 +3,39 @@
 #ifndef KGEN_AVX2_STRASSEN_STAGE_H
 #define KGEN_AVX2_STRASSEN_STAGE_H
 
-#include "pack.h"
-
-KGEN_INLINE size_t line_values(const strassen_packed *packed) {
-  return round_up(packed->steps * DOT_DEPTH, STAGED_LANES);
-}
-
-// The bytes that staging reads from a pixel on. Any past its own channels meet weights of zero.
-KGEN_INLINE size_t pixel_reach(const strassen_packed *packed) {
-  return packed->steps * DOT_DEPTH + line_values(packed);
-}
+#include "../../common/strassen/packed.h"
+#include "../tile/stager_q8.h"
 
 // Walks the outputs in order, and finds the input of each.
 typedef struct {
   const input_t *image;
-  size_t row, column;
+  size_t row, column, row_stride, column_stride;
   input_t *spare;  // for a pixel of padding, or one that is too near the end of the input
 } pixel_cursor;
 
-KGEN_INLINE pixel_cursor start_cursor(const strassen_packed *packed, const kgen_conv_shape *shape, const input_t *input,
-                                      size_t pixel, input_t *spare) {
+KGEN_INLINE pixel_cursor start_cursor(const layer_facts *facts, const strassen_packed *packed,
+                                      const kgen_conv_shape *shape, const input_t *input, size_t pixel,
+                                      input_t *spare) {
   const size_t row = pixel / shape->output_width;
-  const size_t image_size = shape->input_height * shape->input_width * packed->inputs;
+  const size_t image_size = shape->input_height * shape->input_width * packed->head.inputs;
   return (pixel_cursor){input + row / shape->output_height * image_size, row % shape->output_height,
-                        pixel % shape->output_width, spare};
+                        pixel % shape->output_width, facts->rows.stride, facts->columns.stride, spare};
 }
 
 KGEN_INLINE const input_t *next_pixel(const strassen_packed *packed, const kgen_conv_shape *shape, stager input,
                                       pixel_cursor *at) {
   // These wrap to huge values before the image.
-  const size_t y = at->row * ROW_STRIDE - shape->pad_top, x = at->column * COLUMN_STRIDE - shape->pad_left;
+  const size_t y = at->row * at->row_stride - shape->pad_top, x = at->column * at->column_stride - shape->pad_left;
   const bool inside = y < shape->input_height && x < shape->input_width;
-  const input_t *pixel = inside ? at->image + (y * shape->input_width + x) * packed->inputs : input.end;
+  const input_t *pixel = inside ? at->image + (y * shape->input_width + x) * packed->head.inputs : input.end;
   if (++at->column == shape->output_width) at->column = 0, at->row++;
   if (at->row == shape->output_height) {
-    at->row = 0, at->image += shape->input_height * shape->input_width * packed->inputs;
+    at->row = 0, at->image += shape->input_height * shape->input_width * packed->head.inputs;
   }
 
   if (KGEN_LIKELY((size_t)(input.end - pixel) >= pixel_reach(packed))) return pixel;
   memset(at->spare, (uint8_t)input.zero ^ input.flip, pixel_reach(packed));
-  return inside ? memcpy(at->spare, pixel, packed->inputs) : at->spare;
+  return inside ? memcpy(at->spare, pixel, packed->head.inputs) : at->spare;
 }
 
 KGEN_INLINE __m256i load_block(stager input, const input_t *from) {
@@ -52,13 +45,14 @@ KGEN_INLINE __m256i load_block(stager input, const input_t *from) {
 }
 
 // Pairs each of the first half of `count` pixels with one of the second, or the odd one out with itself.
-KGEN_FUNCTION void stage_pairs(const strassen_packed *packed, const kgen_conv_shape *shape, const input_t *images,
-                               size_t first, size_t count, input_t *spare, dot_input_t *restrict staged) {
-  const size_t pairs = divide_up(count, 2), half = packed->steps * DOT_DEPTH, line = line_values(packed);
+KGEN_FUNCTION void stage_pairs(const layer_facts *facts, const strassen_packed *packed, const kgen_conv_shape *shape,
+                               const input_t *images, size_t first, size_t count, input_t *spare,
+                               dot_input_t *restrict staged) {
+  const size_t pairs = divide_up(count, 2), half = 2 * packed->steps, line = packed->line_values;
   const size_t pixels = shape->batch * shape->input_height * shape->input_width;
-  const stager input = make_stager(&packed->constants, images + pixels * packed->inputs);
-  pixel_cursor upper = start_cursor(packed, shape, images, first, spare);
-  pixel_cursor lower = start_cursor(packed, shape, images, first + pairs, spare + pixel_reach(packed));
+  const stager input = make_stager(&packed->constants, images + pixels * packed->head.inputs);
+  pixel_cursor upper = start_cursor(facts, packed, shape, images, first, spare);
+  pixel_cursor lower = start_cursor(facts, packed, shape, images, first + pairs, spare + pixel_reach(packed));
 
   for (size_t pair = 0; pair < pairs; pair++, staged += PRODUCTS * line) {
     const input_t *top = next_pixel(packed, shape, input, &upper);

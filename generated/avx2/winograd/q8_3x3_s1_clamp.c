@@ -3,54 +3,74 @@
 // Activation: none, relu, relu6, clamp. Output: 8 bits, rounded half_even.
 // A tile of 4x4 outputs takes 36 products for each pair of channels, rather than 144.
 
-// Each header is written against the ones before it.
-#include "../common/epilogue_clamp.h"
-#include "../common/panel_bytes.h"
-#include "../common/pack_q8.h"
-#include "piece.h"
-#include "transform_f4_3.h"
+#include "../../common/winograd/pack.h"
+#include "../../common/winograd/run.h"
+#include "../simd/transpose.h"
+#include "../tile/facts_pairs.h"
+#include "../tile/pairs.h"
+#include "../tile/panel_q8_clamp.h"
+#include "stage.h"
+#include "tiles_f4_3_by_f4_3.h"
 
-enum { FILTER_ROWS = 3, ROW_STRIDE = 1, ROW_REACH = 6 };
-enum { OUTPUT_ROWS = 4, ROW_POINTS = 6, ROW_PIECES = 1 };
-static const filter_piece ROW_PIECE[] = {
-    {.origin = 0, .taps = {0, 1, 2}, .uses = {1, 1, 1, 1, 1, 1}},
+static const winograd_facts FAMILY_FACTS = {
+    .rows = {
+        .outputs = 4,
+        .points = 6,
+        .reach = 6,
+        .piece_count = 1,
+        .pieces = {{.origin = 0, .taps = {0, 1, 2}, .uses = {1, 1, 1, 1, 1, 1}}},
+        .weights = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 12}},
+    },
+    .columns = {
+        .outputs = 4,
+        .points = 6,
+        .reach = 6,
+        .piece_count = 1,
+        .pieces = {{.origin = 0, .taps = {0, 1, 2}, .uses = {1, 1, 1, 1, 1, 1}}},
+        .weights = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 12}},
+    },
+    .scale_shift = 6,
 };
-#define ROW_WEIGHTS WEIGHTS_F4_3
-#define ROW_INPUT input_f4_3
-#define ROW_OUTPUT output_f4_3
 
-enum { FILTER_COLUMNS = 3, COLUMN_STRIDE = 1, COLUMN_REACH = 6 };
-enum { OUTPUT_COLUMNS = 4, COLUMN_POINTS = 6, COLUMN_PIECES = 1 };
-static const filter_piece COLUMN_PIECE[] = {
-    {.origin = 0, .taps = {0, 1, 2}, .uses = {1, 1, 1, 1, 1, 1}},
+static const layer_facts FACTS = {
+    .id = 1838887686,
+    .input_size = 1,
+    .output_size = 1,
+    .stored_size = 2,
+    .epilogue = {.results = RESULT_BYTES, .activation = KGEN_CLAMP, .rounds_away = false, .has_float_bias = false},
+    .rows = {.taps = 3, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .columns = {.taps = 3, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .dot = &PAIRS_DOT,
+    .family = &FAMILY_FACTS,
 };
-#define COLUMN_WEIGHTS WEIGHTS_F4_3
-#define COLUMN_INPUT input_f4_3
-#define COLUMN_OUTPUT output_f4_3
 
-// Sums come out times 576 = 9 << 6, modulo 2^32. The odd factor has an inverse; the shift costs bits.
-enum { SCALE_SHIFT = 6 };
-static const uint32_t ODD_INVERSE = 0x38e38e39u;
-_Static_assert(12800 <= INT16_MAX, "every transformed input fits int16");
-
-#include "run.h"
-
-static const uint32_t KERNEL_ID = 0x6d9b3306u;
+static const winograd_kernel KERNEL = {
+    &FACTS, stage_patch, transform_tiles, multiply_pairs, restore_tiles, finish_panel, transpose};
 
 size_t kgen_winograd_q8_3x3_s1_clamp_avx2_packed_size(const kgen_conv_layer *layer) {
-  return winograd_arrange(KERNEL_ID, layer).size;
+  return packed_size(&FACTS, layer, winograd_arrange);
 }
 
 kgen_status kgen_winograd_q8_3x3_s1_clamp_avx2_pack(const kgen_conv_layer *layer, void *packed) {
-  return winograd_pack(KERNEL_ID, layer, packed);
+  return winograd_pack(&FACTS, layer, packed);
 }
 
-size_t kgen_winograd_q8_3x3_s1_clamp_avx2_workspace_size(const void *packed, const kgen_conv_shape *shape) {
-  return winograd_workspace_size(KERNEL_ID, packed, shape);
+size_t kgen_winograd_q8_3x3_s1_clamp_avx2_workspace_size(
+    const void *packed, const kgen_conv_shape *shape) {
+  return has_work(&FACTS, packed, shape) ? winograd_workspace_size(&FACTS, packed, shape) : 0;
 }
 
 kgen_status kgen_winograd_q8_3x3_s1_clamp_avx2_run(
     const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
     size_t part, size_t parts) {
-  return winograd_run(KERNEL_ID, packed, shape, input, output, workspace, part, parts);
+  if (!has_work(&FACTS, packed, shape) || part >= parts) return idle_status(&FACTS, packed, part, parts);
+  winograd_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
+  return KGEN_OK;
+}
+
+kgen_status kgen_winograd_q8_3x3_s1_clamp_avx2_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  const kgen_conv_call *call = parameters;
+  return kgen_winograd_q8_3x3_s1_clamp_avx2_run(
+      call->packed, &call->shape, buffers[0], buffers[1], workspace, part, parts);
 }

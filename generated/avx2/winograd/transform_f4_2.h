@@ -4,15 +4,7 @@
 #ifndef KGEN_AVX2_WINOGRAD_TRANSFORM_F4_2_H
 #define KGEN_AVX2_WINOGRAD_TRANSFORM_F4_2_H
 
-#include "../common/vector.h"
-
-static const int8_t WEIGHTS_F4_2[5][3] = {
-    {  3,  0},
-    { -3, -3},
-    { -1,  1},
-    {  1,  2},
-    {  0,  6},
-};
+#include "../simd/vector.h"
 
 // y[0] = (  2, -1, -2,  1,  0) x
 // y[1] = (  0, -2, -1,  1,  0) x

@@ -4,16 +4,7 @@
 #ifndef KGEN_AVX2_WINOGRAD_TRANSFORM_F4_3_H
 #define KGEN_AVX2_WINOGRAD_TRANSFORM_F4_3_H
 
-#include "../common/vector.h"
-
-static const int8_t WEIGHTS_F4_3[6][3] = {
-    {  6,  0,  0},
-    { -4, -4, -4},
-    { -4,  4, -4},
-    {  1,  2,  4},
-    {  1, -2,  4},
-    {  0,  0, 12},
-};
+#include "../simd/vector.h"
 
 // y[0] = (  4,  0, -5,  0,  1,  0) x
 // y[1] = (  0, -4, -4,  1,  1,  0) x

@@ -16,9 +16,16 @@ KGEN_INLINE void convert_block(int8x16_t *out, const source_t *from, const block
       f64_to_i32(load_float64(from + 12)));
 }
 
-#include "run.h"
+#include "run.inc"
 
 kgen_status kgen_cast_f64_to_i32_neondot_run(
     size_t count, const void *input, void *output, size_t part, size_t parts) {
   return cast_run(count, input, output, part, parts);
+}
+
+kgen_status kgen_cast_f64_to_i32_neondot_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  (void)workspace;
+  return kgen_cast_f64_to_i32_neondot_run(
+      *(const size_t *)parameters, buffers[0], buffers[1], part, parts);
 }

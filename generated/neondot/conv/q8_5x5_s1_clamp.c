@@ -2,31 +2,49 @@
 // 8-bit convolution for neondot: filter 5x5, stride 1x1, dilation 1x1.
 // Activation: none, relu, relu6, clamp. Output: 8 bits, rounded half_even.
 
-// Each header is written against the ones before it.
-#include "../common/epilogue_clamp.h"
-#include "../common/panel_bytes.h"
-#include "run_q8.h"
+#include "../../common/conv/run.h"
+#include "stage_q8.h"
+#include "../simd/transpose.h"
+#include "../tile/dot_q8.h"
+#include "../tile/panel_q8_clamp.h"
 
-static const conv_kernel KERNEL = {
-    .id = 0x7f239df6u,
+static const layer_facts FACTS = {
+    .id = 2133040630,
+    .input_size = 1,
+    .output_size = 1,
+    .stored_size = 1,
+    .epilogue = {.results = RESULT_BYTES, .activation = KGEN_CLAMP, .rounds_away = false, .has_float_bias = false},
     .rows = {.taps = 5, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
     .columns = {.taps = 5, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .dot = &Q8_DOT,
 };
 
+static const conv_kernel KERNEL = {&FACTS, stage_strip, compute_panel, sum_inputs, transpose};
+
 size_t kgen_conv_q8_5x5_s1_clamp_neondot_packed_size(const kgen_conv_layer *layer) {
-  return conv_arrange(&KERNEL, layer).size;
+  return packed_size(&FACTS, layer, conv_arrange);
 }
 
 kgen_status kgen_conv_q8_5x5_s1_clamp_neondot_pack(const kgen_conv_layer *layer, void *packed) {
-  return conv_pack(&KERNEL, layer, packed);
+  return conv_pack(&FACTS, layer, packed);
 }
 
-size_t kgen_conv_q8_5x5_s1_clamp_neondot_workspace_size(const void *packed, const kgen_conv_shape *shape) {
-  return conv_workspace_size(&KERNEL, packed, shape);
+size_t kgen_conv_q8_5x5_s1_clamp_neondot_workspace_size(
+    const void *packed, const kgen_conv_shape *shape) {
+  return has_work(&FACTS, packed, shape) ? conv_workspace_size(&FACTS, packed, shape) : 0;
 }
 
 kgen_status kgen_conv_q8_5x5_s1_clamp_neondot_run(
     const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
     size_t part, size_t parts) {
-  return conv_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
+  if (!has_work(&FACTS, packed, shape) || part >= parts) return idle_status(&FACTS, packed, part, parts);
+  conv_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
+  return KGEN_OK;
+}
+
+kgen_status kgen_conv_q8_5x5_s1_clamp_neondot_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  const kgen_conv_call *call = parameters;
+  return kgen_conv_q8_5x5_s1_clamp_neondot_run(
+      call->packed, &call->shape, buffers[0], buffers[1], workspace, part, parts);
 }

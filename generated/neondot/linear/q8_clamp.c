@@ -2,31 +2,47 @@
 // 8-bit linear layer for neondot.
 // Activation: none, relu, relu6, clamp. Output: 8 bits, rounded half_even.
 
-// Each header is written against the ones before it.
-#include "../common/epilogue_clamp.h"
-#include "../common/panel_bytes.h"
-#include "../matmul/stored_int8.h"
-#include "operands_q8.h"
-#include "../matmul/blocks.h"
-#include "../matmul/sweep_q8.h"
-#include "run.h"
+#include "run_q8_int8.h"
+#include "../tile/facts_q8.h"
+#include "../tile/panel_q8_clamp.h"
 
-static const uint32_t KERNEL_ID = 0x2636c587u;
+static const layer_facts FACTS = {
+    .id = 641123719,
+    .input_size = 1,
+    .output_size = 1,
+    .stored_size = 1,
+    .epilogue = {.results = RESULT_BYTES, .activation = KGEN_CLAMP, .rounds_away = false, .has_float_bias = false},
+    .rows = {.taps = 1, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .columns = {.taps = 1, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .dot = &Q8_DOT,
+};
+
+static const product_kernel KERNEL = {&FACTS, compute_panel, finish_panel};
 
 size_t kgen_linear_q8_clamp_neondot_packed_size(const kgen_conv_layer *layer) {
-  return linear_arrange(KERNEL_ID, layer).size;
+  return packed_size(&FACTS, layer, linear_arrange);
 }
 
 kgen_status kgen_linear_q8_clamp_neondot_pack(const kgen_conv_layer *layer, void *packed) {
-  return linear_pack(KERNEL_ID, layer, packed);
+  return linear_pack(&FACTS, layer, packed);
 }
 
-size_t kgen_linear_q8_clamp_neondot_workspace_size(const void *packed, const kgen_conv_shape *shape) {
-  return linear_workspace_size(KERNEL_ID, packed, shape);
+size_t kgen_linear_q8_clamp_neondot_workspace_size(
+    const void *packed, const kgen_conv_shape *shape) {
+  return has_work(&FACTS, packed, shape) ? linear_workspace_size(&FACTS, packed, shape) : 0;
 }
 
 kgen_status kgen_linear_q8_clamp_neondot_run(
     const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
     size_t part, size_t parts) {
-  return linear_run(KERNEL_ID, packed, shape, input, output, workspace, part, parts);
+  if (!has_work(&FACTS, packed, shape) || part >= parts) return idle_status(&FACTS, packed, part, parts);
+  linear_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
+  return KGEN_OK;
+}
+
+kgen_status kgen_linear_q8_clamp_neondot_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  const kgen_conv_call *call = parameters;
+  return kgen_linear_q8_clamp_neondot_run(
+      call->packed, &call->shape, buffers[0], buffers[1], workspace, part, parts);
 }

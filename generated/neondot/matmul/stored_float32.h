@@ -3,6 +3,9 @@
 #ifndef KGEN_NEONDOT_MATMUL_STORED_FLOAT32_H
 #define KGEN_NEONDOT_MATMUL_STORED_FLOAT32_H
 
+#include "workspace_float.h"
+#include "../simd/floats.h"
+
 typedef float stored_t;
 
 KGEN_INLINE float32x4_t load_stored(const stored_t *from) { return load_float32(from); }

@@ -3,6 +3,9 @@
 #ifndef KGEN_NEONDOT_MATMUL_STORED_INT8_H
 #define KGEN_NEONDOT_MATMUL_STORED_INT8_H
 
+#include "workspace_q8.h"
+#include "../simd/vector.h"
+
 typedef int8_t stored_t;
 
 KGEN_INLINE int8x16_t load_stored(const stored_t *from) {

@@ -2,7 +2,7 @@
 // The maximum of each window of float32 images.
 #include <math.h>
 
-#include "../common/reals_float32.h"
+#include "../simd/reals_float32.h"
 
 typedef struct {
   float32x4_t vectors[4];
@@ -33,9 +33,16 @@ KGEN_INLINE void store_total(element_t *to, block_total total, size_t terms, con
   KGEN_UNROLL for (size_t i = 0; i < 4; i++) store_float32(to + i * LANES, total.vectors[i]);
 }
 
-#include "run.h"
+#include "../../common/pool/run.inc"
 
 kgen_status kgen_pool_f32_max_neondot_run(
     const kgen_pool_shape *shape, const void *input, void *output, size_t part, size_t parts) {
   return pool_run(shape, input, output, part, parts);
+}
+
+kgen_status kgen_pool_f32_max_neondot_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  (void)workspace;
+  return kgen_pool_f32_max_neondot_run(
+      parameters, buffers[0], buffers[1], part, parts);
 }

@@ -6,3 +6,10 @@ kgen_status kgen_relayout_x32_neondot_run(
     const kgen_relayout_shape *shape, const void *input, void *output, size_t part, size_t parts) {
   return relayout_run(4, shape, input, output, part, parts);
 }
+
+kgen_status kgen_relayout_x32_neondot_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  (void)workspace;
+  return kgen_relayout_x32_neondot_run(
+      parameters, buffers[0], buffers[1], part, parts);
+}

@@ -16,9 +16,16 @@ KGEN_INLINE void convert_block(vector_i8 *out, const source_t *from, const block
       i32_to_f32(load_int8(from + 12)));
 }
 
-#include "run.h"
+#include "run.inc"
 
 kgen_status kgen_cast_i8_to_bf16_portable_run(
     size_t count, const void *input, void *output, size_t part, size_t parts) {
   return cast_run(count, input, output, part, parts);
+}
+
+kgen_status kgen_cast_i8_to_bf16_portable_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  (void)workspace;
+  return kgen_cast_i8_to_bf16_portable_run(
+      *(const size_t *)parameters, buffers[0], buffers[1], part, parts);
 }

@@ -20,9 +20,16 @@ KGEN_INLINE void convert_block(vector_i8 *out, const source_t *from, const block
       dequantize(from + 12, context, index + 12));
 }
 
-#include "../quantize/run.h"
+#include "../quantize/run.inc"
 
 kgen_status kgen_dequantize_i8_to_f16_portable_run(
     const kgen_quantize_rows *rows, const void *input, void *output, size_t part, size_t parts) {
   return convert_rows(rows, input, output, part, parts);
+}
+
+kgen_status kgen_dequantize_i8_to_f16_portable_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  (void)workspace;
+  return kgen_dequantize_i8_to_f16_portable_run(
+      parameters, buffers[0], buffers[1], part, parts);
 }

@@ -2,32 +2,47 @@
 // float32 linear layer for portable.
 // Activation: none, relu, relu6, clamp.
 
-// Each header is written against the ones before it.
-#include "../common/elements_float32.h"
-#include "../common/activation_clamp.h"
-#include "../common/panel_floats.h"
-#include "../matmul/stored_float32.h"
-#include "operands_float.h"
-#include "../matmul/blocks.h"
-#include "../matmul/sweep_float.h"
-#include "run.h"
+#include "run_float32_float32.h"
+#include "../tile/facts_float.h"
+#include "../tile/panel_float32_clamp.h"
 
-static const uint32_t KERNEL_ID = 0xc7cc665eu;
+static const layer_facts FACTS = {
+    .id = 3352061534,
+    .input_size = 4,
+    .output_size = 4,
+    .stored_size = 4,
+    .epilogue = {.results = RESULT_FLOATS, .activation = KGEN_CLAMP, .rounds_away = false, .has_float_bias = false},
+    .rows = {.taps = 1, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .columns = {.taps = 1, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .dot = &FLOAT_DOT,
+};
+
+static const product_kernel KERNEL = {&FACTS, compute_panel, finish_panel};
 
 size_t kgen_linear_f32_clamp_portable_packed_size(const kgen_conv_layer *layer) {
-  return linear_arrange(KERNEL_ID, layer).size;
+  return packed_size(&FACTS, layer, linear_arrange);
 }
 
 kgen_status kgen_linear_f32_clamp_portable_pack(const kgen_conv_layer *layer, void *packed) {
-  return linear_pack(KERNEL_ID, layer, packed);
+  return linear_pack(&FACTS, layer, packed);
 }
 
-size_t kgen_linear_f32_clamp_portable_workspace_size(const void *packed, const kgen_conv_shape *shape) {
-  return linear_workspace_size(KERNEL_ID, packed, shape);
+size_t kgen_linear_f32_clamp_portable_workspace_size(
+    const void *packed, const kgen_conv_shape *shape) {
+  return has_work(&FACTS, packed, shape) ? linear_workspace_size(&FACTS, packed, shape) : 0;
 }
 
 kgen_status kgen_linear_f32_clamp_portable_run(
     const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
     size_t part, size_t parts) {
-  return linear_run(KERNEL_ID, packed, shape, input, output, workspace, part, parts);
+  if (!has_work(&FACTS, packed, shape) || part >= parts) return idle_status(&FACTS, packed, part, parts);
+  linear_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
+  return KGEN_OK;
+}
+
+kgen_status kgen_linear_f32_clamp_portable_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  const kgen_conv_call *call = parameters;
+  return kgen_linear_f32_clamp_portable_run(
+      call->packed, &call->shape, buffers[0], buffers[1], workspace, part, parts);
 }

@@ -2,20 +2,36 @@
 // float16 matrix product for portable.
 // Activation: none, relu, relu6, clamp.
 
-// Each header is written against the ones before it.
-#include "../common/elements_float16.h"
-#include "../common/activation_clamp.h"
-#include "../common/panel_floats.h"
-#include "stored_float16.h"
-#include "run.h"
+#include "run_float16.h"
+#include "../tile/facts_float.h"
+#include "../tile/panel_float16_clamp.h"
+
+static const layer_facts FACTS = {
+    .id = 1165676600,
+    .input_size = 2,
+    .output_size = 2,
+    .stored_size = 4,
+    .epilogue = {.results = RESULT_FLOATS, .activation = KGEN_CLAMP, .rounds_away = false, .has_float_bias = false},
+    .rows = {.taps = 1, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .columns = {.taps = 1, .stride = 1, .dilation = 1, .phases = 1, .shift = 1},
+    .dot = &FLOAT_DOT,
+};
+
+static const product_kernel KERNEL = {&FACTS, compute_panel, finish_panel};
 
 size_t kgen_matmul_f16_clamp_portable_workspace_size(const kgen_matmul_shape *shape) {
   (void)shape;
-  return sizeof(product_workspace) + CACHE_LINE;
+  return plan_product(FACTS.dot).size;
 }
 
 kgen_status kgen_matmul_f16_clamp_portable_run(
     const kgen_matmul_shape *shape, const void *a, const void *b, const float *bias, void *y, void *workspace,
     size_t part, size_t parts) {
-  return matmul_run(shape, a, b, bias, y, workspace, part, parts);
+  return matmul_run(&KERNEL, shape, a, b, bias, y, workspace, part, parts);
+}
+
+kgen_status kgen_matmul_f16_clamp_portable_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  return kgen_matmul_f16_clamp_portable_run(
+      parameters, buffers[0], buffers[1], buffers[2], buffers[3], workspace, part, parts);
 }

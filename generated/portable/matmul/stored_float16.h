@@ -3,6 +3,9 @@
 #ifndef KGEN_PORTABLE_MATMUL_STORED_FLOAT16_H
 #define KGEN_PORTABLE_MATMUL_STORED_FLOAT16_H
 
+#include "workspace_float.h"
+#include "../simd/floats.h"
+
 typedef uint16_t stored_t;
 
 KGEN_INLINE vector_f32 load_stored(const stored_t *from) { return load_float16(from); }

@@ -3,6 +3,9 @@
 #ifndef KGEN_PORTABLE_MATMUL_STORED_INT8_H
 #define KGEN_PORTABLE_MATMUL_STORED_INT8_H
 
+#include "workspace_q8.h"
+#include "../simd/vector.h"
+
 typedef int8_t stored_t;
 
 KGEN_INLINE vector_pairs load_stored(const stored_t *from) {

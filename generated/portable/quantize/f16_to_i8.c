@@ -30,9 +30,16 @@ KGEN_INLINE void convert_block(vector_i8 *out, const source_t *from, const block
   *out = finish(bytes, context);
 }
 
-#include "run.h"
+#include "run.inc"
 
 kgen_status kgen_quantize_f16_to_i8_portable_run(
     const kgen_quantize_rows *rows, const void *input, void *output, size_t part, size_t parts) {
   return convert_rows(rows, input, output, part, parts);
+}
+
+kgen_status kgen_quantize_f16_to_i8_portable_call(
+    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
+  (void)workspace;
+  return kgen_quantize_f16_to_i8_portable_run(
+      parameters, buffers[0], buffers[1], part, parts);
 }

@@ -3,8 +3,8 @@
 #ifndef KGEN_PORTABLE_RELAYOUT_RUN_H
 #define KGEN_PORTABLE_RELAYOUT_RUN_H
 
-#include "../common/stream.h"
-#include "../common/transpose.h"
+#include "../simd/stream.h"
+#include "../simd/transpose.h"
 #include "weave.h"
 
 enum { TILE_BYTES = 32 << 10, SLICE_BYTES = 512 };

@@ -11,15 +11,18 @@ import numpy as np
 
 from kgen.families.dtypes import DTYPES
 from kgen.ops import pytorch
-from kgen.ops.arrays import Array, as_array, as_output, dtype_name, numpy_dtype
-from kgen.runtime import gpu
-from kgen.runtime.gpu import DEFAULT_STREAM
+from kgen.ops.arrays import as_array, as_output, dtype_name, numpy_dtype
+from kgen.ops.types import Array
+from kgen.public import public
+from kgen.runtime.cuda import driver as gpu
+from kgen.runtime.cuda.driver import DEFAULT_STREAM
 from kgen.targets import MAX_STRIDED_AXES
 
 
+@public
 @dataclass(eq=False, slots=True)  # freezing it would add a microsecond to each array of a call
 class DeviceArray:
-    """Memory on a GPU. `torch.as_tensor` and `cupy.asarray` take it without a copy."""
+    """A result on a GPU. `torch.as_tensor` and `cupy.asarray` take it without a copy."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]

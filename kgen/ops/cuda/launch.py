@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from kgen.codegen.render import render_standalone, render_strided_copy
-from kgen.families.spec import Spec
-from kgen.ops.arrays import Array
+from kgen.codegen.files import STRIDED_COPY
 from kgen.ops.cuda.arrays import DeviceArray, as_output_operand
 from kgen.ops.launch import OVERLAP, READ_ONLY, check_result, require_distinct_elements
-from kgen.runtime import gpu
-from kgen.runtime.gpu import DEFAULT_STREAM
-from kgen.runtime.loader import declare, ffi
+from kgen.ops.types import Array
+from kgen.runtime.bindings import declare_header, ffi
+from kgen.runtime.cuda import driver as gpu
+from kgen.runtime.cuda.driver import DEFAULT_STREAM
+from kgen.runtime.planner import Call
+from kgen.runtime.sources import generated, source_of
 from kgen.targets import BLOCK_THREADS
 
-_source_of = cache(render_standalone)
 _ARRAYS = struct.Struct("PP")  # the input and the output, with which every kernel's arguments begin
 
 Start = Callable[[int, int], None]  # given their addresses
@@ -33,7 +33,7 @@ def divisor(value: int) -> tuple[int, int, int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class Entry:
     """An entry point with all its arguments but the arrays' addresses."""
 
     name: str
@@ -42,7 +42,7 @@ class Call:
     fields: dict[str, Any]
 
     def bind(self, device: gpu.Gpu, source: str, constants: dict[str, int]) -> Start:
-        declare("interfaces/cuda.h")
+        declare_header("cuda/common/arguments.cuh")
         pointers = {name: ffi.cast("void *", address) for name, address in constants.items()}
         rest = ffi.buffer(ffi.new(f"{self.c_type} *", self.fields | pointers))[_ARRAYS.size :]
         blocks = -(-self.threads // BLOCK_THREADS)
@@ -67,6 +67,11 @@ def _is_plain(array: DeviceArray) -> bool:
     return array.strides is None and array.address % array.dtype.itemsize == 0
 
 
+@cache
+def _strided_copy_source() -> str:
+    return generated().pasted(STRIDED_COPY)
+
+
 def _copy(device: gpu.Gpu, source: DeviceArray, to: DeviceArray) -> None:
     strided = to if _is_plain(source) else source
     moving = strided.moving_axes[::-1]
@@ -78,17 +83,15 @@ def _copy(device: gpu.Gpu, source: DeviceArray, to: DeviceArray) -> None:
         "sizes": [divisor(size) for size, _ in moving],
         "strides": [stride for _, stride in moving],
     }
-    call = Call("kgen_strided_copy", prod(to.shape), "kgen_strided_arguments", fields)
-    call.bind(device, render_strided_copy(), {})(source.address, to.address)
+    entry = Entry("kgen_strided_copy", prod(to.shape), "kgen_strided_arguments", fields)
+    entry.bind(device, _strided_copy_source(), {})(source.address, to.address)
 
 
 @dataclass(frozen=True, eq=False)
 class CudaLaunch:
-    spec: Spec
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    call: Call
     constants: Constants
-    call: Callable[[bool], Call]  # given whether both arrays are aligned to 16 bytes
+    entry: Callable[[bool], Entry]  # given whether both arrays are aligned to 16 bytes
     _starts: dict[tuple[gpu.Gpu, bool], Start] = field(default_factory=dict)
 
     def run(self, x: Array | DeviceArray, out: Any) -> Any:
@@ -111,7 +114,7 @@ class CudaLaunch:
         return out
 
     def _check(self, x: Array | DeviceArray, y: Array | DeviceArray) -> None:
-        check_result(y, self.shape, self.dtype)
+        check_result(y, self.call.shape, self.call.dtype)
         if isinstance(x, DeviceArray) and isinstance(y, DeviceArray):
             read, written = x.extent, y.extent
             read_only, overlaps = y.read_only, max(read.start, written.start) < min(read.stop, written.stop)
@@ -128,12 +131,14 @@ class CudaLaunch:
     def _start(self, device: gpu.Gpu, x: int, y: int) -> None:
         aligned = (x | y) % 16 == 0
         if not (start := self._starts.get((device, aligned))):
-            start = self.call(aligned).bind(device, _source_of(self.spec), self.constants.addresses(device))
+            start = self.entry(aligned).bind(
+                device, source_of(self.call.spec), self.constants.addresses(device)
+            )
             self._starts[device, aligned] = start
         start(x, y)
 
     def _run_on(self, device: gpu.Gpu, x: DeviceArray, out: DeviceArray | None) -> DeviceArray:
-        y = out if out and _is_plain(out) else DeviceArray.empty(device, self.shape, self.dtype)
+        y = out if out and _is_plain(out) else DeviceArray.empty(device, self.call.shape, self.call.dtype)
         if not y.nbytes:
             return y
         # The kernel waits for the arrays' streams, and they for it, so neither side sees stale memory.

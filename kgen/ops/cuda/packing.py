@@ -1,101 +1,72 @@
-"""Packs a depthwise layer into the fields of a kgen_depthwise_arguments.
-
-The CPU kernels pack in C; this is in NumPy so that a GPU needs no C compiler.
-"""
+"""Packs a depthwise layer into the fields of a kgen_depthwise_arguments."""
 
 from typing import Any
 
 import numpy as np
 
 from kgen.families.depthwise import DepthwiseSpec
-from kgen.ops.activations import Clamp
-from kgen.ops.arrays import Array
-from kgen.ops.layer import REFUSALS, Layer, Quantization
-from kgen.ops.quant import Quant
-
-_INT32_MAX = 2**31 - 1
+from kgen.ops.layer import Layer, Quantization, refusal
+from kgen.ops.types import Array
+from kgen.runtime.bindings import ffi
+from kgen.runtime.planner import facts_of, planner
 
 
-def _clamp_ends(layer: Layer) -> tuple[float, float]:
-    if isinstance(layer.activation, Clamp):
-        return layer.activation.lo, layer.activation.hi
-    ends: dict[object, tuple[float, float]] = {"relu": (0, np.inf), "relu6": (0, 6)}
-    return ends.get(layer.activation, (-np.inf, np.inf))
-
-
-def _output_range(layer: Layer, quant: Quant) -> tuple[float, float]:
-    """The lowest and the highest output, less the zero point."""
-    limits = np.iinfo(quant.dtype)
-    steps = (np.array(_clamp_ends(layer), np.float32) / np.float32(quant.scale)).astype(np.float64)
-    rounded = np.rint(steps) if quant.rounding == "half_even" else np.trunc(steps + np.copysign(0.5, steps))
-    low, high = (
-        np.clip(rounded + quant.zero_point, *(quant.bounds or (limits.min, limits.max))) - quant.zero_point
-    )
-    return low, high
-
-
-def _requantization(layer: Layer, quants: Quantization, spec: DepthwiseSpec) -> dict[str, Any]:
-    if quants.output is None:
-        return {"scales": np.zeros(len(layer.weight), np.float32)}
-    with np.errstate(over="ignore"):
-        scales, output_scale = (
-            np.float32(quants.input.scale) * quants.weight_scales,
-            np.float32(quants.output.scale),
-        )
-        scales = scales / output_scale if spec.epilogue.kind == "clamp" else scales
-        largest = scales.max() * np.float32(1 if spec.epilogue.kind == "clamp" else 2**31)
-        inverse_scale, (low, high) = 1 / output_scale, _output_range(layer, quants.output)
-    if not np.isfinite([largest, inverse_scale]).all():
-        raise ValueError(REFUSALS["KGEN_BAD_SCALE"])
-    zero_point = quants.output.zero_point
-    return {
-        "scales": scales,
-        "inverse_scale": inverse_scale,
-        "min": low,
-        "max": high,
-        "zero_point": zero_point,
-    }
-
-
-def _quantized(layer: Layer, quants: Quantization, spec: DepthwiseSpec) -> dict[str, Any]:
+def _weight_passes(layer: Layer, quants: Quantization, spec: DepthwiseSpec) -> list[Array]:
+    """int8 weights that add up to each weight less its zero point."""
     rest = layer.weight[..., 0].astype(np.int64) - quants.weight_zero_points[:, None, None]
-    widest_sum = 255 * np.abs(rest).sum(axis=(1, 2))  # far below 2^31 at the largest filter
-    bias = np.zeros(len(rest), np.int64) if layer.bias is None else layer.bias.astype(np.int64)
-    late_bias = np.where(np.abs(bias) + widest_sum > _INT32_MAX, bias, 0)
-    flip = 128 if quants.input.dtype == "uint8" else 0
-    start = bias - late_bias - (quants.input.zero_point - flip) * rest.sum(axis=(1, 2))
-
     rest = np.pad(rest, [(0, 0), (0, 0), (0, -spec.columns.taps % spec.cuda_chunk)])
     passes: list[Array] = []
     while not passes or rest.any():
         passes.append(np.clip(rest, -128, 127).astype(np.int8, order="C"))
         rest = rest - passes[-1]
-    return {
+    return passes
+
+
+def _quantized(layer: Layer, spec: DepthwiseSpec, constants: Any, channels: Any) -> dict[str, Any]:
+    def column(name: str, dtype: str) -> Array:
+        return np.array([getattr(channel, name) for channel in channels], dtype)
+
+    assert layer.quantization
+    passes, output = _weight_passes(layer, layer.quantization, spec), constants.output
+    late_bias = column("late_bias", "int32")
+    fields = {
         "weights": np.moveaxis(np.stack(passes).view(np.int32), 1, -1),
         "passes": len(passes),
-        "start": start.astype(np.int32),
-        **({"late_bias": late_bias.astype(np.int32)} if late_bias.any() else {}),
-        "input_flip": flip * 0x01010101,
-        "padding": quants.input.zero_point % 256 * 0x01010101,
-        **_requantization(layer, quants, spec),
+        "start": column("start", "int32"),
+        "scales": column("scale", "float32"),
+        **({"late_bias": late_bias} if late_bias.any() else {}),
+        "input_flip": constants.input_flip * 0x01010101,
+        "padding": (constants.staged_zero % 256 ^ constants.input_flip) * 0x01010101,
+    }
+    if spec.output == "int32":
+        return fields
+    return fields | {
+        "inverse_scale": output.inverse_scale,
+        "min": output.min - output.zero_point,
+        "max": output.max - output.zero_point,
+        "zero_point": output.zero_point + output.flip,
     }
 
 
 def pack_depthwise(layer: Layer, spec: DepthwiseSpec) -> tuple[dict[str, Any], dict[str, Array]]:
     """The fields that are numbers, and those that point to arrays."""
-    channels = len(layer.weight)
-    fields: dict[str, Any] = dict(zip(("min", "max"), _clamp_ends(layer), strict=True))
+    facts, described, count = facts_of(spec, spec.dot.tile), layer.described(), layer.output_channels
+    constants, channels = ffi.new("layer_constants *"), ffi.new("channel_values[]", count)
+    if status := planner().kgen_derive_constants(facts.pointer, described.pointer, constants, channels):
+        raise refusal(status)
+
+    fields: dict[str, Any] = {"min": constants.output.range.min, "max": constants.output.range.max}
     if layer.quantization:
-        fields |= _quantized(layer, layer.quantization, spec)
+        fields |= _quantized(layer, spec, constants, channels)
     else:
         fields["weights"] = np.moveaxis(layer.weight[..., 0], 0, -1).astype(np.float32)
-        fields["start"] = np.zeros(channels, np.float32) if layer.bias is None else layer.bias
-    if layer.slopes is not None:
-        fields["slopes"] = layer.slopes
-    spare = -channels % 16
+        fields["start"] = np.zeros(count, np.float32) if layer.bias is None else layer.bias
+    if described.pointer.slopes:
+        fields["slopes"] = described.array_at(described.pointer.slopes)
+    spare = -count % 16
     arrays = {
         name: np.pad(fields.pop(name), [(0, 0)] * (value.ndim - 1) + [(0, spare)])
         for name, value in list(fields.items())
         if isinstance(value, np.ndarray)
     }
-    return fields | {"padded_channels": channels + spare}, arrays
+    return fields | {"padded_channels": count + spare}, arrays

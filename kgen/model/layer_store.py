@@ -1,0 +1,22 @@
+"""A model's layers with their kernels and packed weights, which all its graphs share."""
+
+from kgen.model.graph import Origin
+from kgen.ops.candidates import Candidates
+from kgen.ops.layer import Layer
+
+
+class LayerStore:
+    def __init__(self, target: str, machine: str | None, weight_count: int) -> None:
+        """`machine` is the architecture that the kernels are for, or None for this one."""
+        self.target, self._machine = target, machine
+        self._other_bytes = 4 * weight_count  # between what the direct kernels read and what Winograd's do
+        self._latest: dict[Origin, Candidates] = {}
+
+    def candidates(self, layer: Layer, origin: Origin) -> Candidates:
+        """A layer's weights may depend on the batch, so its origin alone does not tell them."""
+        known = self._latest.get(origin)
+        if not known or not known.layer.equals(layer):
+            known = self._latest[origin] = Candidates(
+                layer, other_bytes=self._other_bytes, machine=self._machine
+            )
+        return known

@@ -1,0 +1,103 @@
+"""Turns whatever leads from one 8-bit value to another, element by element, into one table.
+
+Nothing is skipped on the way: a table holds the very float32 steps that its nodes would take.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kgen.model.constants import all_bytes, dequantize_constant, quantize_constant
+from kgen.model.graph import Graph, Node, Origin, Value
+from kgen.model.operations import Activate, Binary, Concat, Dequantize, Quantize, Reshape, Table
+from kgen.model.passes.rewrite import Rewriter, rewrite
+from kgen.ops.activations import Clamp
+from kgen.ops.types import Array
+
+f32 = np.float32
+
+
+class _Function(NamedTuple):
+    """A value as a function of an 8-bit one."""
+
+    base: Value
+    values: Array  # indexed by the bits of `base`
+    origin: Origin
+
+
+def _activated(x: Array, operation: Activate) -> Array:
+    x, activation = x * f32(operation.scale) + f32(operation.bias), operation.activation
+    if isinstance(activation, Clamp):
+        return np.asarray(np.clip(x, f32(activation.lo), f32(activation.hi)))
+    if activation == "hswish":
+        return np.asarray(x * np.clip(x * f32(1 / 6) + f32(0.5), f32(0), f32(1)))
+    assert activation == "sigmoid"
+    return np.asarray(1 / (1 + np.exp(-x.astype(np.float64))), f32)
+
+
+class _Tables:
+    def __init__(self) -> None:
+        self._functions: dict[Value, _Function] = {}
+
+    def visit(self, rewriter: Rewriter, node: Node) -> Value | None:
+        if isinstance(node.operation, Quantize) and node.operation.quant.axis is None:
+            joining = rewriter.sole_source(node.inputs[0])
+            if joining and isinstance(joining.operation, Concat):
+                parts = tuple(
+                    self._quantize_part(rewriter, node.operation, x, joining) for x in joining.inputs
+                )
+                return rewriter.add(joining.operation, parts, node.output, joining.origin)
+        return self._tabulate(rewriter, node)
+
+    def _quantize_part(self, rewriter: Rewriter, operation: Quantize, x: Value, joining: Node) -> Value:
+        node = Node(operation, (x,), Value(x.shape, operation.quant.dtype), joining.origin)
+        return self._tabulate(rewriter, node) or rewriter.add(operation, (x,), node.output, node.origin)
+
+    def _tabulate(self, rewriter: Rewriter, node: Node) -> Value | None:
+        if not (function := self._function_of(node)):
+            return None
+        self._functions[node.output] = function
+        base, values, origin = function
+        if node.output.dtype == "float32":
+            return None  # its kernel stays, in case floats are needed
+        if not np.array_equal(values.view(np.uint8), all_bytes("uint8")):
+            return rewriter.add(Table(values), (base,), node.output, origin)
+        return (
+            base if base.dtype == node.output.dtype else rewriter.add(Reshape(), (base,), node.output, origin)
+        )
+
+    def _function_of(self, node: Node) -> _Function | None:
+        operation, x = node.operation, node.inputs[0]
+        known = self._functions.get(x)
+        if isinstance(operation, Table | Dequantize):
+            known = known or _Function(x, all_bytes(x.dtype), node.origin)
+        if not known:
+            return None
+        base, values, origin = known
+        match operation:
+            case Table(entries):
+                return _Function(base, entries[values.view(np.uint8)], node.origin)
+            case Dequantize(quant) if quant.axis is None:
+                return _Function(base, dequantize_constant(values, quant), node.origin)
+            case Quantize(quant) if quant.axis is None:
+                return _Function(base, quantize_constant(values, quant), origin)
+            case Activate():
+                return _Function(base, _activated(values, operation), node.origin)
+            case Binary(name) if (other := self._operand(node.inputs[1], base)) is not None:
+                return _Function(base, values + other if name == "add" else values * other, node.origin)
+        return None
+
+    def _operand(self, value: Value, base: Value) -> Array | None:
+        """Its values if it is one number, or another function of `base`."""
+        function = self._functions.get(value)
+        if function and function.base is base:
+            return function.values
+        constant = function.base.constant if function else value.constant
+        if constant is None or constant.size != 1:
+            return None
+        return function.values[constant.reshape(1).view(np.uint8)] if function else constant.reshape(1)
+
+
+def make_tables(graph: Graph) -> Graph:
+    """A quantized concatenation has its parts quantized instead, so that each can be a table."""
+    return rewrite(graph, _Tables().visit)

@@ -1,0 +1,1 @@
+"""Each reader turns one format of file into a graph."""

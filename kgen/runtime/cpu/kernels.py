@@ -1,0 +1,117 @@
+"""Loads compiled kernels with cffi."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from kgen.families import spec_of_symbol
+from kgen.families.spec import Spec
+from kgen.public import public
+from kgen.runtime.bindings import TYPES_HEADER, declare, declare_header, ffi
+from kgen.runtime.cpu.host import host, require_runnable
+from kgen.runtime.cpu.libraries import Program, find_libraries
+from kgen.runtime.sources import Sources, sources_of
+from kgen.runtime.table import checked_folder
+from kgen.targets import CUDA, TARGETS
+
+
+@public
+class Kernel:
+    """A compiled kernel, from `kgen.kernel`. Its C functions are attributes: `run` is `<symbol>_run`.
+
+    Attributes:
+        symbol: The prefix of its functions.
+        ffi: Makes their arguments.
+        lib: Has the header's constants.
+    """
+
+    def __init__(self, spec: Spec, sources: Sources, lib: Any) -> None:
+        self.symbol, self.ffi, self.lib = spec.symbol, ffi, lib
+        self._file, self._sources, self._functions = spec.file, sources, (*spec.functions, "call")
+
+    @property
+    def source(self) -> str:
+        """Its C as one file, with all that it includes pasted in."""
+        return self._sources.pasted(self._file)
+
+    def __getattr__(self, name: str) -> Any:
+        functions = vars(self).get("_functions", ())
+        if name not in functions:
+            raise AttributeError(f"the kernel has no function {name!r}; it has {', '.join(functions)}")
+        return vars(self).setdefault(name, getattr(self.lib, f"{self.symbol}_{name}"))
+
+    def __repr__(self) -> str:
+        return f"kgen.kernel({self.symbol!r})"
+
+
+_loaded: dict[str, Kernel] = {}  # by symbol
+_loaded_from_folders: dict[str, Kernel] = {}  # by the key of their program
+
+
+def program_of(spec: Spec, sources: Sources | None = None) -> Program:
+    units = (sources or sources_of(spec)).units(spec.file)
+    return Program(units, TARGETS[spec.target].flags_on(host().machine))
+
+
+def _require_loadable(spec: Spec) -> None:
+    if spec.target == CUDA:
+        raise ValueError(f"symbol: {spec.symbol} has no C functions; `kgen show` prints its CUDA source")
+    require_runnable(spec.target)
+
+
+def _declare_functions(specs: Iterable[Spec]) -> None:
+    declare_header(TYPES_HEADER)
+    lines = []
+    for spec in specs:
+        lines += [f"kgen_{spec.interface}_{name}_fn {spec.symbol}_{name};" for name in spec.functions]
+        lines.append(f"kgen_call_fn {spec.symbol}_call;")
+    declare(*lines)
+
+
+def load_kernels(specs: Iterable[Spec], shows_progress: bool = True) -> None:
+    """For specs of one target. What they lack is compiled side by side."""
+    missing = list({spec.symbol: spec for spec in specs if spec.symbol not in _loaded}.values())
+    if not missing:
+        return
+    _require_loadable(missing[0])
+    paths = find_libraries([program_of(spec) for spec in missing], shows_progress)
+    _declare_functions(missing)
+    libraries = {path: ffi.dlopen(str(path)) for path in set(paths)}
+    for spec, path in zip(missing, paths, strict=True):
+        _loaded.setdefault(spec.symbol, Kernel(spec, sources_of(spec), libraries[path]))
+
+
+def kernel_of(spec: Spec) -> Kernel:
+    if spec.symbol not in _loaded:
+        load_kernels([spec], shows_progress=False)
+    return _loaded[spec.symbol]
+
+
+def _kernel_in(folder: Path, spec: Spec) -> Kernel:
+    """The files are read again for each call, since they may have been generated again."""
+    _require_loadable(spec)
+    sources = Sources.of_folder(folder)
+    if not sources.has(spec.file):
+        raise ValueError(f"symbol: {folder} has no {spec.symbol}; add it to the matrix, and generate again")
+    program = program_of(spec, sources)
+    if program.key not in _loaded_from_folders:
+        (path,) = find_libraries([program])
+        _declare_functions([spec])
+        _loaded_from_folders.setdefault(program.key, Kernel(spec, sources, ffi.dlopen(str(path))))
+    return _loaded_from_folders[program.key]
+
+
+@public
+def kernel(symbol: str, folder: str | os.PathLike[str] | None = None) -> Kernel:
+    """The kernel that a symbol names, compiled on first use.
+
+    Args:
+        symbol: Such as `kgen.lookup(...).symbol`. Without a folder it need not be in the default matrix.
+        folder: What `kgen generate --out` wrote. The kernel is then compiled from that folder's own files.
+    """
+    if not isinstance(symbol, str):
+        raise TypeError(f"symbol: got {type(symbol).__name__}; give a str, such as kgen.lookup(...).symbol")
+    if folder is not None:
+        return _kernel_in(checked_folder(folder), spec_of_symbol(symbol))
+    return _loaded.get(symbol) or kernel_of(spec_of_symbol(symbol))

@@ -1,0 +1,87 @@
+"""The planner is plain C that knows each kernel's sizes, costs and constants, for any target."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kgen.codegen.files import PLANNER
+from kgen.families.layer import LayerSpec
+from kgen.families.spec import Spec
+from kgen.runtime.bindings import Struct, c_type, declare_header, ffi, new
+from kgen.runtime.cpu.kernels import kernel_of
+from kgen.runtime.cpu.libraries import Program, find_libraries
+from kgen.runtime.sources import generated
+from kgen.targets.dots import Tile
+
+
+class Call(NamedTuple):
+    """One call of a kernel, but for its arrays. Ops, models, exports and tests all go through these."""
+
+    spec: Spec
+    parameters: Struct
+    shape: tuple[int, ...]  # of the result
+    dtype: np.dtype[Any]
+
+
+def planner_program() -> Program:
+    return Program(generated().units(PLANNER))
+
+
+@cache
+def planner() -> Any:
+    """The library behind generated/runtime/planner.h."""
+    declare_header("runtime/planner.h")
+    (path,) = find_libraries([planner_program()])
+    return ffi.dlopen(str(path))
+
+
+@cache
+def facts_of(spec: LayerSpec, tile: Tile) -> Struct:
+    """Its layer_facts."""
+    planner()
+    pointers = {"dot": Struct.of("dot_facts", spec.dot.facts(tile))}
+    if spec.family_facts:
+        pointers["family"] = Struct.of(f"{spec.family}_facts", spec.family_facts)
+    return Struct.of("layer_facts", spec.facts | pointers)
+
+
+class JobMaker:
+    """Plans the jobs of one kernel that has no packed weights."""
+
+    def __init__(self, spec: Spec, function: Any) -> None:
+        self._plan, self._type = getattr(planner(), f"kgen_plan_{spec.interface}"), c_type("kgen_job *")
+        self._room = {"buffers": len(spec.buffer_sizes)}
+        kernel = {
+            "call": function,
+            "input_count": spec.input_count,
+            "buffer_count": len(spec.buffer_sizes),
+            "buffers": [(size, 0) for size in spec.buffer_sizes],
+        }
+        if isinstance(spec, LayerSpec):
+            # A port's tile is smaller, so the workspace serves that too.
+            kernel["parameters"] = facts_of(spec, spec.dot.tile).pointer
+        self._kernel = new(self._type, kernel)
+
+    def job(self, parameters: Struct) -> Any:
+        """A kgen_job, which points to `parameters`."""
+        job = new(self._type, self._room)
+        if self._plan(self._kernel, parameters.pointer, job):
+            raise ValueError("the parameters of its kernel's call contradict each other")
+        return job
+
+
+_runnable: dict[str, JobMaker] = {}
+
+
+def runnable_jobs(spec: Spec) -> JobMaker:
+    """For this machine. It compiles the kernel if need be."""
+    if spec.symbol not in _runnable:
+        _runnable[spec.symbol] = JobMaker(spec, kernel_of(spec).call)
+    return _runnable[spec.symbol]
+
+
+@cache
+def described_jobs(spec: Spec) -> JobMaker:
+    """For any target. Such a job has its sizes, and no function."""
+    return JobMaker(spec, ffi.NULL)
