@@ -6,6 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +29,36 @@ def _seconds_to_first_result(cache: str) -> float:
     return time.perf_counter() - start
 
 
+def _first_call_cost(call: Callable[[Any], object], arguments: list[Any]) -> float:
+    """The median microseconds by which a call with a new argument is slower than the same call again."""
+    extras = []
+    for argument in arguments:
+        start = time.perf_counter()
+        call(argument)
+        middle = time.perf_counter()
+        call(argument)
+        extras.append((middle - start) - (time.perf_counter() - middle))
+    return statistics.median(extras) * 1e6
+
+
+def _print_first_calls(conv: kgen.Conv2d) -> None:
+    sizes = [(rows, columns) for rows in range(1, 21) for columns in range(1, 21)]
+    floats, ten = np.ones((500, 500), np.float32), np.ones(10, np.float32)
+    linear, square = kgen.Linear(np.ones((16, 8), np.int8)), np.ones((4, 4), np.float32)
+    trials: dict[str, tuple[Callable[[Any], object], list[Any]]] = {
+        "Conv2d at a new shape": (conv, [np.ones((1, *size, 8), np.int8) for size in sizes]),
+        "Linear at a new shape": (linear, [np.ones((*size, 8), np.int8) for size in sizes]),
+        "cast at a new shape": (lambda x: kgen.cast(x, "float16"), [np.ones(s, np.float32) for s in sizes]),
+        "matmul at new strides": (
+            lambda a: kgen.matmul(a, square),
+            [floats[::n, :4][:2] for n in range(1, 400)],
+        ),
+        "quantize with a new Quant": (partial(kgen.quantize, ten), [kgen.Quant(1.0 + n) for n in range(400)]),
+    }
+    for title, (call, arguments) in trials.items():
+        print(f"- {title}: {_first_call_cost(call, arguments):.1f} µs more than when it is repeated")
+
+
 def main(setting: Setting, seed: int) -> None:
     print(f"\nLatency: {setting.target}\n")
     os.environ["KGEN_TARGET"] = setting.target
@@ -39,6 +72,7 @@ def main(setting: Setting, seed: int) -> None:
     ten = np.ones(10, np.float32)
     kgen.cast(ten, "float16")
     print(f"- cast of ten elements: {median_microseconds(lambda: kgen.cast(ten, 'float16')):.2f} µs")
+    _print_first_calls(op)
 
     cold, warm = [], []
     for _ in range(5):

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from os import environ
@@ -71,13 +73,30 @@ def _load_seconds(path: Path, target: str) -> list[float]:
     return [times[0], min(times[1:])]
 
 
+def _mixed_batches(path: Path, photos: Path) -> float:
+    """Batches from 1 to 32 from four threads: their time in a random order, over that in a sorted one."""
+    kgen.set_num_threads(1)
+    x, batches = np.resize(images := np.load(photos), (32, *images.shape[1:])), np.arange(1, 33).repeat(4)
+
+    def seconds(order: Array) -> float:
+        model, start = kgen.load(path), time.perf_counter()
+        with ThreadPoolExecutor(4) as callers:
+            list(callers.map(lambda batch: model(x[:batch]), order))
+        return time.perf_counter() - start
+
+    return seconds(np.random.default_rng(0).permutation(batches)) / seconds(batches)
+
+
 @click.command()
 @click.argument("photos", type=Path)
 @click.argument("models", type=Path, nargs=-1)
 @click.option("--target", type=TARGET, help="Default: the best.")
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
 @click.option("--loading", is_flag=True, help="Also time kgen.load.")
-def main(photos: Path, models: tuple[Path, ...], target: str | None, threads: int, loading: bool) -> None:
+@click.option("--batches", is_flag=True, help="Also time batches in a random order, which must be free.")
+def main(
+    photos: Path, models: tuple[Path, ...], target: str | None, threads: int, loading: bool, batches: bool
+) -> None:
     """PHOTOS holds a batch of the models' inputs. Each cell has milliseconds, and the error of the logits."""
     setting = Setting(choose_target(target), threads)
     contenders: dict[str, Any] = {
@@ -98,6 +117,8 @@ def main(photos: Path, models: tuple[Path, ...], target: str | None, threads: in
                 cells.append(
                     "loads in {:.1f} s cold, {:.2f} s warm".format(*_load_seconds(path, setting.target))
                 )
+            if batches:
+                cells.append(f"mixed batches take {_mixed_batches(path, photos):.2f} times as long")
             print(f"{path.name:30}", " | ".join(cells), flush=True)
 
 

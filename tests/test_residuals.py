@@ -78,7 +78,7 @@ GRAPHS = {
     "chain": (chain, 3),
     "two layers": (lambda g, x: [g.Add(g.conv(x, 16, 16), g.conv(x, 16, 16))], 1),
     "shortcut is the layer's input": (lambda g, x: [g.Add(g.conv(x, 16, 16), x)], 0),
-    "shortcut is an output": (lambda g, x: [*chain(g, y := g.GlobalAveragePool(x)), g.Relu(y), y], 2),
+    "shortcut is an output": (lambda g, x: [*chain(g, y := g.GlobalAveragePool(x)), y, g.Mul(y, y)], 2),
     "shortcut is read later": (lambda g, x: [g.Mul(g.Add(g.conv(g.conv(x, 16, 16), 16, 16), x), x)], 0),
     "result is read twice": (lambda g, x: [y := g.conv(g.conv(x, 16, 16), 16, 16), g.Add(y, x)], 0),
     "activation before": (lambda g, x: [g.Add(g.HardSwish(g.conv(g.conv(x, 16, 16), 16, 16)), x)], 0),

@@ -10,7 +10,8 @@
 
 // What interleave_rows gives for four vectors in a row, in fewer instructions.
 KGEN_INLINE void interleave_runs(
-    dot_input_t *to, const uint8_t *row0, const uint8_t *row1, __m256i flips) {
+    dot_input_t *to,
+    const uint8_t *row0, const uint8_t *row1, __m256i flips) {
   // Zips work within 128-bit lanes, so each lane first takes its word of each of the four vectors.
   const __m256i order = _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7);
   const __m256i r0 =

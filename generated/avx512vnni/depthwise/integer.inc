@@ -10,7 +10,8 @@
 
 // What interleave_rows gives for four vectors in a row, in fewer instructions.
 KGEN_INLINE void interleave_runs(
-    dot_input_t *to, const uint8_t *row0, const uint8_t *row1, const uint8_t *row2, const uint8_t *row3, __m512i flips) {
+    dot_input_t *to,
+    const uint8_t *row0, const uint8_t *row1, const uint8_t *row2, const uint8_t *row3, __m512i flips) {
   // Zips work within 128-bit lanes, so each lane first takes its word of each of the four vectors.
   const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
   const __m512i r0 =
