@@ -13,6 +13,7 @@ from harness.tools import BUILDS, Build, require
 
 from kgen.codegen.files import LINK_UNITS
 from kgen.codegen.render import render_folder
+from kgen.codegen.templates import environment, isa_of
 from kgen.families.binary import BinarySpec
 from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
@@ -30,6 +31,7 @@ from kgen.families.winograd import WinogradSpec
 from kgen.paths import GENERATED
 from kgen.runtime.table import all_rows
 from kgen.targets import TARGETS
+from kgen.targets.macros import REQUIRED, groups_of
 from kgen.verify import cases
 
 COMMITTED = sorted({row.spec.target for row in all_rows()} - {"cuda"})
@@ -149,6 +151,15 @@ def test_forty_convolutions_stay_small():
     specs = [ConvSpec(target="avx2", filter=f, stride=s, activation=a, rounding=r) for f, s, a, r in windows]
     assert len({spec.symbol for spec in specs}) == 40
     assert sum(map(len, render_folder(specs).values())) < 300_000
+
+
+def test_a_targets_macros_are_held_against_their_list():
+    with pytest.raises(LookupError, match=r"defines \['zipp'\], which"):
+        groups_of("mine", {*REQUIRED, "zipp"})
+    with pytest.raises(LookupError, match=r"lacks the macros \['end_streaming'\]"):
+        groups_of("mine", {*REQUIRED, "stream"})
+    with pytest.raises(NameError, match="avx2 has no macro 'zipp'"):
+        environment().from_string("{% if isa.zipp is defined %}{% endif %}").render(isa=isa_of("avx2"))
 
 
 def test_the_header_is_valid_cpp():

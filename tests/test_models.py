@@ -65,6 +65,11 @@ def test_int8_stays_in_8_bits_and_nhwc(tmp_path):
     assert (found.count("relayout"), found.count("place")) == (2, 2)
 
 
+def test_an_operand_that_repeats_only_along_the_batch_needs_no_copy(tmp_path):
+    g = Graph(["batch", 6, 7, 8])
+    assert families(g.save(tmp_path / "model.onnx", g.Add("x", g.random(1, 6, 7, 8)))) == ["binary"]
+
+
 def test_float_activations_fuse(tmp_path):
     graph, (logits, _) = residual()
     layers = kgen.load(graph.save(tmp_path / "model.onnx", logits)).layers

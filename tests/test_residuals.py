@@ -78,7 +78,6 @@ GRAPHS = {
     "chain": (chain, 3),
     "two layers": (lambda g, x: [g.Add(g.conv(x, 16, 16), g.conv(x, 16, 16))], 1),
     "shortcut is the layer's input": (lambda g, x: [g.Add(g.conv(x, 16, 16), x)], 0),
-    "shortcut is an output": (lambda g, x: [*chain(g, y := g.GlobalAveragePool(x)), y, g.Mul(y, y)], 2),
     "shortcut is read later": (lambda g, x: [g.Mul(g.Add(g.conv(g.conv(x, 16, 16), 16, 16), x), x)], 0),
     "result is read twice": (lambda g, x: [y := g.conv(g.conv(x, 16, 16), 16, 16), g.Add(y, x)], 0),
     "activation before": (lambda g, x: [g.Add(g.HardSwish(g.conv(g.conv(x, 16, 16), 16, 16)), x)], 0),
@@ -93,6 +92,12 @@ def test_only_a_spent_shortcut_is_overwritten(tmp_path, monkeypatch, make, count
     path = g.save(tmp_path / "model.onnx", *make(g, g.Relu(g.conv("x", 4, 16))))
     path = quantize(g, path, "QDQ") if in_8_bits else path
     assert fused_and_not(path, g.images(2), monkeypatch) == count
+
+
+def test_an_output_is_not_overwritten(tmp_path, monkeypatch):
+    g = Graph(["batch", 16, 9, 9])
+    path = g.save(tmp_path / "model.onnx", y := g.GlobalAveragePool("x"), *chain(g, y))
+    assert fused_and_not(path, g.images(2), monkeypatch) == 2
 
 
 @pytest.mark.parametrize("activations", ["QUInt8", "QInt8"])

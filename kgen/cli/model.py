@@ -33,6 +33,7 @@ def program_of(path: Path, target: str, batch: int | None = None) -> Program:
     lowered = lowered_model(path, target)
     if batch and not lowered.file.has_free_batch and batch != lowered.first_batch:
         raise click.UsageError(f"{path} has a fixed batch of {lowered.first_batch}")
+    lowered.settle_kernels()  # so that it has the very kernels of kgen.load
     return lowered.program(batch or lowered.first_batch)
 
 

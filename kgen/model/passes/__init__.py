@@ -11,8 +11,18 @@ from kgen.model.passes.quantize import fuse_quantization
 from kgen.model.passes.residuals import fuse_residuals
 from kgen.model.passes.tables import make_tables
 
+_BEFORE_LAYERS = (
+    clear_moves,
+    make_tables,
+    fuse_activations,
+    fuse_quantization,
+    make_tables,  # again, for those that change one 8-bit type to the other
+    fuse_padding,
+    lay_out,
+)
+
 
 def lower(graph: Graph, store: LayerStore) -> Graph:
-    for run_pass in (clear_moves, make_tables, fuse_activations, fuse_quantization, fuse_padding, lay_out):
+    for run_pass in _BEFORE_LAYERS:
         graph = run_pass(graph)
     return fuse_residuals(make_layers(graph, store), store)

@@ -51,9 +51,9 @@ def _order_for(node: Node) -> Order:
 
 
 def _order_for_broadcast(a: Value, b: Value) -> Order:
-    """A convolution is likely to follow, so images that have to be copied go with their channels last."""
+    """Where `b` is repeated within an image, channels go last: the kernel then runs along them."""
     orders, part = [a.order, *usual_orders(len(a.shape))], with_rank(b.shape, len(a.shape))
-    if CHANNELS_LAST in orders and (b.order == CHANNELS_LAST or not same_shape(a.shape, part)):
+    if CHANNELS_LAST in orders and (b.order == CHANNELS_LAST or not same_shape(a.shape[1:], part[1:])):
         orders.insert(0, CHANNELS_LAST)
     return next(order for order in orders if repetition(a.shape, part, order))
 
