@@ -90,6 +90,11 @@ def test_what_an_operator_does_not_read_is_refused(tmp_path, monkeypatch):
     assert kgen.load(saved(tmp_path, g, g.HardSigmoid(g.Clip("x", "", ""), beta=0.5))).layers
 
 
+def test_a_refused_node_with_an_empty_result(tmp_path):
+    g = Graph([1, 4])
+    assert "'Slice' node" in refusal(saved(tmp_path, g, g.Concat(g.Slice("x", [0], [0], [1]), axis=1)))
+
+
 def test_only_the_batch_may_be_free(tmp_path):
     graph = Graph([1, 3, "height", 9])
     assert "only the batch" in refusal(saved(tmp_path, graph, graph.Relu("x")))

@@ -27,16 +27,16 @@ class LoweredModel:
     def __init__(self, file: ModelFile, target: str, machine: str | None = None) -> None:
         self.file, self.target, self.first_batch = file, target, file.input_shape[0]
         self._store = LayerStore(target, machine, sum(array.size for array in file.constants.values()))
-        self._graph: Graph | None = None
+        self._graph: Graph | None = None  # for any batch
         if file.has_free_batch:
             with suppress(DependsOnSizes, Refusals):  # a refusal will be made again, with plain sizes
                 self._graph = self._lowered(Size.free(BATCH))
-        self._first_graph = self._graph
-        self._first_graph = self.graph(self.first_batch)
+        self._first_graph = self._graph or self._graph_for(self.first_batch)
 
     def graph(self, batch: int) -> Graph:
-        if graph := self._first_graph if batch == self.first_batch else self._graph:
-            return graph
+        return self._first_graph if batch == self.first_batch else self._graph or self._graph_for(batch)
+
+    def _graph_for(self, batch: int) -> Graph:
         with self._at_batch(batch):
             return self._lowered(batch)
 

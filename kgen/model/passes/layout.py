@@ -120,24 +120,17 @@ class _Layout:
         """The second input of a Binary, with the rank and the order of its output."""
         if len(b.shape) < len(y.shape):
             b = self._view(self._arrange(b), Value(with_rank(b.shape, len(y.shape)), b.dtype))
-        if (
-            b.constant is not None
-            and b.constant.size == 1
-            and y.shape
-            and isinstance(y.shape[y.order[-1]], int)
-        ):
-            row = [size if axis == y.order[-1] else 1 for axis, size in enumerate(y.shape)]
-            b = Value.of_constant(
-                np.full(row, b.constant.item(), b.dtype)
-            )  # which is quicker than one number
+        # A row of one number is quicker than the number.
+        row = tuple(size if axis == y.order[-1] else 1 for axis, size in enumerate(y.shape))
+        if b.constant is not None and b.constant.size == 1 and all(isinstance(size, int) for size in row):
+            b = Value.of_constant(np.full(tuple(map(int, row)), b.constant.item(), b.dtype))
         return self._arrange(b, y.order)
 
     def _publish(self, x: Value) -> Value:
         """Each output needs memory of its own."""
         if x.constant is not None or self._owners.get(x, x) in self._taken:
-            x = self._rewriter.add(
-                Pad((0,) * len(x.shape), None), (x,), Value(x.shape, x.dtype), self._origin
-            )
+            copying = Pad(before=(0,) * len(x.shape), fill=None)
+            x = self._rewriter.add(copying, (x,), Value(x.shape, x.dtype), self._origin)
         self._taken.add(self._owners.get(x, x))
         return x
 

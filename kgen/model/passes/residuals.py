@@ -14,9 +14,8 @@ from kgen.ops.quant import c_quant
 
 def _adding(layer: Layer, add: Binary, own: int) -> Layer | None:
     """The layer with the addition, whose input `own` is the layer's result."""
-    has_whole_vectors = (
-        layer.output_channels // layer.groups % layer.spec.dot.lanes == 0
-    )  # parts are slow to load
+    # Parts of a vector are slow to load.
+    has_whole_vectors = layer.output_channels // layer.groups % layer.spec.dot.lanes == 0
     if layer.activation is not None or layer.spec.family == "depthwise" or not has_whole_vectors:
         return None
     if not (quants := layer.quantization):

@@ -108,13 +108,6 @@ def _move_sizes(node: Any, opset: int, inputs: list[Operand | None]) -> Operand:
         array = _elements(inputs[place])
         indexed[place] = len(elements) + np.arange(array.size, dtype=np.int64).reshape(array.shape)
         elements += list(array.flat)
-    if len(set(node.input)) < len(node.input):  # one name could not have two values
-        node = helper.make_node(
-            node.op_type,
-            [name and f"{at}" for at, name in enumerate(node.input)],
-            ["result"],
-            **{each.name: helper.get_attribute_value(each) for each in node.attribute},
-        )
     return Sizes.of(np.array(elements, object)[_fold_constants(node, opset, indexed)])
 
 

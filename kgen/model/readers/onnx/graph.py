@@ -117,6 +117,7 @@ class _Reading:
         if not refused.domain and any(map(is_computed, inputs)):
             with suppress(ValueError, TypeError):
                 shape, dtype = infer(refused, self._opset, inputs)
+                require_runnable_shape(shape)
                 self._operands[refused.output[0]] = Value(shape, dtype)
 
     def _result_of(self, proto: Any, opset: int, origin: Origin) -> Operand:
