@@ -94,10 +94,13 @@ def test_only_a_spent_shortcut_is_overwritten(tmp_path, monkeypatch, make, count
     assert fused_and_not(path, g.images(2), monkeypatch) == count
 
 
-def test_an_output_is_not_overwritten(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("in_8_bits", "count"), [(False, 2), (True, 3)])
+def test_an_output_is_not_overwritten(tmp_path, monkeypatch, in_8_bits, count):
+    """In 8 bits the output is a dequantized copy, so the first shortcut is spent too."""
     g = Graph(["batch", 16, 9, 9])
     path = g.save(tmp_path / "model.onnx", y := g.GlobalAveragePool("x"), *chain(g, y))
-    assert fused_and_not(path, g.images(2), monkeypatch) == 2
+    path = quantize(g, path, "QDQ") if in_8_bits else path
+    assert fused_and_not(path, g.images(2), monkeypatch) == count
 
 
 @pytest.mark.parametrize("activations", ["QUInt8", "QInt8"])

@@ -6,6 +6,7 @@ import click
 
 from kgen.cli.model import MODEL, lowered_model
 from kgen.cli.options import TARGET, matrix_option
+from kgen.codegen.files import PLANNER, TEAM
 from kgen.codegen.matrix import read_matrix
 from kgen.families import needed_by_ops
 from kgen.paths import DEFAULT_MATRIX
@@ -13,10 +14,8 @@ from kgen.runtime.cache import cache_folder, cache_root, entries_in
 from kgen.runtime.cpu.built import BuiltFolder
 from kgen.runtime.cpu.compiler import find_compiler
 from kgen.runtime.cpu.host import choose_target, host
-from kgen.runtime.cpu.kernels import program_of
-from kgen.runtime.cpu.libraries import Program, build_library, compiler_for
-from kgen.runtime.cpu.team import team_program
-from kgen.runtime.planner import planner_program
+from kgen.runtime.cpu.kernels import bundle_of
+from kgen.runtime.cpu.libraries import Bundle, build_library, compiler_for, runtime_bundle
 from kgen.targets import TARGETS
 
 
@@ -60,16 +59,16 @@ def build(
     root = out or cache_root()
     (folder := BuiltFolder.of_cache(root)).create()
 
-    def add(programs: list[Program]) -> None:
-        if programs:
-            compiler = compiler_for(programs[0].target_flags)
-            library = build_library(programs, compiler, jobs=jobs, shows_progress=True)
-            folder.add(library, [program.key for program in programs])
+    def add(bundles: list[Bundle]) -> None:
+        if bundles:
+            compiler = compiler_for(bundles[0].target_flags)
+            library = build_library(bundles, compiler, jobs=jobs, shows_progress=True)
+            folder.add(library, [bundle.key for bundle in bundles])
 
-    add([planner_program()])
-    add([team_program()])
+    add([runtime_bundle(PLANNER)])
+    add([runtime_bundle(TEAM)])
     for target in targets:
-        add([program_of(spec) for spec in specs if spec.target == target])
+        add([bundle_of(spec) for spec in specs if spec.target == target])
         folder.note_target(target)
     click.echo(
         f"{root}: {len(specs)} kernels for {', '.join(targets)}. KGEN_CACHE_DIR set to it serves them."

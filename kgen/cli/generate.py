@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from kgen.cli.options import TARGET, force_option, matrix_option
-from kgen.codegen.manifest import Manifest, Source
+from kgen.codegen.manifest import DEFAULT_SOURCE, Manifest, Source
 from kgen.codegen.matrix import read_matrix
 from kgen.codegen.ownership import objection
 from kgen.codegen.render import render_folder
@@ -52,9 +52,8 @@ def generate(
     parsed, before = read_matrix(matrix), Manifest.read(out)
     present = {name.partition("/")[0] for name in before.names}
     specs = parsed.expand(sorted({*targets, *present.intersection(parsed.targets)}) if targets else ())
-    changes = plan_changes(
-        out, before, source, render_folder(specs, with_runtime=matrix.resolve() == DEFAULT_MATRIX)
-    )
+    files = render_folder(specs, with_runtime=source.description == DEFAULT_SOURCE)
+    changes = plan_changes(out, before, source, files)
     problem = None if force else objection(out, before, source, changes)
 
     if diff:

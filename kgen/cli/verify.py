@@ -26,7 +26,7 @@ def verify(family: str | None, target: str | None, count: int, seed: int) -> Non
     if not rows:
         raise click.ClickException(family_named(family).absence(target))
     failures = []
-    if target != CUDA:  # which needs no C compiler
+    if target != CUDA:  # whose kernels NVRTC compiles
         load_kernels(needed_by_ops(row.spec for row in rows))
     with click.progressbar(rows, label=f"Verifying {target}", file=sys.stderr) as progress:
         for row in progress:

@@ -8,10 +8,9 @@ import numpy as np
 from kgen.codegen.files import PLANNER
 from kgen.families.layer import LayerSpec
 from kgen.families.spec import Spec
-from kgen.runtime.bindings import Struct, c_type, declare_header, ffi, new
+from kgen.runtime.bindings import Struct, c_type, ffi, new
 from kgen.runtime.cpu.kernels import kernel_of
-from kgen.runtime.cpu.libraries import Program, find_libraries
-from kgen.runtime.sources import generated
+from kgen.runtime.cpu.libraries import open_runtime
 from kgen.targets.dots import Tile
 
 
@@ -24,16 +23,10 @@ class Call(NamedTuple):
     dtype: np.dtype[Any]
 
 
-def planner_program() -> Program:
-    return Program(generated().units(PLANNER))
-
-
 @cache
 def planner() -> Any:
     """The library behind generated/runtime/planner.h."""
-    declare_header("runtime/planner.h")
-    (path,) = find_libraries([planner_program()])
-    return ffi.dlopen(str(path))
+    return open_runtime(PLANNER)
 
 
 @cache

@@ -17,7 +17,7 @@ from kgen.ops.layer import Layer
 from kgen.runtime.bindings import Struct, c_type, ffi
 from kgen.runtime.cache import cached_file
 from kgen.runtime.cpu.compiler import find_compiler
-from kgen.runtime.cpu.libraries import Program, build_library
+from kgen.runtime.cpu.libraries import Bundle, build_library
 from kgen.runtime.sources import sources_of
 from kgen.verify.trial import Trial
 
@@ -80,8 +80,8 @@ class Remote:
         self.process.communicate()
 
     def _build(self, spec):
-        program = Program(sources_of(spec).units(spec.file), self._target_flags)
-        return build_library([program], self.compiler, self._flags)
+        bundle = Bundle(sources_of(spec).units(spec.file), self._target_flags)
+        return build_library([bundle], self.compiler, self._flags)
 
     def _ask(self, *words, send=b"", receive=0):
         self.process.stdin.write(struct.pack("11Q", *words, *[0] * (11 - len(words))) + send)

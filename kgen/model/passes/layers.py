@@ -45,20 +45,11 @@ def _activation(operation: Activate, x: Value, target: str) -> tuple[Layer, Shap
     count = count_of(x.shape)
     factor = known_factor(count)
     width = max(size for size in range(1, _MAX_WIDTH + 1) if factor % size == 0)
-    weight, bias = (
-        np.full((width, 1, 1, 1), operation.scale, np.float32),
-        np.full(width, operation.bias, np.float32),
-    )
+    weight = np.full((width, 1, 1, 1), operation.scale, np.float32)
+    bias = np.full(width, operation.bias, np.float32)
     layer = Layer.convolution(weight, bias, groups=width, activation=operation.activation, target=target)
-    return replace(layer, spec=DepthwiseSpec.like(layer.spec)), (
-        1,
-        1,
-        count // width,
-        1,
-        count // width,
-        0,
-        0,
-    )
+    pixels = count // width
+    return replace(layer, spec=DepthwiseSpec.like(layer.spec)), (1, 1, pixels, 1, pixels, 0, 0)
 
 
 def _make_layer(store: LayerStore, rewriter: Rewriter, node: Node) -> Value | None:

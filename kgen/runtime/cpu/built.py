@@ -13,7 +13,7 @@ _TARGET_SUFFIX = ".target"
 
 @dataclass(frozen=True)
 class BuiltFolder:
-    """Beside each library, a file lists the keys of the programs that it holds."""
+    """Beside each library, a file lists the keys of the bundles that it holds."""
 
     path: Path
 

@@ -10,7 +10,7 @@ from kgen.families.spec import Spec
 from kgen.public import public
 from kgen.runtime.bindings import TYPES_HEADER, declare, declare_header, ffi
 from kgen.runtime.cpu.host import host, require_runnable
-from kgen.runtime.cpu.libraries import Program, find_libraries
+from kgen.runtime.cpu.libraries import Bundle, find_libraries
 from kgen.runtime.sources import Sources, sources_of
 from kgen.runtime.table import checked_folder
 from kgen.targets import CUDA, TARGETS
@@ -46,12 +46,12 @@ class Kernel:
 
 
 _loaded: dict[str, Kernel] = {}  # by symbol
-_loaded_from_folders: dict[str, Kernel] = {}  # by the key of their program
+_loaded_from_folders: dict[str, Kernel] = {}  # by the key of their bundle
 
 
-def program_of(spec: Spec, sources: Sources | None = None) -> Program:
+def bundle_of(spec: Spec, sources: Sources | None = None) -> Bundle:
     units = (sources or sources_of(spec)).units(spec.file)
-    return Program(units, TARGETS[spec.target].flags_on(host().machine))
+    return Bundle(units, TARGETS[spec.target].flags_on(host().machine))
 
 
 def _require_loadable(spec: Spec) -> None:
@@ -75,7 +75,7 @@ def load_kernels(specs: Iterable[Spec], shows_progress: bool = True) -> None:
     if not missing:
         return
     _require_loadable(missing[0])
-    paths = find_libraries([program_of(spec) for spec in missing], shows_progress)
+    paths = find_libraries([bundle_of(spec) for spec in missing], shows_progress)
     _declare_functions(missing)
     libraries = {path: ffi.dlopen(str(path)) for path in set(paths)}
     for spec, path in zip(missing, paths, strict=True):
@@ -94,12 +94,12 @@ def _kernel_in(folder: Path, spec: Spec) -> Kernel:
     sources = Sources.of_folder(folder)
     if not sources.has(spec.file):
         raise ValueError(f"symbol: {folder} has no {spec.symbol}; add it to the matrix, and generate again")
-    program = program_of(spec, sources)
-    if program.key not in _loaded_from_folders:
-        (path,) = find_libraries([program])
+    bundle = bundle_of(spec, sources)
+    if bundle.key not in _loaded_from_folders:
+        (path,) = find_libraries([bundle])
         _declare_functions([spec])
-        _loaded_from_folders.setdefault(program.key, Kernel(spec, sources, ffi.dlopen(str(path))))
-    return _loaded_from_folders[program.key]
+        _loaded_from_folders.setdefault(bundle.key, Kernel(spec, sources, ffi.dlopen(str(path))))
+    return _loaded_from_folders[bundle.key]
 
 
 @public

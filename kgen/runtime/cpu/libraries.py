@@ -7,15 +7,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from kgen.codegen.files import COMMON, LINK_UNITS
 from kgen.errors import BuildError
 from kgen.forking import lazy_property, no_fork
 from kgen.paths import TEMPLATES
+from kgen.runtime.bindings import declare_header, ffi
 from kgen.runtime.cache import cached_file, file_name, is_cached
 from kgen.runtime.cpu.built import BuiltFolder
 from kgen.runtime.cpu.compiler import FLAGS, Compiler, find_compiler, find_compilers, requested_compiler
-from kgen.runtime.sources import Unit
+from kgen.runtime.sources import Unit, generated
 from kgen.runtime.threads import get_num_threads
 from kgen.runtime.workers import side_by_side
 
@@ -25,7 +27,7 @@ _QUICK_COMPILES = 8  # so many take about a second, and are not worth a progress
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class Bundle:
     """Units that are linked together. Those in common/ are plain C, and go without the target's flags."""
 
     units: Sequence[Unit]
@@ -91,7 +93,7 @@ def _progress(count: int) -> Iterator[Callable[[], object]]:
 
 
 def build_library(
-    programs: Iterable[Program],
+    bundles: Iterable[Bundle],
     compiler: Compiler,
     flags: Sequence[str] = (),
     *,
@@ -100,7 +102,7 @@ def build_library(
 ) -> Path:
     """One library for all of them. Each unit is compiled once for the whole cache, with `flags` added."""
     compiles = {}
-    for unit, target_flags in (each for program in programs for each in program.compiles):
+    for unit, target_flags in (each for bundle in bundles for each in bundle.compiles):
         key = (unit.digest, FLAGS, (*target_flags, *flags), platform.system(), platform.machine(), compiler)
         compiles[file_name(key, ".o")] = (key, unit, (*target_flags, *flags))
 
@@ -124,15 +126,27 @@ def build_library(
     return cached_file(sorted(compiles), ".so", build)
 
 
-def find_libraries(programs: Sequence[Program], shows_progress: bool = False) -> list[Path]:
+def find_libraries(bundles: Sequence[Bundle], shows_progress: bool = False) -> list[Path]:
     """The library of each. They have the same flags, and those that no built folder has share one."""
     folder = BuiltFolder.of_cache()
-    found, problem = folder.libraries([program.key for program in programs])
-    if rest := [program for program in programs if program.key not in found]:
+    found, problem = folder.libraries([bundle.key for bundle in bundles])
+    if rest := [bundle for bundle in bundles if bundle.key not in found]:
         try:
             compiler = compiler_for(rest[0].target_flags)
         except BuildError as error:
             raise BuildError(f"{problem}, and {error}" if problem else str(error)) from None
         library = build_library(rest, compiler, shows_progress=shows_progress)
-        found |= {program.key: library for program in rest}
-    return [found[program.key] for program in programs]
+        found |= {bundle.key: library for bundle in rest}
+    return [found[bundle.key] for bundle in bundles]
+
+
+def runtime_bundle(source: str) -> Bundle:
+    """For one of the C files in generated/runtime/."""
+    return Bundle(generated().units(source))
+
+
+def open_runtime(source: str) -> Any:
+    """Its library, with what its header declares."""
+    declare_header(source.removesuffix(".c") + ".h")
+    (path,) = find_libraries([runtime_bundle(source)])
+    return ffi.dlopen(str(path))
