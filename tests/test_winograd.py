@@ -9,7 +9,7 @@ from harness.tiers import quick_on_best
 
 import kgen
 from kgen import Quant
-from kgen.families.adders import adder_program
+from kgen.families.adders import adders_for
 from kgen.families.filter_axis import FilterAxis
 from kgen.families.transforms import derive_transform, gain
 from kgen.families.winograd import FULL_TILE, SHORT_TILE, SplitAxis, WinogradSpec
@@ -33,7 +33,7 @@ def remote(request, servers):
 
 def run_program(program, x):
     values = {f"x[{index}]": value for index, value in enumerate(x)}
-    for result, operation, left, right in program.steps:
+    for result, operation, left, right in program.statements:
         sign = 1 if operation == "add" else -1
         values[result] = (
             values[left] << right if operation == "shift" else values[left] + sign * values[right]
@@ -46,7 +46,7 @@ def test_adders_compute_any_matrix():
     for _ in range(200):
         matrix = rng.integers(-12, 13, rng.integers(1, 7, 2))
         matrix[~matrix.any(axis=1), 0] = -3
-        program = adder_program(matrix.tolist())
+        program = adders_for(matrix.tolist())
         assert np.array_equal(run_program(program, np.eye(matrix.shape[1], dtype=int)), matrix)
 
 

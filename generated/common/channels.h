@@ -33,11 +33,18 @@ typedef struct {
   output_constants output;
 } layer_constants;
 
+// A row of int8 that was quantized at run time: real = (q - zero_point) * scale.
+typedef struct {
+  float scale;
+  int32_t zero_point;
+} row_quant;
+
 // One output channel of an 8-bit layer.
 typedef struct {
   int32_t start;  // the accumulator's first value: the bias, less the input zero point's share
   float scale, slope;
-  float float_bias;  // added to the scaled sum, by the kernels that have one
+  float float_bias;    // added to the scaled sum, by the kernels that have one
+  int32_t weight_sum;  // for an input whose zero point comes with the call
 
   // Rare channels need more before their epilogue.
   int32_t excess;            // what was taken off each weight to make it fit the dot instruction

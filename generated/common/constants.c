@@ -102,7 +102,9 @@ KGEN_SHARED kgen_status derive_layer(const layer_facts *facts, const kgen_conv_l
   const kgen_status status = derive_range(epilogue, layer, &output->range);
   if (status != KGEN_OK || epilogue->results == RESULT_FLOATS) return status;
 
-  const kgen_quant *input = &layer->input;
+  // Rows that bring their own scale and zero point are summed as they are.
+  static const kgen_quant PLAIN_INT8 = {.type = KGEN_INT8, .scale = 1.0f};
+  const kgen_quant *input = epilogue->results == RESULT_SCALED_SUMS ? &PLAIN_INT8 : &layer->input;
   const kgen_byte_type staged_type = facts->dot->stages_unsigned ? KGEN_UINT8 : KGEN_INT8;
   if (!fits_type(input->zero_point, input->type)) return KGEN_BAD_RANGE;
   constants->input_flip = input->type == staged_type ? 0 : 0x80;
@@ -111,6 +113,7 @@ KGEN_SHARED kgen_status derive_layer(const layer_facts *facts, const kgen_conv_l
     output->min = layer->activation == KGEN_RELU ? 0 : INT32_MIN;
     return KGEN_OK;
   }
+  if (epilogue->results == RESULT_SCALED_SUMS) return KGEN_OK;
   if (!is_scale(input->scale)) return KGEN_BAD_SCALE;
   if (layer->activation == KGEN_RESIDUAL) return derive_residual(layer, output);
   return derive_output(&layer->output, output->range, epilogue->rounds_away, output);
@@ -121,15 +124,21 @@ KGEN_INLINE kgen_status derive_scale(const epilogue_facts *epilogue, const kgen_
                                      channel_values *values, int32_t *limit) {
   const float weight_scale = layer->weight_scales ? layer->weight_scales[channel] : 1.0f;
   if (!is_scale(weight_scale)) return KGEN_BAD_SCALE;
+  if (layer->activation == KGEN_PRELU) values->slope = layer->slopes[channel];
+  const float real_bias = epilogue->has_float_bias && layer->bias ? ((const float *)layer->bias)[channel] : 0.0f;
+  if (epilogue->results == RESULT_SCALED_SUMS) {
+    values->scale = weight_scale, values->float_bias = real_bias;
+    return weight_scale <= FLT_MAX / 0x1p31f ? KGEN_OK : KGEN_BAD_SCALE;
+  }
+
   // An epilogue that only clamps works in steps of the output. The others work in real values.
   const bool is_linear = epilogue->activation == KGEN_CLAMP || epilogue->activation == KGEN_RESIDUAL;
   const float unit = is_linear ? layer->output.scale : 1.0f, sum_scale = layer->input.scale * weight_scale;
   const float scale = values->scale = sum_scale / unit;
-  if (layer->activation == KGEN_PRELU) values->slope = layer->slopes[channel];
 
   if (epilogue->has_float_bias) {
     // Within these limits the scaled sum and the bias add up to a finite value.
-    const float bias = values->float_bias = (layer->bias ? ((const float *)layer->bias)[channel] : 0.0f) / unit;
+    const float bias = values->float_bias = real_bias / unit;
     return scale <= FLT_MAX / 0x1p32f && bias >= -FLT_MAX / 2 && bias <= FLT_MAX / 2 ? KGEN_OK : KGEN_BAD_SCALE;
   }
   // With every real value finite, no step of the activation can give a NaN.
@@ -149,7 +158,7 @@ KGEN_SHARED kgen_status derive_channel(const layer_facts *facts, const kgen_conv
   if (!fits_type(weight_zero_point(layer, channel), layer->weight_type)) return KGEN_BAD_RANGE;
 
   int32_t limit = INT32_MAX;  // the epilogue takes sums from -limit - 1 to this, bias included
-  if (epilogue->results == RESULT_BYTES) {
+  if (epilogue->results != RESULT_SUMS) {
     const kgen_status status = derive_scale(epilogue, layer, channel, values, &limit);
     if (status != KGEN_OK) return status;
   }
@@ -157,6 +166,7 @@ KGEN_SHARED kgen_status derive_channel(const layer_facts *facts, const kgen_conv
   const int64_t widest_sum = 255 * weights.magnitude;
   if (widest_sum > INT32_MAX) return KGEN_SUM_TOO_WIDE;
 
+  values->weight_sum = (int32_t)weights.sum;
   values->corrects = bias + widest_sum > limit || bias - widest_sum < -limit - 1;
   const int64_t late_bias = values->corrects ? bias : 0;
   values->late_bias = (int32_t)late_bias;

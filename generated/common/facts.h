@@ -20,7 +20,12 @@ typedef struct {
   bool adds_apart;       // whether multiplying and adding take an instruction each
 } dot_facts;
 
-typedef enum { RESULT_FLOATS, RESULT_BYTES, RESULT_SUMS } result_kind;
+typedef enum {
+  RESULT_FLOATS,
+  RESULT_BYTES,
+  RESULT_SUMS,
+  RESULT_SCALED_SUMS  // floats from 8-bit products, whose input has a scale and a zero point for each row of a call
+} result_kind;
 
 typedef struct {
   result_kind results;

@@ -10,7 +10,7 @@
 #include "constants.h"
 
 // A vector of channels keeps each of its constants in a vector of its own. This is the size of channel_constants.
-KGEN_INLINE size_t constants_size(const dot_facts *dot) { return (dot->is_float ? 2 : 9) * vector_size(dot); }
+KGEN_INLINE size_t constants_size(const dot_facts *dot) { return (dot->is_float ? 2 : 10) * vector_size(dot); }
 
 // Fills `count` lanes of a float layer's channel_constants, from `lane` on, with as many channels.
 KGEN_INLINE void store_real_channels(const dot_facts *dot, const kgen_conv_layer *layer, size_t channel, size_t count,

@@ -14,11 +14,12 @@ KGEN_INLINE size_t within(size_t pixel, size_t width) { return min_size(pixel, w
 // Up to a tile's vectors of output channels, and the input that they meet.
 typedef struct {
   const void *input;
-  const uint32_t *steps;  // [depth]: where each step reads, from a pixel's own offset
+  const uint32_t *steps;    // [depth]: where each step reads, from a pixel's own offset
   size_t depth;
-  const void *weights;    // [depth][channel][input of the step], in whole vectors
-  size_t weight_pitch;    // from a step to the next
-  const void *constants;  // the channel_constants of each vector
+  const void *weights;      // [depth][channel][input of the step], in whole vectors
+  size_t weight_pitch;      // from a step to the next
+  const void *constants;    // the channel_constants of each vector
+  const row_quant *quants;  // of each pixel, for the epilogue that stores scaled sums
   size_t vectors, channels;
   bool is_spread;
 } dot_panel;

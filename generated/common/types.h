@@ -55,6 +55,7 @@ typedef struct {
 
   // For 8-bit kernels weight_type and int32_t; for the others both float, whatever the input's type.
   // An 8-bit kernel with float_bias in its symbol takes the bias as float, in real values.
+  // So does a dynamic kernel, which has 8-bit weights and ignores `input` and `output`.
   const void *weights;  // [output_channels][filter height][filter width][input_channels / groups]
   const void *bias;     // [output_channels], or NULL
 
@@ -146,6 +147,10 @@ typedef struct {
 
   bool bounded;  // whether min and max narrow the quantized range
   int32_t min, max;
+
+  // If `scales` is NULL, these two serve the whole array.
+  float scale;
+  int32_t zero_point;
 } kgen_quantize_rows;
 
 // Converts share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.

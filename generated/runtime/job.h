@@ -10,13 +10,15 @@ typedef struct {
   size_t count;
 } kgen_extent;
 
+enum { KGEN_MAX_BUFFERS = 32 };
+
 typedef struct {
   kgen_call_fn *call;
   const void *parameters;
   size_t workspace_size;
   size_t cold_parts, warm_parts;  // the threads that it keeps busy: if they must wake first, and if they are awake
   size_t input_count, buffer_count;
-  kgen_extent buffers[];  // its inputs, and then its outputs
+  kgen_extent buffers[KGEN_MAX_BUFFERS];  // its inputs, and then its outputs
 } kgen_job;
 
 // Each interface has a function of this type, which works out the job for some parameters. `kernel` is a job that

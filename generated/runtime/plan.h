@@ -9,9 +9,7 @@
 KGEN_INLINE void start_job(const kgen_job *kernel, const void *parameters, const size_t *counts, kgen_job *job) {
   *job = *kernel;
   job->parameters = parameters;
-  for (size_t i = 0; i < job->buffer_count; i++) {
-    job->buffers[i] = (kgen_extent){kernel->buffers[i].element_size, counts[i]};
-  }
+  for (size_t i = 0; i < job->buffer_count; i++) job->buffers[i].count = counts[i];
 }
 
 // A job whose time goes into moving its buffers, which have so many elements each.

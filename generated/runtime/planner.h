@@ -32,6 +32,7 @@ extern const layer_family kgen_winograd_family;
 extern const layer_family kgen_strassen_family;
 extern const layer_family kgen_depthwise_family;
 extern const layer_family kgen_linear_family;
+extern const layer_family kgen_dynamic_family;
 
 // A kernel that could run a layer.
 typedef struct {
@@ -57,18 +58,26 @@ enum { KGEN_UNPREPARED = 256 };
 kgen_status kgen_derive_constants(const layer_facts *facts, const kgen_conv_layer *layer, layer_constants *constants,
                                   channel_values *channels);
 
-// The parameters of a product, and the shape of its result.
-typedef struct {
-  kgen_matmul_shape shape;
-  size_t rank, sizes[64];  // of the result
-} kgen_product;
-
 enum { KGEN_TRANSPOSE_A = 1, KGEN_TRANSPOSE_B = 2, KGEN_TRANSPOSE_RESULT = 4 };
 enum { KGEN_COPY_A = 1, KGEN_COPY_B = 2, KGEN_OTHER_DEPTH = 4, KGEN_OTHER_BATCH = 8, KGEN_TOO_MANY_AXES = 16 };
 
-// Describes the product of two arrays, but for its activation. `axes` has the sizes of `a`, its strides in bytes,
-// and the same for `b`. The result is 0, or those of the flags above that say why a kernel cannot take them.
-int kgen_describe_product(const ptrdiff_t *axes, size_t a_rank, size_t b_rank, size_t element_size, int transposes,
-                          kgen_product *product);
+// What is known of a product before its operands.
+typedef struct {
+  const kgen_job *kernel;   // as kgen_plan_matmul takes it
+  kgen_matmul_shape shape;  // with nothing but the activation
+  int transposes;
+} kgen_product_start;
+
+typedef struct {
+  kgen_matmul_shape shape;
+  kgen_job job;
+  size_t rank, sizes[64];  // of the result
+  int problems;            // those of the flags above that say why no kernel can take the operands
+} kgen_product;
+
+// Describes and plans the product of two arrays. `axes` has the sizes of `a`, its strides in bytes, and the same for
+// `b`. The result is the product's job, or NULL if it has problems.
+kgen_job *kgen_plan_product(const kgen_product_start *start, const ptrdiff_t *axes, size_t a_rank, size_t b_rank,
+                            kgen_product *product);
 
 #endif  // KGEN_RUNTIME_PLANNER_H

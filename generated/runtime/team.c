@@ -186,7 +186,7 @@ int kgen_launch_steps(const kgen_job *const *jobs, size_t count, const kgen_plac
                       int64_t *nanoseconds) {
   for (size_t step = 0; step < count; step++) {
     const kgen_job *job = jobs[step];
-    void *buffers[job->buffer_count];
+    void *buffers[KGEN_MAX_BUFFERS];
     for (size_t i = 0; i < job->buffer_count; i++, places++) {
       buffers[i] = bases[places->base] ? bases[places->base] + places->offset : NULL;
     }

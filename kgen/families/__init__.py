@@ -10,6 +10,7 @@ from kgen.families.binary import BinarySpec
 from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
 from kgen.families.depthwise import DepthwiseSpec
+from kgen.families.dynamic import DynamicSpec
 from kgen.families.layer import LayerSpec
 from kgen.families.linear import LinearSpec
 from kgen.families.matmul import MatmulSpec
@@ -31,6 +32,7 @@ FAMILIES: dict[str, type[Spec]] = {
         StrassenSpec,
         DepthwiseSpec,
         LinearSpec,
+        DynamicSpec,
         MatmulSpec,
         CastSpec,
         QuantizeSpec,

@@ -15,7 +15,7 @@ class Term(NamedTuple):
     sign: int
 
 
-class Step(NamedTuple):
+class Statement(NamedTuple):
     """result = left + right, left - right, or left << right."""
 
     result: str
@@ -25,18 +25,18 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Program:
+class Adders:
     """Its inputs are x[0], x[1] and so on."""
 
-    steps: list[Step] = field(default_factory=list)
+    statements: list[Statement] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
 
     def emit(self, operation: str, left: str, right: str | int) -> str:
-        for step in self.steps:
-            if step[1:] == (operation, left, right):
-                return step.result
-        self.steps.append(Step(f"t{len(self.steps)}", operation, left, right))
-        return self.steps[-1].result
+        for statement in self.statements:
+            if statement[1:] == (operation, left, right):
+                return statement.result
+        self.statements.append(Statement(f"t{len(self.statements)}", operation, left, right))
+        return self.statements[-1].result
 
     def add_up(self, terms: Sequence[Term]) -> str:
         first, *rest = sorted(terms, key=lambda term: -term.sign)
@@ -66,18 +66,18 @@ def _pattern(a: Term, b: Term) -> tuple[Term, Term]:
     return Term(a.value, a.shift - shift, 1), Term(b.value, b.shift - shift, a.sign * b.sign)
 
 
-def adder_program(matrix: Sequence[Sequence[int]]) -> Program:
+def adders_for(matrix: Sequence[Sequence[int]]) -> Adders:
     """Whichever two terms are added most often are added once, until none recur."""
-    program, rows = Program(), [sorted(_binary_terms(row)) for row in matrix]
+    adders, rows = Adders(), [sorted(_binary_terms(row)) for row in matrix]
     while counts := Counter(_pattern(*pair) for row in rows for pair in combinations(row, 2)):
         pattern = max(counts, key=lambda pair: (counts[pair], -pair[0].shift - pair[1].shift))
         if counts[pattern] < 2:
             break
-        shared = program.add_up(pattern)
+        shared = adders.add_up(pattern)
         for row in rows:
             for a, b in list(combinations(row, 2)):
                 if a in row and b in row and _pattern(a, b) == pattern:
                     rest = [term for term in row if term not in (a, b)]
                     row[:] = sorted([*rest, Term(shared, min(a.shift, b.shift), a.sign)])
-    program.results = [program.add_up(row) for row in rows]
-    return program
+    adders.results = [adders.add_up(row) for row in rows]
+    return adders

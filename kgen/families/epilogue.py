@@ -19,7 +19,7 @@ _INT32_ACTIVATIONS = ("none", "relu")
 
 @dataclass(frozen=True)
 class Epilogue:
-    results: str  # "floats", "bytes" or "sums"
+    results: str  # "floats", or from 8-bit products "bytes", "sums" or "scaled_sums"
     kind: str  # "int32", "clamp", or an activation that needs code of its own
     rounding: str = "half_even"
     has_float_bias: bool = False  # whether it adds the bias to an integer sum once that is scaled
@@ -48,7 +48,14 @@ class Epilogue:
         return {"int32": _INT32_ACTIVATIONS, "clamp": CLAMPS}.get(self.kind, (self.kind,))
 
     @property
+    def dot(self) -> str:
+        """The name of the dot whose sums it takes."""
+        return "float" if self.results == "floats" else "q8"
+
+    @property
     def name(self) -> str:
+        if self.results == "scaled_sums":
+            return f"scaled_{self.kind}"
         rounding = "" if self.rounding == "half_even" else f"_{self.rounding}"
         return self.kind + rounding + ("_float_bias" if self.has_float_bias else "")
 

@@ -100,7 +100,7 @@ class LayerSpec(Spec):
 
     @property
     def dot(self) -> Dot:
-        return TARGETS[self.target].dot("q8" if self.quantized else "float")
+        return TARGETS[self.target].dot(self.epilogue.dot)
 
     @property
     def rows(self) -> FilterAxis:

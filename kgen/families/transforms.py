@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import cache
 from math import gcd, lcm
 
-from kgen.families.adders import Program, adder_program
+from kgen.families.adders import Adders, adders_for
 from kgen.forking import lazy_property
 
 Matrix = tuple[tuple[int, ...], ...]
@@ -42,12 +42,12 @@ class Transform:
         return len(self.input)
 
     @lazy_property
-    def input_program(self) -> Program:
-        return adder_program(self.input)
+    def input_adders(self) -> Adders:
+        return adders_for(self.input)
 
     @lazy_property
-    def output_program(self) -> Program:
-        return adder_program(self.output)
+    def output_adders(self) -> Adders:
+        return adders_for(self.output)
 
 
 @dataclass(frozen=True)

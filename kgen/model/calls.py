@@ -171,5 +171,5 @@ def _softmax(operation: op.Softmax, inputs: list[Tensor], y: Tensor, target: str
 @calls_of.register
 def _multiply(operation: op.Multiply, inputs: list[Tensor], y: Tensor, target: str) -> Iterator[NodeCall]:
     a, b = inputs
-    product = Product(y.dtype, 0, operation.activation, target)
-    yield NodeCall(product.call(a.shape, a.strides, b.shape, b.strides), (0, 1, None))
+    product = Product(y.dtype, 0, operation.activation, target, runs=False)
+    yield NodeCall(product.call(a, b), (0, 1, None))

@@ -13,6 +13,7 @@ from kgen.model.operations import Layered
 from kgen.model.refusals import Invalid, Refusals, require_runnable_shape
 from kgen.model.sizes import Bindings, bound
 from kgen.ops.candidates import ConvShape
+from kgen.runtime.bindings import Struct
 from kgen.runtime.planner import Call, described_jobs, runnable_jobs
 
 
@@ -44,11 +45,11 @@ def _steps_of(
         candidates = node.operation.candidates
         plan = candidates.plan if runs else candidates.describe
         index, parameters, job = plan(conv_shape(node.operation, bindings))
-        call = Call(candidates.specs[index], parameters, y.shape, y.dtype)
+        call = Call(candidates.specs[index], Struct(parameters), y.shape, y.dtype)
         yield Step(node, call, job, (node.inputs[0], node.output))
         return
     for call, operands in calls_of(node.operation, [tensors[x] for x in node.inputs], y, target):
-        job = (runnable_jobs if runs else described_jobs)(call.spec).job(call.parameters)
+        job = (runnable_jobs if runs else described_jobs)(call.spec).job(call.parameters.pointer)
         yield Step(
             node, call, job, (*(None if at is None else node.inputs[at] for at in operands), node.output)
         )

@@ -14,12 +14,10 @@ from kgen.ops.layer import Layer, refusal
 from kgen.runtime.bindings import Struct, c_type, ffi, new
 from kgen.runtime.cpu.host import host
 from kgen.runtime.cpu.kernels import kernel_of
-from kgen.runtime.planner import Call, facts_of, planner
+from kgen.runtime.planner import facts_of, planner
 from kgen.targets import TARGETS
 
 ConvShape = tuple[int, int, int, int, int, int, int]  # the fields of a kgen_conv_shape
-
-_JOB_ROOM = {"buffers": 2}
 
 
 class Candidates:
@@ -56,27 +54,27 @@ class Candidates:
             if not candidate.head.size:
                 self._bar(index, refusal(library.KGEN_BAD_CHANNELS))
 
-    def describe(self, shape: ConvShape) -> tuple[int, Struct, Any]:
+    def describe(self, shape: ConvShape) -> tuple[int, Any, Any]:
         """The index of the best that takes the weights, its parameters and its job. Nothing is compiled."""
         while True:
-            parameters, job = new(self._call_type, (ffi.NULL, shape)), new(self._job_type, _JOB_ROOM)
+            parameters, job = new(self._call_type, (ffi.NULL, shape)), new(self._job_type)
             if (chosen := self._plan(self._choice, parameters, job)) < 0:
                 raise self._refusals[min(self._refusals)]
             if self.takes_weights(index := chosen % self._unprepared):
-                return index, Struct(parameters), job
+                return index, parameters, job
 
-    def plan(self, shape: ConvShape) -> tuple[int, Struct, Any]:
+    def plan(self, shape: ConvShape) -> tuple[int, Any, Any]:
         """The same, ready to run."""
-        parameters, job = new(self._call_type, (ffi.NULL, shape)), new(self._job_type, _JOB_ROOM)
+        parameters, job = new(self._call_type, (ffi.NULL, shape)), new(self._job_type)
         index = self._plan(self._choice, parameters, job)
         if 0 <= index < self._unprepared:
-            return index, Struct(parameters), job
+            return index, parameters, job
         self._prepare(self.describe(shape)[0])
         return self.plan(shape)
 
     def launch(self, shape: ConvShape, result_shape: tuple[int, ...]) -> Launch:
         index, parameters, job = self.plan(shape)
-        return Launch(Call(self.specs[index], parameters, result_shape, self._dtype), job)
+        return Launch(self.specs[index], parameters, result_shape, self._dtype, job)
 
     def keep_best(self, shapes: Iterable[ConvShape]) -> list[LayerSpec]:
         """Bars all but those that are best for one of `shapes`, and returns those."""

@@ -96,12 +96,12 @@ class Conv2d:
     @property
     def symbol(self) -> str:
         """The generated kernel that ran last. Before any call, the one for an image of middling size."""
-        return self._last.call.spec.symbol
+        return self._last.spec.symbol
 
     @property
     def source(self) -> str:
         """That kernel's source as one file, with all that it includes pasted in."""
-        return source_of(self._last.call.spec)
+        return source_of(self._last.spec)
 
     @overload
     def __call__(self, x: AnyArray, out: Out) -> Out: ...

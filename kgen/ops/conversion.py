@@ -12,14 +12,17 @@ from kgen.ops.cuda.arrays import DeviceArray, as_operand
 from kgen.ops.cuda.conversions import conversion_launch
 from kgen.ops.launch import AnyLaunch, Launch, remember
 from kgen.ops.pytorch import is_compiling, uncompiled
-from kgen.runtime.planner import Call
+from kgen.runtime.planner import Call, runnable_jobs
 from kgen.targets import CUDA
 
 _launches: dict[Hashable, AnyLaunch] = {}
 
 
 def launch_of(call: Call) -> AnyLaunch:
-    return conversion_launch(call) if call.spec.target == CUDA else Launch(call)
+    spec, parameters, shape, dtype = call
+    if spec.target == CUDA:
+        return conversion_launch(call)
+    return Launch(spec, parameters, shape, dtype, runnable_jobs(spec).job(parameters.pointer))
 
 
 def convert(request: tuple[Any, ...], name: str, x: Any, out: Any) -> Any:

@@ -7,11 +7,11 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy import empty, ndarray
 
+from kgen.families.spec import Spec
 from kgen.ops.arrays import MAX_BYTES, aligned_empty, as_output, require_size
 from kgen.ops.types import Array
 from kgen.runtime.bindings import BYTES, from_buffer
 from kgen.runtime.cpu.team import team
-from kgen.runtime.planner import Call, runnable_jobs
 
 # Stores that straddle cache lines are slow, but aligning an array takes a microsecond.
 _WORTH_ALIGNING = 1 << 17
@@ -27,7 +27,7 @@ class AnyLaunch(Protocol):
     """What a CPU's launch and a GPU's have in common."""
 
     @property
-    def call(self) -> Call: ...
+    def spec(self) -> Spec: ...
 
     def run(self, x: Any, out: Any) -> Any: ...
 
@@ -63,16 +63,18 @@ def check_plain_result(status: int, y: Array, *inputs: Array | None) -> None:
 
 
 class Launch:
-    __slots__ = ("_allocate", "_dtype", "_job", "_launch", "_shape", "call")
+    __slots__ = ("_allocate", "_dtype", "_job", "_launch", "_parameters", "_shape", "spec")
 
-    def __init__(self, call: Call, job: Any = None) -> None:
-        """A layer with packed weights brings its `job`."""
-        spec, parameters, self._shape, self._dtype = self.call = call
-        size = prod(self._shape) * self._dtype.itemsize
+    def __init__(
+        self, spec: Spec, parameters: Any, shape: tuple[int, ...], dtype: np.dtype[Any], job: Any
+    ) -> None:
+        """It takes the fields of a Call, and keeps `parameters` alive for the job."""
+        self.spec, self._parameters, self._job = spec, parameters, job
+        self._shape, self._dtype = shape, dtype
+        size = prod(shape) * dtype.itemsize
         if size > MAX_BYTES:
             require_size("out", size)
         self._allocate = aligned_empty if size >= _WORTH_ALIGNING else empty
-        self._job = runnable_jobs(spec).job(parameters) if job is None else job
         self._launch = team().kgen_launch
 
     def run(self, x: Array, out: Any) -> Any:

@@ -10,6 +10,7 @@ from kgen.families.axes import Choice, is_integer
 from kgen.families.conv import ConvSpec
 from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.dtypes import BYTE_DTYPES, FLOAT_DTYPES
+from kgen.families.dynamic import DynamicSpec
 from kgen.families.layer import LayerSpec
 from kgen.families.linear import LinearSpec
 from kgen.ops.activations import Activation, activation_fields, activation_name
@@ -112,8 +113,10 @@ class Layer:
         weight = as_array("weight", weight)
         if weight.ndim != 2 or weight.size == 0:
             raise ValueError(f"weight: got shape {weight.shape}; give (outputs, inputs), with no size 0")
-        fields, parameters = _checked_arithmetic(weight[:, None, None], bias, **arithmetic)
-        return cls(LinearSpec(target=choose_target(target), **parameters), groups=1, layout="nhwc", **fields)
+        is_dynamic = isinstance(arithmetic.get("input_quant"), str)
+        check, family = (_checked_dynamic, DynamicSpec) if is_dynamic else (_checked_arithmetic, LinearSpec)
+        fields, parameters = check(weight[:, None, None], bias, **arithmetic)
+        return cls(family(target=choose_target(target), **parameters), groups=1, layout="nhwc", **fields)
 
     def with_activation(self, activation: Activation) -> "Layer":
         spec = replace(self.spec, activation=activation_name(activation))
@@ -134,7 +137,7 @@ class Layer:
         if quants := self.quantization:
             weight_quant = Quant(quants.weight_scales, quants.weight_zero_points)
             arguments |= {
-                "input_quant": quants.input,
+                "input_quant": "dynamic" if isinstance(self.spec, DynamicSpec) else quants.input,
                 "weight_quant": weight_quant,
                 "output_quant": quants.output,
             }
@@ -222,6 +225,34 @@ def _checked_arithmetic(
         "quantization": quantization,
     }
     return fields, parameters
+
+
+def _checked_dynamic(
+    weight: Array,
+    bias: Any,
+    *,
+    activation: Activation = None,
+    input_quant: Any = None,
+    weight_quant: Quant | None = None,
+    output_quant: Quant | None = None,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The same for a layer that quantizes its input at each call."""
+    if input_quant != "dynamic":
+        raise ValueError(f"input_quant: got {input_quant!r}; give a kgen.Quant or 'dynamic'")
+    if weight.dtype.name not in BYTE_DTYPES:
+        raise TypeError(f"weight: got dtype {weight.dtype}; with input_quant='dynamic' give int8 or uint8")
+    if output_quant is not None:
+        raise ValueError("output_quant: with input_quant='dynamic' the result is float32; give None")
+    fields = {
+        "weight": weight.copy(order="C"),
+        "bias": None if bias is None else _checked_bias(bias, len(weight), quantized=False),
+        "activation": activation,
+        "quantization": Quantization.checked(weight, None, weight_quant, None),
+    }
+    return fields, {
+        "activation": activation_name(activation),
+        "bias": "none" if bias is None else "per_channel",
+    }
 
 
 def _same_bits(a: Any, b: Any) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from functools import partial
 from math import prod
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy import ndarray
@@ -38,7 +38,7 @@ class _Unpacked:
 
     def __init__(self, layer: Layer, dtype: np.dtype[Any]) -> None:
         self.weight, self.bias = layer.weight[:, 0, 0].astype(dtype), layer.bias
-        self.product = Product(dtype, TRANSPOSE_B, layer.activation, layer.spec.target)
+        self.product = Product(dtype, TRANSPOSE_B, layer.activation, layer.spec.target, runs=True)
 
     def launch(self, x: Array) -> AnyLaunch:
         return _UnpackedLaunch(self, x)
@@ -72,6 +72,7 @@ class Linear:
         activation: None, "relu", "relu6", "hswish", a `Clamp` or a `PRelu`.
             On floats also "sigmoid" or "tanh".
         input_quant: For 8-bit weights: the quantization and the dtype of `x`. The default is `Quant(1.0)`.
+            With "dynamic", `x`, the bias and the result are float32, and each row gets its own scale.
         weight_quant: For 8-bit weights: one scale and zero point, or one for each output.
         output_quant: For 8-bit weights: that of the result. Without one, the result holds the int32 sums.
         target: An instruction set, such as "avx2". The default is the best that this machine runs.
@@ -84,7 +85,7 @@ class Linear:
         bias: Numbers | None = None,
         *,
         activation: PublicActivation = None,
-        input_quant: Quant | None = None,
+        input_quant: Quant | Literal["dynamic"] | None = None,
         weight_quant: Quant | None = None,
         output_quant: Quant | None = None,
         target: str | None = None,
@@ -100,12 +101,12 @@ class Linear:
     @property
     def symbol(self) -> str:
         """The generated kernel that ran last. Before any call, the one for a single row."""
-        return self._last.call.spec.symbol
+        return self._last.spec.symbol
 
     @property
     def source(self) -> str:
         """That kernel's source as one file, with all that it includes pasted in."""
-        return source_of(self._last.call.spec)
+        return source_of(self._last.spec)
 
     @overload
     def __call__(self, x: HostArray, out: Out) -> Out: ...
@@ -140,11 +141,12 @@ class Linear:
 
     def _way_for(self, dtype: np.dtype[Any]) -> _Packed | _Unpacked:
         layer, spec = self._layer, self._layer.spec
-        assert isinstance(spec, LinearSpec)
         allowed = dict.fromkeys([spec.dtype] if layer.quantization else [spec.dtype, "float32"])
         if dtype.name not in allowed or not dtype.isnative:
             source = "input_quant" if layer.quantization else "weight"
             raise TypeError(f"x: got dtype {dtype}; with its {source} this op takes {' or '.join(allowed)}")
+        if not isinstance(spec, LinearSpec):
+            return _Packed(Candidates(layer))
         if spec.is_narrow(layer.output_channels, layer.input_channels):
             return _Unpacked(layer, dtype)
         specs = () if dtype.name == spec.dtype else (spec.on_float32,)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from itertools import compress
-from typing import Any, overload
+from typing import Any, Protocol, overload
 
 import numpy as np
 from numpy import ndarray
@@ -20,15 +20,23 @@ from kgen.public import public
 from kgen.runtime.bindings import BYTES, Struct, c_type, ffi, from_buffer, new
 from kgen.runtime.cpu.host import choose_target
 from kgen.runtime.cpu.team import team
-from kgen.runtime.planner import Call, planner
+from kgen.runtime.planner import Call, described_jobs, planner, runnable_jobs
 
 Shape = tuple[int, ...]
 
-TRANSPOSE_A, TRANSPOSE_B, TRANSPOSE_RESULT = 1, 2, 4  # as kgen_describe_product takes them
+TRANSPOSE_A, TRANSPOSE_B, TRANSPOSE_RESULT = 1, 2, 4  # as kgen_plan_product takes them
 
 _FLOAT32 = np.dtype(np.float32)
 _NO_BIAS = ffi.NULL
 _launches: dict[Hashable, "ProductLaunch"] = {}
+
+
+class Operand(Protocol):
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def strides(self) -> Shape: ...
 
 
 class NeedsCopies(Exception):
@@ -42,18 +50,28 @@ class Product:
     """A matmul but for the sizes and strides of its operands."""
 
     def __init__(
-        self, dtype: np.dtype[Any], transposes: int, activation: Activation, target: str | None
+        self,
+        dtype: np.dtype[Any],
+        transposes: int,
+        activation: Activation,
+        target: str | None,
+        *,
+        runs: bool,
     ) -> None:
-        self._dtype, self._transposes, self._activation = dtype, transposes, activation
+        """Only if it `runs` here is its kernel compiled."""
+        self.dtype, self._transposes, self._activation = dtype, transposes, activation
         self.spec = MatmulSpec(
             dtype=dtype.name, activation=activation_name(activation), target=choose_target(target)
         )
-        self._describe, self._type = planner().kgen_describe_product, c_type("kgen_product *")
+        self._jobs = (runnable_jobs if runs else described_jobs)(self.spec)
+        self._plan, self._type = planner().kgen_plan_product, c_type("kgen_product *")
         # Slopes have to suit the columns.
         self._start = None if self.spec.activation == "prelu" else self._started(0)
 
     def _started(self, columns: int) -> Struct:
-        return Struct.of("kgen_product", {"shape": activation_fields(self._activation, columns)})
+        shape = activation_fields(self._activation, columns)
+        fields = {"kernel": self._jobs.kernel, "shape": shape, "transposes": self._transposes}
+        return Struct.of("kgen_product_start", fields)
 
     def _b_sides(self, shape: Shape) -> Shape:
         """The terms of a sum, and the columns."""
@@ -65,15 +83,21 @@ class Product:
             else shape[-2:]
         )
 
-    def call(self, a_shape: Shape, a_strides: Shape, b_shape: Shape, b_strides: Shape) -> Call:
+    def plan(self, a: Operand, b: Operand) -> tuple[Struct, Any, Any]:
+        """A kgen_product_start, a kgen_product that points to its arrays, and the job within that."""
+        a_shape, b_shape = a.shape, b.shape
+        start, product = self._start or self._started(self._b_sides(b_shape)[1]), new(self._type)
+        axes = a_shape + a.strides + b_shape + b.strides
+        if job := self._plan(start.pointer, axes, len(a_shape), len(b_shape), product):
+            return start, product, job
+        raise self._error(product.problems, a_shape, b_shape, product.shape.depth)
+
+    def call(self, a: Operand, b: Operand) -> Call:
         """Its parameters start with a kgen_matmul_shape."""
-        start = self._start or self._started(self._b_sides(b_shape)[1])
-        product, axes = new(self._type, start.pointer[0]), a_shape + a_strides + b_shape + b_strides
-        size = self._dtype.itemsize
-        if problems := self._describe(axes, len(a_shape), len(b_shape), size, self._transposes, product):
-            raise self._error(problems, a_shape, b_shape, product.shape.depth)
-        shape = tuple(product.sizes[0 : product.rank])
-        return Call(self.spec, Struct(product, start.arrays), shape, self._dtype)
+        start, product, _ = self.plan(a, b)
+        return Call(
+            self.spec, Struct(product, start.arrays), tuple(product.sizes[0 : product.rank]), self.dtype
+        )
 
     def _error(self, problems: int, a_shape: Shape, b_shape: Shape, depth: int) -> Exception:
         flags, got = planner(), f"b: got shape {b_shape}"
@@ -112,9 +136,12 @@ class ProductLaunch(Launch):
     __slots__ = ("_a_is_dense", "_b_is_dense", "_bias_shape")
 
     def __init__(self, product: Product, a: Array, b: Array) -> None:
-        Launch.__init__(self, call := product.call(a.shape, a.strides, b.shape, b.strides))
+        _, planned, job = parameters = product.plan(a, b)
+        Launch.__init__(
+            self, product.spec, parameters, tuple(planned.sizes[0 : planned.rank]), product.dtype, job
+        )
         self._a_is_dense, self._b_is_dense = a.flags.c_contiguous, b.flags.c_contiguous
-        self._bias_shape = (call.parameters.pointer.shape.columns,)
+        self._bias_shape = (planned.shape.columns,)
 
     def multiply(self, a: Array, b: Array, bias: Any, out: Any) -> Any:
         if out is None:
@@ -157,7 +184,8 @@ def _product(a_dtype: np.dtype[Any], b_dtype: np.dtype[Any], options: tuple[Any,
     if a_dtype.name != b_dtype.name:
         raise TypeError(f"b: got dtype {b_dtype}; give {a_dtype}, as `a` has")
     flags = sum(compress((TRANSPOSE_A, TRANSPOSE_B, TRANSPOSE_RESULT), transposes))
-    return Product(a_dtype, flags, activation, None) if a_dtype.isnative and b_dtype.isnative else None
+    is_native = a_dtype.isnative and b_dtype.isnative
+    return Product(a_dtype, flags, activation, None, runs=True) if is_native else None
 
 
 def _prepare(a: Array, b: Array, options: tuple[Any, ...]) -> ProductLaunch:

@@ -96,8 +96,7 @@ def quantization_call(
         columns, output_pitch = _row_sizes(shape, channels, pad_channels)
         result_shape = (*shape[:-1], output_pitch)
     if single := quant._single:
-        scales, zero_points = new(_FLOATS, single[:1]), new(_INTEGERS, single[1:])
-        per_column, entries, repeat = False, 1, rows
+        per_column, repeat = False, rows
     else:
         scales, zero_points, per_column, entries, repeat = _entries_along_axis(quant, shape, columns)
     # Rows that share an entry and have no gap between them are one row.
@@ -105,9 +104,16 @@ def quantization_call(
         input_pitch = output_pitch = columns = columns * repeat
         rows, repeat = rows // repeat, 1
 
-    fields = (rows, columns, input_pitch, output_pitch, scales, zero_points, per_column, entries, repeat)
-    parameters = new(rows_type, fields if quant.bounds is None else (*fields, True, *quant.bounds))
-    return Call(spec, Struct(parameters, (scales, zero_points)), result_shape, dtype)
+    sizes = (rows, columns, input_pitch, output_pitch)
+    if single:
+        parameters = Struct(fields := new(rows_type, sizes))
+        fields.scale, fields.zero_point = single
+    else:
+        fields = new(rows_type, (*sizes, scales, zero_points, per_column, entries, repeat))
+        parameters = Struct(fields, (scales, zero_points))
+    if quant.bounds:
+        fields.bounded, fields.min, fields.max = True, *quant.bounds
+    return Call(spec, parameters, result_shape, dtype)
 
 
 @overload

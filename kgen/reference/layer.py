@@ -77,6 +77,26 @@ def float_error_bound(x: Array, weight: Array, bias: Array | None, activation: A
     return summing_error(exact, magnitude, weight[0].size, activation, x.dtype)
 
 
+def quantize_rows(x: Array) -> tuple[Array, Array]:
+    """The steps from zero of each value, and each row's scale, as a dynamic layer quantizes finite rows."""
+    low, high = np.minimum(x.min(-1, keepdims=True), 0), np.maximum(x.max(-1, keepdims=True), 0)
+    scale = np.maximum(high / f32(255) - low / f32(255), np.finfo(f32).smallest_normal)
+    zero_point = np.trunc(f32(0.5) - low / scale)
+    return np.clip(np.rint(x * (f32(1) / scale)), -zero_point, 255 - zero_point), scale
+
+
+def dynamic_linear(
+    x: Array, weight: Array, bias: Array | None, activation: Any, weight_quant: Any
+) -> tuple[Array, Array]:
+    """What `kgen.Linear` with a dynamic input must give, in float64, and how far from that it may be."""
+    steps, scale = quantize_rows(x)
+    centred_weight = weight.astype(np.float64) - np.reshape(weight_quant.zero_point, (-1, 1))
+    product = (steps.astype(np.float64) @ centred_weight.T) * weight_quant.scale * scale
+    offset = 0 if bias is None else bias.astype(np.float64)
+    exact = activate(product + offset, activation)
+    return exact, summing_error(exact, np.abs(product) + np.abs(offset), 0, activation, x.dtype)
+
+
 def conv2d(
     x: Array,
     weight: Array,

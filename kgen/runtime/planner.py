@@ -44,7 +44,6 @@ class JobMaker:
 
     def __init__(self, spec: Spec, function: Any) -> None:
         self._plan, self._type = getattr(planner(), f"kgen_plan_{spec.interface}"), c_type("kgen_job *")
-        self._room = {"buffers": len(spec.buffer_sizes)}
         kernel = {
             "call": function,
             "input_count": spec.input_count,
@@ -54,12 +53,12 @@ class JobMaker:
         if isinstance(spec, LayerSpec):
             # A port's tile is smaller, so the workspace serves that too.
             kernel["parameters"] = facts_of(spec, spec.dot.tile).pointer
-        self._kernel = new(self._type, kernel)
+        self.kernel = new(self._type, kernel)
 
-    def job(self, parameters: Struct) -> Any:
-        """A kgen_job, which points to `parameters`."""
-        job = new(self._type, self._room)
-        if self._plan(self._kernel, parameters.pointer, job):
+    def job(self, parameters: Any) -> Any:
+        """A kgen_job, which keeps the C pointer `parameters`."""
+        job = new(self._type)
+        if self._plan(self.kernel, parameters, job):
             raise ValueError("the parameters of its kernel's call contradict each other")
         return job
 
@@ -69,9 +68,9 @@ _runnable: dict[str, JobMaker] = {}
 
 def runnable_jobs(spec: Spec) -> JobMaker:
     """For this machine. It compiles the kernel if need be."""
-    if spec.symbol not in _runnable:
-        _runnable[spec.symbol] = JobMaker(spec, kernel_of(spec).call)
-    return _runnable[spec.symbol]
+    return _runnable.get(spec.symbol) or _runnable.setdefault(
+        spec.symbol, JobMaker(spec, kernel_of(spec).call)
+    )
 
 
 @cache

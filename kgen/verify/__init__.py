@@ -10,11 +10,11 @@ import numpy as np
 from kgen.families.spec import Spec
 from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.conversions import ConversionCase, draw_cast, draw_quantization, draw_relayout
-from kgen.verify.matmul import MatmulCase, draw_linear, draw_matmul
+from kgen.verify.matmul import DynamicCase, MatmulCase, draw_dynamic, draw_linear, draw_matmul
 from kgen.verify.model_ops import ModelOpCase, draw_binary, draw_place, draw_pool, draw_softmax, draw_table
 from kgen.verify.residual import ResidualCase, draw_residual
 
-Case = ConvCase | ConversionCase | MatmulCase | ResidualCase | ModelOpCase
+Case = ConvCase | ConversionCase | DynamicCase | MatmulCase | ResidualCase | ModelOpCase
 
 _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "conv": draw_conv,
@@ -22,6 +22,7 @@ _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "strassen": draw_conv,
     "depthwise": draw_conv,
     "linear": draw_linear,
+    "dynamic": draw_dynamic,
     "matmul": draw_matmul,
     "cast": draw_cast,
     "quantize": draw_quantization,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kgen.families.dynamic import DynamicSpec
 from kgen.families.layer import LayerSpec
 from kgen.families.linear import LinearSpec
 from kgen.families.matmul import MatmulSpec
@@ -12,11 +13,13 @@ from kgen.ops.activations import Activation
 from kgen.ops.layer import Layer
 from kgen.ops.linear import Linear
 from kgen.ops.matmul import TRANSPOSE_RESULT, Product, ProductLaunch
+from kgen.ops.quant import Quant
 from kgen.ops.types import Array
+from kgen.reference.layer import dynamic_linear
 from kgen.reference.matmul import matmul, matmul_error_bound
 from kgen.targets import TARGETS
 from kgen.verify.conv import ConvCase, draw_activation, draw_layer
-from kgen.verify.draw import pick
+from kgen.verify.draw import draw_bytes, pick
 from kgen.verify.trial import Trial
 
 
@@ -43,6 +46,28 @@ class LinearCase(ConvCase):
 
 
 @dataclass(frozen=True, eq=False)
+class DynamicCase:
+    target: str
+    x: Array
+    arguments: dict[str, Any]  # those that Linear and the reference share
+
+    def trial(self) -> Trial:
+        layer = Layer.linear(**self.arguments, input_quant="dynamic", target=self.target)
+        return Trial.of_layer(layer, layer.spec, self.x[:, None, None])
+
+    def computed(self) -> Array:
+        result: Array = Linear(**self.arguments, input_quant="dynamic", target=self.target)(self.x)
+        return result
+
+    def count_wrong(self, result: Array) -> int:
+        expected, bound = dynamic_linear(self.x, **self.arguments)
+        return int(np.count_nonzero(~(np.abs(result.reshape(expected.shape) - expected) <= bound)))
+
+    def __str__(self) -> str:
+        return f"input {self.x.shape}, weights {self.arguments['weight'].shape}"
+
+
+@dataclass(frozen=True, eq=False)
 class MatmulCase:
     target: str
     a: Array
@@ -51,16 +76,16 @@ class MatmulCase:
     transpose_out: bool = False
     activation: Activation = None
 
-    @property
-    def product(self) -> Product:
-        return Product(self.a.dtype, TRANSPOSE_RESULT * self.transpose_out, self.activation, self.target)
+    def _product(self, *, runs: bool) -> Product:
+        transposes = TRANSPOSE_RESULT * self.transpose_out
+        return Product(self.a.dtype, transposes, self.activation, self.target, runs=runs)
 
     def trial(self) -> Trial:
         a, b = self.a, self.b
-        return Trial(self.product.call(a.shape, a.strides, b.shape, b.strides), (a, b, self.bias))
+        return Trial(self._product(runs=False).call(a, b), (a, b, self.bias))
 
     def computed(self) -> Array:
-        launch = ProductLaunch(self.product, self.a, self.b)
+        launch = ProductLaunch(self._product(runs=True), self.a, self.b)
         result: Array = launch.multiply(self.a, self.b, self.bias, None)
         return result
 
@@ -92,6 +117,20 @@ def draw_linear(spec: LinearSpec, rng: np.random.Generator) -> LinearCase:
     if spec.weights != "same":
         arguments["weight"] = arguments["weight"].astype(spec.weights)
     return LinearCase(spec.target, "nhwc", x, arguments)
+
+
+def draw_dynamic(spec: DynamicSpec, rng: np.random.Generator) -> DynamicCase:
+    rows, depth, columns = _draw_sizes(spec.target, rng)
+    weight_dtype = pick(rng, "int8", "int8", "uint8")
+    zero_points = pick(rng, 0, draw_bytes(rng, weight_dtype, (columns,)))
+    arguments = {
+        "weight": draw_bytes(rng, weight_dtype, (columns, depth)),
+        "bias": None if spec.bias == "none" else rng.normal(0, 1, columns).astype(np.float32),
+        "activation": draw_activation(rng, spec.activation, columns),
+        "weight_quant": Quant(rng.uniform(0.005, 0.02, columns) / depth**0.5, zero_points),
+    }
+    x = rng.normal(rng.normal(0, 2, (rows, 1)), rng.uniform(0, 3, (rows, 1)), (rows, depth))
+    return DynamicCase(spec.target, x.astype(np.float32), arguments)
 
 
 def _draw_matrices(rng: np.random.Generator, shape: tuple[int, ...], size: float, dtype: str) -> Array:

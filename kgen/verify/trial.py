@@ -39,7 +39,7 @@ class Trial:
             candidates = Candidates(self.layer, (spec,))
             _, parameters, job = candidates.plan(parameters.pointer.shape)
         else:
-            job = runnable_jobs(spec).job(parameters)
+            job = runnable_jobs(spec).job(parameters.pointer)
         y = np.empty(shape, dtype) if self.addend is None else self.addend.copy()
         buffers = [
             ffi.NULL if array is None else ffi.cast("void *", array.ctypes.data)

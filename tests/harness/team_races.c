@@ -13,7 +13,7 @@ static kgen_status add_one(const void *parameters, void *const *buffers, void *w
 
 static void *call_often(void *wrong) {
   int values[3][COUNT] = {{0}};
-  kgen_job *job = malloc(sizeof *job + 2 * sizeof(kgen_extent));
+  kgen_job *job = malloc(sizeof *job);
   for (int turn = 0; turn < TURNS; turn++) {
     const bool fails = turn % 11 == 0;
     *job = (kgen_job){

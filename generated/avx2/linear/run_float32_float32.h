@@ -4,15 +4,30 @@
 #define KGEN_AVX2_LINEAR_RUN_FLOAT32_FLOAT32_H
 
 #define linear_pack kgen_linear_pack_float32_float32_avx2
-#define linear_run kgen_linear_run_float32_float32_avx2
+#define linear_multiply kgen_linear_multiply_float32_float32_avx2
 
 #include "../../common/linear/facts.h"
 #include "../../common/linear/packed.h"
 
 KGEN_SHARED kgen_status linear_pack(const layer_facts *facts, const kgen_conv_layer *layer, linear_packed *packed);
 
-KGEN_SHARED void linear_run(const product_kernel *kernel, const linear_packed *packed, const kgen_conv_shape *shape,
-                            const void *input, void *output, void *workspace, size_t part, size_t parts);
+typedef struct {
+  size_t count;
+  const void *input;
+  const row_quant *quants;  // for the epilogue that stores scaled sums, or NULL
+  void *output;
+} linear_rows;
+
+KGEN_SHARED void linear_multiply(const product_kernel *kernel, const linear_packed *packed, linear_rows all,
+                                 product_block share, void *workspace);
+
+KGEN_INLINE void linear_run(const product_kernel *kernel, const linear_packed *packed, const kgen_conv_shape *shape,
+                            const void *input, void *output, void *workspace, size_t part, size_t parts) {
+  const linear_rows all = {count_pixels(shape), input, NULL, output};
+  const layer_head *head = &packed->head;
+  const product_block share = share_product(kernel->facts->dot, all.count, head->inputs, head->outputs, part, parts);
+  linear_multiply(kernel, packed, all, share, workspace);
+}
 
 #ifndef KGEN_LINK_UNITS
 #include "run_float32_float32.c"

@@ -96,7 +96,11 @@ KGEN_FUNCTION void convert_short_rows(const kgen_quantize_rows *rows, const sour
 KGEN_INLINE kgen_status convert_rows(const kgen_quantize_rows *given, const source_t *input, result_t *output,
                                      size_t part, size_t parts) {
   if (part >= parts) return KGEN_BAD_PART;
-  const kgen_quantize_rows rows = *given;
+  kgen_quantize_rows rows = *given;
+  if (!rows.scales) {
+    rows.scales = &given->scale, rows.zero_points = &given->zero_point;
+    rows.per_column = false, rows.entries = rows.repeat = 1;
+  }
   if (rows.input_pitch < rows.columns || rows.output_pitch < rows.columns) return KGEN_BAD_CHANNELS;
   if (rows.rows == 0 || rows.output_pitch == 0) return KGEN_OK;
   if (rows.columns == 0 || (!rows.per_column && (rows.entries == 0 || rows.repeat == 0))) return KGEN_BAD_CHANNELS;

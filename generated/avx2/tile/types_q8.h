@@ -18,6 +18,7 @@ _Static_assert((int)TILE_PIXELS <= MAX_TILE_PIXELS && (int)TILE_CHANNELS <= MAX_
 typedef struct {
   int32_t start[LANES];
   float scale[LANES], slope[LANES], float_bias[LANES];
+  int32_t weight_sum[LANES];
   int32_t excess[LANES], sum_min[LANES], sum_max[LANES], late_bias[LANES];
   bool corrects;                     // whether any lane does
   uint8_t unused[VECTOR_BYTES - 1];  // keeps the next vector's arrays aligned

@@ -6,6 +6,7 @@
 #include "../cycles.h"
 #include "facts.h"
 #include "../depthwise/facts.h"
+#include "../dynamic/facts.h"
 #include "../linear/facts.h"
 #include "../strassen/facts.h"
 #include "../winograd/facts.h"
@@ -22,6 +23,8 @@ const layer_family kgen_depthwise_family = {
     depthwise_arrange, depthwise_check, depthwise_workspace_size, depthwise_cycles};
 const layer_family kgen_linear_family = {
     linear_arrange, linear_check, linear_workspace_size, linear_cycles};
+const layer_family kgen_dynamic_family = {
+    dynamic_arrange, dynamic_check, dynamic_workspace_size, dynamic_cycles};
 
 // An empty shape is not worth preparing a kernel for.
 KGEN_INLINE int choose_candidate(const kgen_choice *choice, const kgen_conv_shape *shape) {

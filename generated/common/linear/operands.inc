@@ -8,6 +8,7 @@ typedef struct {
   const linear_packed *packed;
   const layer_constants *constants;
   matrix a;
+  const row_quant *quants;  // or NULL
   void *y;
 } product;
 
@@ -18,6 +19,10 @@ KGEN_FUNCTION input_strip open_input(const product *p, span rows, span steps, co
   const input_t *from = p->a.values + rows.first * p->a.pitch + first;
   if (sizeof(input_t) == sizeof(float)) return (input_strip){(const void *)from, p->a.pitch, 1};
   return stage_rows(make_stager(p->constants, p->a.end), from, p->a.pitch, rows.count, count, work->inputs);
+}
+
+KGEN_INLINE const row_quant *quants_of(const product *p, span rows) {
+  return p->quants ? p->quants + rows.first : NULL;
 }
 
 // Each row's sum, if any weights have an excess.

@@ -64,7 +64,8 @@ KGEN_FUNCTION void multiply_few_rows(const product *p, product_block share, cons
       }
     }
     for (size_t index = 0; index < panels; index++) {
-      const dot_panel panel = describe_panel(columns, index, constants + index * TILE_VECTORS);
+      dot_panel panel = describe_panel(columns, index, constants + index * TILE_VECTORS);
+      panel.quants = quants_of(p, rows);
       const result_place y = open_result(p, rows.first, columns.first + index * TILE_CHANNELS, work);
       p->kernel->finish(&panel, &p->constants->output, sums + index * panel_sums, input_sums, rows.count, y.values,
                         y.pitch);
@@ -72,14 +73,12 @@ KGEN_FUNCTION void multiply_few_rows(const product *p, product_block share, cons
   }
 }
 
-KGEN_SHARED void linear_run(const product_kernel *kernel, const linear_packed *packed, const kgen_conv_shape *shape,
-                            const void *input, void *output, void *workspace, size_t part, size_t parts) {
-  const size_t rows = count_pixels(shape), inputs = packed->head.inputs, outputs = packed->head.outputs;
-  const product_block share = share_product(PRODUCT_DOT, rows, inputs, outputs, part, parts);
+KGEN_SHARED void linear_multiply(const product_kernel *kernel, const linear_packed *packed, linear_rows all,
+                                 product_block share, void *workspace) {
   if (share.rows.count == 0 || share.columns.count == 0) return;
-
-  const input_t *x = input;
-  const product p = {kernel, packed, &packed->constants, {x, x + rows * inputs, inputs, false}, output};
+  const size_t rows = all.count, inputs = packed->head.inputs, outputs = packed->head.outputs;
+  const input_t *x = all.input;
+  const product p = {kernel, packed, &packed->constants, {x, x + rows * inputs, inputs, false}, all.quants, all.output};
   const product_workspace work = open_workspace(workspace);
   // Weights that the dot tile can read as they are gain from sweeping only under one tile of rows.
   const bool as_they_are = sizeof(stored_t) == sizeof(dot_weight_t);

@@ -31,6 +31,7 @@ KGEN_FUNCTION void multiply_steps(const product *p, product_block block, span st
     for (size_t index = 0; index * TILE_CHANNELS < block.columns.count; index++) {
       dot_panel panel = describe_panel(block.columns, index, constants + index * TILE_VECTORS);
       panel.input = input.values;
+      panel.quants = quants_of(p, rows);
       panel.steps = work->steps;
       panel.depth = steps.count;
       panel.weights = (const dot_weight_t *)weights.values + index * weights.panel_pitch;

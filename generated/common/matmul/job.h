@@ -62,13 +62,11 @@ KGEN_INLINE size_t list_batch(array_view a, array_view b, kgen_product *product,
   return count;
 }
 
-int kgen_describe_product(const ptrdiff_t *axes, size_t a_rank, size_t b_rank, size_t element_size, int transposes,
-                          kgen_product *product) {
-  const array_view a = {axes, axes + a_rank, a_rank, element_size};
-  const array_view b = {axes + 2 * a_rank, axes + 2 * a_rank + b_rank, b_rank, element_size};
+// It returns the product's problems.
+KGEN_INLINE int describe_product(array_view a, array_view b, int transposes, kgen_product *product) {
   // A vector is a row on the left and a column on the right, whatever the transposes.
-  const bool turns_a = a_rank > 1 && (transposes & KGEN_TRANSPOSE_A);
-  const bool turns_b = b_rank == 1 || (transposes & KGEN_TRANSPOSE_B);
+  const bool turns_a = a.rank > 1 && (transposes & KGEN_TRANSPOSE_A);
+  const bool turns_b = b.rank == 1 || (transposes & KGEN_TRANSPOSE_B);
   const array_axis rows = axis_of(a, turns_a ? 1 : 2), depth = axis_of(a, turns_a ? 2 : 1);
   const array_axis b_depth = axis_of(b, turns_b ? 1 : 2), columns = axis_of(b, turns_b ? 2 : 1);
 
@@ -81,9 +79,9 @@ int kgen_describe_product(const ptrdiff_t *axes, size_t a_rank, size_t b_rank, s
 
   batch_axis batch[sizeof product->sizes / sizeof *product->sizes];
   size_t count = list_batch(a, b, product, batch, &problems);
-  if (a_rank > 1 && !shape->transposed_result) product->sizes[product->rank++] = rows.size;
-  if (b_rank > 1) product->sizes[product->rank++] = columns.size;
-  if (a_rank > 1 && shape->transposed_result) product->sizes[product->rank++] = rows.size;
+  if (a.rank > 1 && !shape->transposed_result) product->sizes[product->rank++] = rows.size;
+  if (b.rank > 1) product->sizes[product->rank++] = columns.size;
+  if (a.rank > 1 && shape->transposed_result) product->sizes[product->rank++] = rows.size;
 
   // Matrices that follow each other and meet the same `b` are one tall matrix.
   const bool may_stack = !shape->a.transposed && !(shape->transposed_result && rows.size > 1 && columns.size > 1);
@@ -125,6 +123,18 @@ int kgen_plan_matmul(const void *kernel, void *parameters, kgen_job *job) {
   const double bytes_read = ((double)a + (double)b) * (double)facts->input_size;
   share_products(2 * (double)outputs * (double)shape->depth, (double)outputs, bytes_read, job);
   return 0;
+}
+
+kgen_job *kgen_plan_product(const kgen_product_start *start, const ptrdiff_t *axes, size_t a_rank, size_t b_rank,
+                            kgen_product *product) {
+  const size_t element_size = start->kernel->buffers[0].element_size;
+  const array_view a = {axes, axes + a_rank, a_rank, element_size};
+  const array_view b = {axes + 2 * a_rank, axes + 2 * a_rank + b_rank, b_rank, element_size};
+  product->shape = start->shape, product->rank = 0;
+  product->problems = describe_product(a, b, start->transposes, product);
+  if (product->problems) return NULL;
+  kgen_plan_matmul(start->kernel, &product->shape, &product->job);
+  return &product->job;
 }
 
 #endif  // KGEN_COMMON_MATMUL_JOB_H

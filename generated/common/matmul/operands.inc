@@ -50,6 +50,8 @@ KGEN_INLINE const int32_t *sum_rows(const product *p, span rows, const product_w
   return NULL;
 }
 
+KGEN_INLINE const row_quant *quants_of(const product *p, span rows) { return (void)p, (void)rows, NULL; }
+
 // to[column * pitch + row] = from[row * from_pitch + column], as floats.
 KGEN_FUNCTION void stage_transposed(float *to, size_t pitch, const input_t *from, size_t from_pitch, size_t rows,
                                     size_t columns) {

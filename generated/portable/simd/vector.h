@@ -80,6 +80,12 @@ KGEN_INLINE vector_i32 add_i32(vector_i32 a, vector_i32 b) {
   return result;
 }
 
+KGEN_INLINE vector_i32 mul_i32(vector_i32 a, vector_i32 b) {
+  vector_i32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)((uint32_t)a.lane[i] * (uint32_t)b.lane[i]);
+  return result;
+}
+
 KGEN_INLINE vector_f32 add_f32(vector_f32 a, vector_f32 b) {
   vector_f32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] + b.lane[i];

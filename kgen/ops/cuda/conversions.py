@@ -37,9 +37,8 @@ def conversion_launch(call: Call) -> CudaLaunch:
         entry = Entry(spec.symbol, _threads(-(-count // spec.pack)), "kgen_cast_arguments", {"count": count})
     else:
         rows = parameters.pointer
-        arrays = {
-            "scales": parameters.array_at(rows.scales),
-            "zero_points": parameters.array_at(rows.zero_points),
-        }
+        arrays = {"scales": np.array([rows.scale], "f4"), "zero_points": np.array([rows.zero_point], "i4")}
+        if rows.scales:
+            arrays = {name: parameters.array_at(getattr(rows, name)) for name in arrays}
         entry = _rows_entry(spec, rows)
     return CudaLaunch(call, Constants(arrays), lambda aligned: entry)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kgen.codegen.files import STRIDED_COPY
+from kgen.families.spec import Spec
 from kgen.ops.cuda.arrays import DeviceArray, as_output_operand
 from kgen.ops.launch import OVERLAP, READ_ONLY, check_result, require_distinct_elements
 from kgen.ops.types import Array
@@ -93,6 +94,10 @@ class CudaLaunch:
     constants: Constants
     entry: Callable[[bool], Entry]  # given whether both arrays are aligned to 16 bytes
     _starts: dict[tuple[gpu.Gpu, bool], Start] = field(default_factory=dict)
+
+    @property
+    def spec(self) -> Spec:
+        return self.call.spec
 
     def run(self, x: Array | DeviceArray, out: Any) -> Any:
         """The result is where `x` is. `x` has the shape and dtype that this was made for."""
