@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint generate bench gpu
+.PHONY: demo test lint generate bench pycuda gpu
 
 # Each set of extras is installed once, and again when pyproject.toml changes.
 .venv/with-%: pyproject.toml
@@ -29,10 +29,14 @@ lint: .venv/with-dev
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# Needs no network, so it uses PYTHON as it is: with the cuda extra, pytest-xdist and PyTorch.
-# cuda-bindings asks the driver for newer entry points, and the sanitizer would count each refusal.
+# The CUDA tests need PyCUDA, which this builds without a CUDA toolkit.
+pycuda: .venv/with-pycuda
+
+.venv/with-pycuda: | .venv/with-dev
+	.ci/install-pycuda
+	touch $@
+
+# Needs no network, so it uses PYTHON as it is, and the wheels in the folder WHEELS for what that lacks.
 gpu:
-	$(PYTHON) -m pytest -q -n 8 -m "not slow" --gpu tests/test_cuda_device.py tests/test_cuda_kernels.py
-	compute-sanitizer --error-exitcode 1 --report-api-errors no $(PYTHON) -m pytest -q -m "not slow" --gpu \
-	  tests/test_cuda_kernels.py -k "outside_the_matrix or padded_channels or views or known_answers"
-	$(PYTHON) -m benchmarks.gpu
+	$(if $(WHEELS),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target .cache/wheels $(WHEELS)/*.whl)
+	PYTHONPATH=$(if $(WHEELS),$(CURDIR)/.cache/wheels:)$$PYTHONPATH $(PYTHON) -m benchmarks.gpu $(ARGS)

@@ -1,21 +1,22 @@
+import gc
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401 - tests name bfloat16
 import pytest
 from click.testing import CliRunner
-from harness.emulated_gpu import EmulatedGpu
-from harness.remote import SANITIZERS, Remote
+from harness.remote import Remote
+from harness.stand_in import load_stand_in
 from harness.tiers import quick_on_best
-from harness.tools import BUILDS
+from harness.tools import BUILDS, missing, require
 
 import kgen
 from kgen.cli import main
-from kgen.ops import conversion
 from kgen.runtime.cpu.host import host
-from kgen.runtime.cuda import driver as gpu_module
+from kgen.runtime.cuda.driver import current_gpu
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -26,7 +27,7 @@ for name in ("KGEN_TARGET", "KGEN_NUM_THREADS"):
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--gpu", action="store_true", help="Run the CUDA kernels on a GPU instead of emulating it."
+        "--gpu", action="store_true", help="Run the CUDA tests on a GPU, and not on the stand-in."
     )
 
 
@@ -58,20 +59,30 @@ def native_target(request):
 
 
 @pytest.fixture
-def emulated_gpu(servers, monkeypatch):
-    device = EmulatedGpu(servers("portable", family="gcc", flags=SANITIZERS))
-    monkeypatch.setattr(gpu_module, "find_gpu", lambda address=0: device)
-    monkeypatch.setattr(conversion, "_launches", {})
-    return device
+def stand_in(request):
+    """The driver on host memory. The test fails if it misuses that, or leaves anything allocated."""
+    if request.config.getoption("--gpu"):
+        pytest.skip("looks inside the stand-in driver")
+    require("g++")
+    if not find_spec("pycuda"):
+        missing("PyCUDA, which `make pycuda` builds,")
+    driver = load_stand_in()
+    driver.journal()
+    live = driver["live"]
+    yield driver
+    driver["last_blocks"] = 0
+    if driver["live"] > live:
+        gc.collect()
+    assert driver.faults() == []
+    assert driver["live"] <= live
+    assert not int(current_gpu().driver.cuCtxGetCurrent()[1])
 
 
 @pytest.fixture
 def gpu(request):
-    return (
-        gpu_module.find_gpu()
-        if request.config.getoption("--gpu")
-        else request.getfixturevalue("emulated_gpu")
-    )
+    if not request.config.getoption("--gpu"):
+        request.getfixturevalue("stand_in")
+    return current_gpu()
 
 
 @pytest.fixture

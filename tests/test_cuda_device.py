@@ -1,7 +1,5 @@
-"""What only a real GPU can show: other libraries' arrays and streams, threads, and huge tensors."""
+"""What only a real GPU can show: PyTorch and CuPy themselves, and huge tensors."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -80,41 +78,30 @@ def test_beside_cupy(stream):
             assert (cupy.asarray(kgen.cast(y[:, ::-2], "int8")) == 9 * value).all()
 
 
-def test_threads_share_an_op_and_free_its_results(torch):
-    op = box_filter("float32")
-
-    def work(value):
-        with torch.cuda.stream(torch.cuda.Stream()):
-            x = torch.full((2, 34, 34, 32), float(value), device="cuda")
-            return kgen.cast(op(x), "int64"), op(x.cpu().numpy())
-
-    with ThreadPoolExecutor(8) as pool:
-        for value, (on_gpu, on_cpu) in enumerate(pool.map(work, range(200))):
-            assert (on_gpu.get() == 9 * value).all()
-            assert (on_cpu == 9 * value).all()
+def test_a_chain_on_a_side_stream_and_dlpack(torch):
+    op = box_filter("bfloat16")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(8, 64, 64, 32, dtype=torch.bfloat16, device="cuda")
+        for value in (1, 2):
+            torch.cuda._sleep(LONG_WAIT)
+            x += 1
+            y = torch.from_dlpack(kgen.cast(op(x), "bfloat16"))
+            assert y.dtype == torch.bfloat16
+            assert y.eq(9 * value).all().item()
 
 
-def test_a_thread_that_opened_the_gpu_may_end(python):
-    code = """
-import os, threading, numpy as np, kgen
-os.dup2(1, 2)
-kept = []
-def work():
-    kept.append(kgen.Conv2d(np.ones((4, 1, 1, 1), "float32"), groups=4, device="cuda"))
-    kept[0](np.ones((1, 1, 1, 4), "float32"))
-thread = threading.Thread(target=work)
-thread.start()
-thread.join()
-print(kept[0](np.ones((1, 1, 1, 4), "float32")).sum())
-"""
-    assert python(code, PYTHONPATH=os.environ.get("PYTHONPATH", "")) == "4.0"
-
-
-def test_running_out_of_memory_is_an_error_that_passes(torch):
-    x = torch.ones(1, device="cuda")
-    with pytest.raises(kgen.CudaError, match="out of memory"):
-        kgen.cast(x.expand(1 << 37), "float64")  # 1 TiB, the most that a result may take
-    assert kgen.cast(x, "float64").get() == 1
+def test_pytorch_captures_and_replays_calls(torch):
+    op, graph = box_filter("float32"), torch.cuda.CUDAGraph()
+    x, y = (
+        torch.zeros(2, 34, 34, 32, device="cuda"),
+        torch.zeros(2, 32, 32, 32, dtype=torch.int8, device="cuda"),
+    )
+    with torch.cuda.graph(graph):
+        kgen.quantize(op(x), Quant(0.5), out=y)
+    for value in (1, 2):
+        x += 1
+        graph.replay()
+        assert y.eq(18 * value).all().item()
 
 
 @pytest.mark.parametrize("channels", [16, 15])

@@ -1,9 +1,12 @@
-"""The CUDA kernels through the Python ops: on a GPU with --gpu, and otherwise emulated."""
+"""The CUDA kernels through the Python ops: on a GPU with --gpu, and otherwise on the stand-in driver."""
 
+from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 import pytest
+from harness.other_libraries import Foreign, legacy
 from harness.tiers import cuda_symbols, first_is_quick
 from test_casts import hard_values
 from test_depthwise import OUTSIDE_THE_MATRIX, plain_case
@@ -14,7 +17,9 @@ from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.dtypes import BYTE_DTYPES, DTYPES, FLOAT_DTYPES
 from kgen.families.epilogue import ROUNDINGS
 from kgen.families.quantize import DequantizeSpec, QuantizeSpec
-from kgen.ops.cuda.arrays import DeviceArray
+from kgen.ops.cuda.depthwise import CudaDepthwise
+from kgen.ops.window import Window
+from kgen.reference.layer import conv2d
 from kgen.runtime.table import rows_for
 from kgen.verify import cases
 from kgen.verify.conversions import cast_case, quantization_case
@@ -119,16 +124,67 @@ def test_known_answers(gpu, channels):
     assert run(full, full, 2147269117, input_quant=Quant(1, 0, "uint8")) == [2**31 - 1]
 
 
-@pytest.mark.parametrize("view", [np.s_[:, ::2, 1:], np.s_[::-1], np.s_[1:], np.s_[..., 3]])
-def test_views_on_the_gpu(gpu, view):
-    def on_gpu(array):
-        whole, part = DeviceArray.upload(gpu, array), array[view]
-        address = whole.address + part.ctypes.data - array.ctypes.data
-        return whole, DeviceArray(part.shape, array.dtype, address, whole, part.strides)
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize("dtype", first_is_quick(BYTE_DTYPES))
+def test_marching_tiles_of_every_height(gpu, monkeypatch, dtype, stride, dilation):
+    monkeypatch.setattr("kgen.ops.cuda.depthwise._ENOUGH_THREADS", 1)
+    for height in [*range(1, 12), 61, 130]:
+        check(plain_case("cuda", dtype, (2, height, 11, 8), 3, stride=stride, dilation=dilation))
 
-    x, expected = np.arange(3 * 5 * 207, dtype=np.int32).reshape(3, 5, 207), np.zeros((3, 5, 207), np.float32)
-    (_, x_view), (y, y_view) = on_gpu(x), on_gpu(expected)
-    expected[view] = x[view]
-    assert np.array_equal(kgen.cast(x_view, "float32").get(), expected[view])
-    assert kgen.cast(x_view, "float32", out=y_view) is y_view
-    assert np.array_equal(y.get(), expected)
+
+@pytest.mark.parametrize("bias", [-(2**31), -(2**24) - 3 * 2**20, 2**24, 2**22 - 999])
+@pytest.mark.parametrize("scale", [1.0000001, 0.25])
+def test_a_scaled_sum_far_outside_the_range_saturates(gpu, bias, scale):
+    x, weight = np.ones((1, 3, 9, 16), np.int8), np.ones((16, 1, 3, 3), np.int8)
+    y = kgen.Conv2d(weight, [bias] * 16, groups=16, output_quant=Quant(scale, 5), device="cuda")(x)
+    assert (y == (127 if bias > 0 else -128)).all()
+
+
+@pytest.mark.parametrize(("dtype", "tile"), [("int8", "5x3x8"), ("int8", "64x14x4"), ("float16", "4x2x8")])
+def test_a_tile_of_ones_own(gpu, dtype, tile):
+    case = plain_case("cuda", dtype, (2, 23, 37, 16), 3, stride=2)
+    layer = replace(case.layer, spec=replace(case.layer.spec, tile=tile))
+    shape = Window(layer.spec.rows, layer.spec.columns, case.arguments["padding"]).over(2, 23, 37)
+    launch = CudaDepthwise(layer).launch(shape, case.expected().shape)
+    assert f"_t{tile}_" in launch.spec.symbol
+    assert case.count_wrong(launch.run(case.x, None)) == 0
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("pad_channels", [None, 32])
+def test_more_scales_than_one_launch_takes(gpu, axis, pad_channels):
+    rng, shape = np.random.default_rng(axis), [2, 3, 5]
+    shape[axis] = 4101
+    quant = Quant(rng.uniform(0.01, 0.1, 4101), rng.integers(-9, 9, 4101), axis=axis)
+    check(
+        quantization_case(rng.normal(size=shape).astype(np.float32), quant, None, "cuda", None, pad_channels)
+    )
+
+
+def view_on_gpu(gpu, array, view):
+    """The whole array, and the view of it."""
+    whole, part = Foreign(gpu, array), array[view]
+    address = whole.address + part.ctypes.data - array.ctypes.data
+    return whole, Foreign(gpu, array, shape=part.shape, strides=part.strides, data=(address, False))
+
+
+@pytest.mark.parametrize("view", [np.s_[:, :, ::2, 1:], np.s_[::-1], np.s_[1:], np.s_[:, ::-2, :, 2::3]])
+@pytest.mark.parametrize("operation", ["cast", "quantize", "per_axis", "depthwise"])
+def test_views_on_the_gpu(gpu, view, operation):
+    x = np.random.default_rng(0).integers(-99, 99, (3, 5, 7, 21), np.int8)
+    channels, rows = x[view].shape[3], np.arange(1.0, x[view].shape[1] + 1)
+    weight = np.arange(9 * channels).astype(np.int8).reshape(channels, 1, 3, 3)
+    run = {
+        "cast": partial(kgen.cast, dtype="float32"),
+        "quantize": partial(kgen.dequantize, quant=Quant(0.5, 3)),
+        "per_axis": partial(kgen.dequantize, quant=Quant(rows, axis=1)),
+        "depthwise": kgen.Conv2d(weight, groups=channels, padding=1, device="cuda"),
+    }[operation]
+    answer = conv2d(x[view], weight, groups=channels, padding=1) if operation == "depthwise" else run(x[view])
+    expected = np.zeros(x.shape, answer.dtype)
+    (_x, x_view), (y, y_view) = view_on_gpu(gpu, x, view), view_on_gpu(gpu, expected, view)
+    expected[view] = answer
+    assert np.array_equal(run(x_view).get(), answer)
+    assert run(x_view, out=y_view) is y_view
+    assert np.array_equal(legacy(gpu).read(y), expected)

@@ -14,7 +14,6 @@ from kgen.codegen.files import (
     NOTICE,
     PLANNER,
     PUBLIC_HEADER,
-    STRIDED_COPY,
     TABLE,
     TEAM,
     Files,
@@ -134,6 +133,4 @@ def render_folder(specs: list[Spec], with_runtime: bool = False) -> Files:
         files[CMAKE] = render_text(CMAKE, context)
     if with_runtime:
         files |= _with_includes([_File(PLANNER, PLANNER), _File(TEAM, TEAM)])
-        if any(spec.target == CUDA for spec in specs):
-            files |= _with_includes([_File(STRIDED_COPY, "strided.cu", CUDA)])
     return files

@@ -11,7 +11,7 @@ from kgen.families.dtypes import C_TYPES, Q8
 from kgen.families.matmul import MAX_BATCH_AXES
 from kgen.forking import no_fork
 from kgen.paths import TEMPLATES
-from kgen.targets import BLOCK_THREADS, MAX_STRIDED_AXES, PACKS_PER_THREAD, TARGETS
+from kgen.targets import BLOCK_THREADS, MAX_STRIDED_AXES, PACKS_PER_THREAD, TABLE_ENTRIES, TARGETS
 from kgen.targets.macros import OPTIONAL, groups_of
 
 
@@ -42,6 +42,7 @@ def environment() -> Environment:
         BLOCK_THREADS=BLOCK_THREADS,
         PACKS_PER_THREAD=PACKS_PER_THREAD,
         MAX_STRIDED_AXES=MAX_STRIDED_AXES,
+        TABLE_ENTRIES=TABLE_ENTRIES,
         MAX_BATCH_AXES=MAX_BATCH_AXES,
     )
     return jinja

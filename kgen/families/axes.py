@@ -61,4 +61,26 @@ class Number:
         )
 
 
-Axis = Choice | Size | Number
+@dataclass(frozen=True)
+class Block:
+    """Rows, columns and channels, such as "2x4x8", or None for the default."""
+
+    rows: int
+    columns: int
+    channels: tuple[int, ...]
+
+    def parse(self, key: str, value: object) -> tuple[int, int, int] | None:
+        text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip().lower()
+        if value is None or text == "default":
+            return None
+        match = re.fullmatch(r"(\d{1,9}) *[x×] *(\d{1,9}) *[x×] *(\d{1,9})", text)
+        rows, columns, channels = map(int, match.groups()) if match else (0, 0, 0)
+        if not (1 <= rows <= self.rows and 1 <= columns <= self.columns and channels in self.channels):
+            raise ValueError(
+                f"{key}: got {value!r}; allowed values are 'default', or ones such as '2x4x8' with up to "
+                f"{self.rows} rows, up to {self.columns} columns, and {listing(self.channels)} channels"
+            )
+        return rows, columns, channels
+
+
+Axis = Choice | Size | Number | Block

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from math import gcd
 from typing import Any, ClassVar
 
-from kgen.families.axes import Axis, Choice, Size
+from kgen.families.axes import Axis, Block, Choice, Size
 from kgen.families.conv import ConvSpec
 from kgen.families.epilogue import ACTIVATIONS
 from kgen.families.filter_axis import FilterAxis
 from kgen.families.layer import LayerSpec
+from kgen.families.thread_plan import MAX_SUMS, ThreadPlan, ThreadTile
 from kgen.targets import CUDA
 from kgen.targets.dots import Dot, Tile
 
 # The workspace holds every column that the filter reaches over, in each of its rows.
 MAX_WINDOW = 1 << 14
 
-# What a GPU thread multiplies with: __dp4a, and floats. Its tiles are `cuda_tiles`.
+# What a GPU thread multiplies with: __dp4a, and floats. Its tiles are in `thread_plan`.
 _ONE = Tile(pixels=1, vectors=1)
 _CUDA_BYTES = Dot(name="q8", input="int8", weight="int8", sum="int32", lanes=1, tile=_ONE)
 _CUDA_FLOATS = Dot(name="float", input="float32", weight="float32", sum="float32", lanes=1, tile=_ONE)
@@ -59,20 +60,12 @@ class Taps:
         ]
 
 
-@dataclass(frozen=True)
-class CudaTile:
-    """The outputs of one GPU thread."""
-
-    rows: int
-    columns: int
-    channels: int
-
-
 @dataclass(frozen=True, kw_only=True)
 class DepthwiseSpec(ConvSpec):
     family = "depthwise"
     title = "depthwise convolution"
     has_cuda = True
+    infix_pattern = ConvSpec.infix_pattern + r"(?:_t(?P<tile>[\dx]+))?"
     facts_header = "depthwise/bands.h"
     # A filter row is unrolled.
     axes: ClassVar[Mapping[str, Axis]] = {
@@ -81,10 +74,17 @@ class DepthwiseSpec(ConvSpec):
         "stride": Size(64),
         "dilation": Size(512),
         "activation": Choice(ACTIVATIONS),
+        "tile": Block(rows=64, columns=14, channels=(4, 8, 16)),
     }
+
+    tile: tuple[int, int, int] | None = None  # of a GPU's thread
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.target != CUDA:
+            object.__setattr__(self, "tile", None)
+        if self.tile and (sums := self.thread_plan.held_sums) > MAX_SUMS:
+            raise ValueError(f"tile: got one whose thread would hold {sums} sums; the limit is {MAX_SUMS}")
         if self.target == CUDA and self.bias == "float":
             raise ValueError("bias: 'float' has no CUDA kernel; give 'per_channel', or a CPU target")
         if self.rows.taps * self.columns.reach > MAX_WINDOW:
@@ -114,29 +114,15 @@ class DepthwiseSpec(ConvSpec):
         return Taps(self.columns, self.quantized)
 
     @property
-    def cuda_chunk(self) -> int:
-        """The taps of a row whose inputs a GPU thread holds at once; for 8 bits, in words of four."""
-        taps = self.columns.taps
-        chunks = -(-taps // (9 if self.columns.step == 1 else 7))
-        return min(-(-taps // 4) * 4, 8) if self.quantized else -(-taps // chunks)
+    def thread_plan(self) -> ThreadPlan:
+        chosen = ThreadTile(*self.tile) if self.tile else None
+        return ThreadPlan(self.rows, self.columns, self.element.size, self.activation == "prelu", chosen)
 
     @property
-    def cuda_tiles(self) -> dict[str, CudaTile]:
-        """The tile of each entry point. A wide one has 64 sums.
+    def parameters(self) -> dict[str, Any]:
+        """A tile counts only if one is given."""
+        return {key: value for key, value in super().parameters.items() if value is not None}
 
-        Small filters are bound by memory, and get the widest loads. Large ones are bound by the
-        loads of their weights, and get long rows that use each weight many times.
-        """
-        if self.quantized:
-            wide = (2, 2, 16)
-        elif max(self.filter) > 5:
-            wide = (2, 8 if self.columns.step == 1 else 4, 4)
-        else:
-            wide = (4, 4, 4) if self.element.size == 4 else (2, 4, 8)
-        # Past a step of 2, neighbouring outputs share too few inputs to be worth their registers.
-        return {
-            entry: CudaTile(
-                rows if self.rows.step <= 2 else 1, columns if self.columns.step <= 2 else 1, channels
-            )
-            for entry, (rows, columns, channels) in {"wide": wide, "any": (2, 4, 4)}.items()
-        }
+    @property
+    def infix(self) -> str:
+        return super().infix + (f"_t{self.thread_plan.chosen}" if self.tile else "")

@@ -10,8 +10,9 @@ from kgen.families.axes import Choice
 from kgen.ops.activations import PublicActivation
 from kgen.ops.arrays import MAX_BYTES, require_size
 from kgen.ops.candidates import Candidates
-from kgen.ops.cuda.arrays import DeviceArray, as_operand
+from kgen.ops.cuda.arrays import DeviceArray
 from kgen.ops.cuda.depthwise import CudaDepthwise
+from kgen.ops.cuda.operands import as_operand
 from kgen.ops.launch import AnyLaunch, remember
 from kgen.ops.layer import Layer
 from kgen.ops.layouts import Layout, WeightLayout, image_shape, image_sizes
@@ -114,7 +115,7 @@ class Conv2d:
         if is_compiling():
             return uncompiled(self.__call__)(x, out)
         if type(x) is not ndarray:
-            x = as_operand("x", x)
+            x = as_operand("x", _owner := x)  # a view of a GPU array does not keep that alive
             if isinstance(x, DeviceArray) and self._layer.spec.target != CUDA:
                 raise TypeError(
                     "x: got an array on the GPU; give one on the CPU, or make the op with device='cuda'"

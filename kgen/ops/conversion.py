@@ -8,8 +8,9 @@ from numpy import ndarray
 
 from kgen.families.axes import is_integer
 from kgen.ops.arrays import MAX_BYTES, require_size
-from kgen.ops.cuda.arrays import DeviceArray, as_operand
+from kgen.ops.cuda.arrays import DeviceArray
 from kgen.ops.cuda.conversions import conversion_launch
+from kgen.ops.cuda.operands import as_operand
 from kgen.ops.launch import AnyLaunch, Launch, remember
 from kgen.ops.pytorch import is_compiling, uncompiled
 from kgen.runtime.planner import Call, runnable_jobs
@@ -30,7 +31,7 @@ def convert(request: tuple[Any, ...], name: str, x: Any, out: Any) -> Any:
     if is_compiling():
         return uncompiled(convert)(request, name, x, out)
     if type(x) is not ndarray:
-        x = as_operand(name, x)
+        x = as_operand(name, _owner := x)  # a view of a GPU array does not keep that alive
         if isinstance(x, DeviceArray):
             request = (*request, CUDA)
     key = (request, x.shape, x.dtype)

@@ -58,7 +58,7 @@ def check_plain_result(status: int, y: Array, *inputs: Array | None) -> None:
         require_distinct_elements(y)
     if any(x is not None and np.shares_memory(x, y) for x in inputs):
         raise ValueError(OVERLAP)
-    if status == team().KGEN_NO_MEMORY:
+    if status and status == team().KGEN_NO_MEMORY:
         raise MemoryError("no memory for the kernel's workspace")
 
 

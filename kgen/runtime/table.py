@@ -92,7 +92,7 @@ def all_rows() -> list[Row]:
     rows, table = [], _table_in(GENERATED)
     for name, kernels in table.items():
         keys = ("target", *FAMILIES[name].axes)
-        rows += [_row(FAMILIES[name](**dict(zip(keys, values, strict=True))), table) for values in kernels]
+        rows += [_row(FAMILIES[name](**dict(zip(keys, values, strict=False))), table) for values in kernels]
     return rows
 
 

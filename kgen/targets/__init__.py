@@ -160,5 +160,6 @@ CUDA = "cuda"
 BLOCK_THREADS = 128
 PACKS_PER_THREAD = 4  # enough bytes in flight to keep memory busy
 MAX_STRIDED_AXES = 8
+TABLE_ENTRIES = 2048  # the scales that travel in a launch's arguments, which hold 32 KB
 
 TARGET_NAMES = (*TARGETS, CUDA)

@@ -10,4 +10,5 @@ KGEN_DEVICE result_t convert(source_t x) { return to_float32(from_int8(x)); }
 
 #include "run.cuh"
 
-KGEN_KERNEL kgen_cast_i8_to_f32_cuda(const kgen_cast_arguments arguments) { cast(arguments); }
+KGEN_KERNEL(2) kgen_cast_i8_to_f32_cuda(const kgen_cast_arguments a) { cast(a); }
+KGEN_KERNEL(2) kgen_cast_i8_to_f32_cuda_strided(const __grid_constant__ kgen_cast_strided_arguments a) { cast(a); }

@@ -35,4 +35,14 @@ KGEN_DEVICE void cast(const kgen_cast_arguments &arguments) {
   }
 }
 
+KGEN_DEVICE void cast(const kgen_cast_strided_arguments &arguments) {
+  const Strided from = {arguments.input}, to = {arguments.output};
+#pragma unroll 1
+  for (int i = 0; i < PACKS_PER_THREAD; i++) {
+    const index_t index = thread_item(i, PACKS_PER_THREAD);
+    if (index >= arguments.cast.count) return;
+    ((result_t *)arguments.cast.output)[to(index)] = convert(((const source_t *)arguments.cast.input)[from(index)]);
+  }
+}
+
 #endif  // KGEN_CUDA_CAST_RUN_CUH

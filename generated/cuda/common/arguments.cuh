@@ -13,12 +13,25 @@ typedef struct {
   unsigned shift;
 } kgen_divisor;
 
+// Where the elements of a strided array lie. Axes are listed last first, and strides count elements.
+typedef struct {
+  int axes;
+  kgen_divisor sizes[8];
+  long long strides[8];
+} kgen_strides;
+
 // A thread converts 4 packs, each 16 bytes of the wider type.
 typedef struct {
   const void *input;
   void *output;
   unsigned long long count;
 } kgen_cast_arguments;
+
+// For the entry point that ends in _strided. A pack is one element.
+typedef struct {
+  kgen_cast_arguments cast;
+  kgen_strides input, output;
+} kgen_cast_strided_arguments;
 
 // A thread converts 4 packs of the output, each 16 bytes of the float type and within one row.
 typedef struct {
@@ -34,7 +47,29 @@ typedef struct {
   int per_column;
   kgen_divisor repeat, entries;
   int min, max;  // of the quantized values
+
+  // If `scales` is null, these two serve the whole array.
+  float scale;
+  int zero_point;
+
+  // A launch may take only the columns or the rows of some entries. `scales` then starts with the first of those,
+  // `packs`, `row_packs` and `entries` count only those, and `other_entries` counts the rest.
+  unsigned long long first_entry, other_entries;
 } kgen_quantize_arguments;
+
+// For the entry point that ends in _tables. It brings its entries along, so nothing has to be uploaded.
+enum { KGEN_TABLE_ENTRIES = 2048 };
+typedef struct {
+  kgen_quantize_arguments rows;  // with null for `scales`
+  float scales[KGEN_TABLE_ENTRIES];
+  int zero_points[KGEN_TABLE_ENTRIES];
+} kgen_quantize_tables_arguments;
+
+// For the entry point that ends in _strided. A pack is one element.
+typedef struct {
+  kgen_quantize_tables_arguments tables;
+  kgen_strides input, output;
+} kgen_quantize_strided_arguments;
 
 // NHWC. A thread computes one tile, whose size each entry point states.
 typedef struct {
@@ -62,16 +97,17 @@ typedef struct {
   float inverse_scale;
   unsigned input_flip, padding;  // four bytes each: what makes an input int8, and the input's zero point
   int zero_point;                // of the output
+
+  // For an entry point that marches only.
+  int tile_rows;                        // in place of its tile's
+  int least_step, step_count;           // min, and max less min
+  unsigned least_outputs, output_flip;  // four bytes each: the least output as uint8, and what turns that into its type
 } kgen_depthwise_arguments;
 
-// Copies between a strided array and a dense one; a thread takes one element. Axes are listed last first.
+// For the entry point that ends in _strided. The strides of the four axes count elements.
 typedef struct {
-  const void *input;
-  void *output;
-  unsigned long long count;
-  int element_size, axes, input_is_strided;
-  kgen_divisor sizes[8];
-  long long strides[8];  // in bytes
-} kgen_strided_arguments;
+  kgen_depthwise_arguments layer;
+  long long input_strides[4], output_strides[4];
+} kgen_depthwise_strided_arguments;
 
 #endif  // KGEN_CUDA_COMMON_ARGUMENTS_CUH

@@ -6,8 +6,8 @@
 #include "arguments.cuh"
 
 #define KGEN_DEVICE static __device__ __forceinline__
-// Asking for only two blocks a multiprocessor keeps the compiler from spilling to fit more.
-#define KGEN_KERNEL extern "C" __global__ void __launch_bounds__(KGEN_BLOCK_THREADS, 2)
+// The compiler keeps to the registers that let so many blocks share a multiprocessor: 255 for two, and 128 for four.
+#define KGEN_KERNEL(blocks) extern "C" __global__ void __launch_bounds__(KGEN_BLOCK_THREADS, blocks)
 
 typedef unsigned long long index_t;
 enum { PACKS_PER_THREAD = 4 };
@@ -26,6 +26,24 @@ KGEN_DEVICE index_t take(index_t &n, const kgen_divisor &by) {
   return whole - n * by.divisor;
 }
 
+// The two ways from an element's index to its place.
+struct Dense {
+  __device__ __forceinline__ long long operator()(index_t index) const { return (long long)index; }
+};
+
+struct Strided {
+  const kgen_strides &array;
+
+  __device__ __forceinline__ long long operator()(index_t index) const {
+    long long place = 0;
+#pragma unroll 1
+    for (int axis = 0; axis < array.axes; axis++) {
+      place += (long long)take(index, array.sizes[axis]) * array.strides[axis];
+    }
+    return place;
+  }
+};
+
 // Adjacent values that move in as few accesses as their size allows.
 template <typename T, int N>
 struct Pack {
@@ -36,18 +54,22 @@ template <int BYTES> struct Access { typedef uint4 type; };
 template <> struct Access<8> { typedef uint2 type; };
 template <> struct Access<4> { typedef unsigned type; };
 template <> struct Access<2> { typedef unsigned short type; };
+template <> struct Access<1> { typedef unsigned char type; };
 
 template <int N, typename T>
 KGEN_DEVICE bool is_aligned(const T *address) {
   return (index_t)address % sizeof(typename Access<N * sizeof(T)>::type) == 0;
 }
 
-template <int N, typename T>
+// A kernel's own arguments are not GLOBAL, and __ldg may not read them.
+template <int N, bool GLOBAL = true, typename T>
 KGEN_DEVICE Pack<T, N> load_pack(const T *from) {
   typedef typename Access<N * sizeof(T)>::type word;
   word words[N * sizeof(T) / sizeof(word)];
 #pragma unroll
-  for (unsigned i = 0; i < sizeof words / sizeof(word); i++) words[i] = __ldg((const word *)from + i);
+  for (unsigned i = 0; i < sizeof words / sizeof(word); i++) {
+    words[i] = GLOBAL ? __ldg((const word *)from + i) : ((const word *)from)[i];
+  }
   Pack<T, N> pack;
   memcpy(&pack, words, sizeof pack);
   return pack;
@@ -63,9 +85,9 @@ KGEN_DEVICE void store_pack(T *to, const Pack<T, N> &pack) {
 }
 
 // These take the first `count` values, one at a time unless that is all and they are aligned.
-template <int N, typename T>
+template <int N, bool GLOBAL = true, typename T>
 KGEN_DEVICE Pack<T, N> load_first(const T *from, index_t count) {
-  if (count >= N && is_aligned<N>(from)) return load_pack<N>(from);
+  if (count >= N && is_aligned<N>(from)) return load_pack<N, GLOBAL>(from);
   Pack<T, N> pack = {};
 #pragma unroll
   for (unsigned i = 0; i < N; i++) {

@@ -22,7 +22,6 @@ KGEN_DEVICE int from_int32(stored_int32 x) { return x; }
 KGEN_DEVICE long long from_int64(stored_int64 x) { return x; }
 KGEN_DEVICE float from_float32(stored_float32 x) { return x; }
 KGEN_DEVICE double from_float64(stored_float64 x) { return x; }
-KGEN_DEVICE float from_bfloat16(stored_bfloat16 x) { return __uint_as_float((unsigned)x << 16); }
 
 // Integers keep their low bits. Floats are truncated and saturate, which the instructions do by
 // themselves, and NaN becomes 0, which not all of them do.
@@ -67,24 +66,20 @@ KGEN_DEVICE float to_sticky_float(double x) {
   return with_sticky_bit(truncated, (double)truncated != x);
 }
 
-// Just under a half, plus the last bit that stays, carries exactly when rounding goes up.
-template <typename T>
-KGEN_DEVICE stored_bfloat16 to_bfloat16(T x) {
-  const float value = to_sticky_float(x);
-  const unsigned bits = __float_as_uint(value);
-  return value == value ? (stored_bfloat16)((bits + 0x7fff + (bits >> 16 & 1)) >> 16) : 0x7fff;
-}
+// The adder rounds several times faster than a conversion: at 1.5 * 2^23 a float has no bits left for a fraction.
+// The result is ROUNDED_ZERO plus x, rounded half to even, if x is below 2^22 in size.
+constexpr int ROUNDED_ZERO = 0x4b400000;
+KGEN_DEVICE int rounded_bits(float x) { return (int)__float_as_uint(__fadd_rn(x, 12582912.0f)); }
 
-// These round a value from min to max, both small integers. The first uses the adder, which is
-// several times faster than a conversion: at 1.5 * 2^23 a float has no bits left for a fraction.
-KGEN_DEVICE int round_half_even(float x, float min, float max) {
-  return (int)__float_as_uint(__fadd_rn(fminf(fmaxf(x, min), max), 12582912.0f)) - 0x4b400000;
+// These two round a value from low to high, both small integers, and add a zero point.
+KGEN_DEVICE int round_half_even(float x, float low, float high, int zero_point) {
+  return min(rounded_bits(fmaxf(x, low)) + (zero_point - ROUNDED_ZERO), (int)high + zero_point);
 }
 
 // Adding the float just below one half keeps 0.49999997 from rounding up.
-KGEN_DEVICE int round_half_away(float x, float min, float max) {
-  const float clamped = fminf(fmaxf(x, min), max);
-  return __float2int_rz(__fadd_rn(clamped, copysignf(0.49999997f, clamped)));
+KGEN_DEVICE int round_half_away(float x, float low, float high, int zero_point) {
+  const float clamped = fminf(fmaxf(x, low), high);
+  return __float2int_rz(__fadd_rn(clamped, copysignf(0.49999997f, clamped))) + zero_point;
 }
 
 #endif  // KGEN_CUDA_COMMON_ELEMENTS_CUH

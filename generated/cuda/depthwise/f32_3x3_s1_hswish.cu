@@ -7,6 +7,7 @@
 constexpr int FILTER_ROWS = 3, ROW_STRIDE = 1, ROW_DILATION = 1, ROW_SETS = 1;
 constexpr int FILTER_COLUMNS = 3, COLUMN_STRIDE = 1, COLUMN_DILATION = 1, COLUMN_SETS = 1;
 constexpr int CHUNK = 3;  // taps of a filter row that are unrolled together
+constexpr bool UNROLLS_LINES = true;  // of a wide tile
 
 typedef unsigned input_t;  // its bits
 typedef stored_float32 output_t;
@@ -18,11 +19,19 @@ KGEN_DEVICE output_t narrow(float x) { return to_float32(x); }
 #include "run.cuh"
 
 // For a multiple of 4 channels, with no multiplier, in arrays aligned to 16 bytes.
-KGEN_KERNEL kgen_depthwise_f32_3x3_s1_hswish_cuda_wide(const kgen_depthwise_arguments arguments) {
-  depthwise<Tile<4, 4, 4, true>>(arguments);
+KGEN_KERNEL(4) kgen_depthwise_f32_3x3_s1_hswish_cuda_wide(
+    const kgen_depthwise_arguments arguments) {
+  depthwise<Tile<2, 2, 4, true>>(arguments);
 }
 
-// For any layer.
-KGEN_KERNEL kgen_depthwise_f32_3x3_s1_hswish_cuda_any(const kgen_depthwise_arguments arguments) {
-  depthwise<Tile<2, 4, 4, false>>(arguments);
+// For any layer on dense arrays.
+KGEN_KERNEL(4) kgen_depthwise_f32_3x3_s1_hswish_cuda_any(
+    const kgen_depthwise_arguments arguments) {
+  depthwise<Tile<2, 2, 4, false>>(arguments);
+}
+
+// For any layer on strided arrays.
+KGEN_KERNEL(4) kgen_depthwise_f32_3x3_s1_hswish_cuda_strided(
+    const kgen_depthwise_strided_arguments arguments) {
+  depthwise<Tile<1, 2, 4, false>>(arguments);
 }

@@ -3,7 +3,7 @@
 #ifndef KGEN_CUDA_DEPTHWISE_FLOATING_CUH
 #define KGEN_CUDA_DEPTHWISE_FLOATING_CUH
 
-#include "tile.cuh"
+#include "reader.cuh"
 
 typedef float sum_t;
 

@@ -4,7 +4,7 @@
 #ifndef KGEN_CUDA_DEPTHWISE_INTEGER_CUH
 #define KGEN_CUDA_DEPTHWISE_INTEGER_CUH
 
-#include "tile.cuh"
+#include "reader.cuh"
 
 typedef int sum_t;
 

@@ -7,17 +7,26 @@
 constexpr int FILTER_ROWS = 5, ROW_STRIDE = 2, ROW_DILATION = 1, ROW_SETS = 1;
 constexpr int FILTER_COLUMNS = 5, COLUMN_STRIDE = 2, COLUMN_DILATION = 1, COLUMN_SETS = 1;
 constexpr int CHUNK = 8;  // taps of a filter row that are unrolled together
+constexpr bool UNROLLS_LINES = false;  // of a wide tile
 
 #include "requantize_clamp.cuh"
 #include "integer.cuh"
 #include "run.cuh"
 
-// For a multiple of 16 channels, with no multiplier and one pass, in arrays aligned to 16 bytes.
-KGEN_KERNEL kgen_depthwise_q8_5x5_s2_clamp_cuda_wide(const kgen_depthwise_arguments arguments) {
-  depthwise<Tile<2, 2, 16, true>>(arguments);
+// For a multiple of 4 channels, with no multiplier and one pass, in arrays aligned to 16 bytes.
+KGEN_KERNEL(4) kgen_depthwise_q8_5x5_s2_clamp_cuda_wide(
+    const kgen_depthwise_arguments arguments) {
+  depthwise<Tile<2, 4, 4, true>>(arguments);
 }
 
-// For any layer.
-KGEN_KERNEL kgen_depthwise_q8_5x5_s2_clamp_cuda_any(const kgen_depthwise_arguments arguments) {
-  depthwise<Tile<2, 4, 4, false>>(arguments);
+// For any layer on dense arrays.
+KGEN_KERNEL(4) kgen_depthwise_q8_5x5_s2_clamp_cuda_any(
+    const kgen_depthwise_arguments arguments) {
+  depthwise<Tile<1, 2, 4, false>>(arguments);
+}
+
+// For any layer on strided arrays.
+KGEN_KERNEL(4) kgen_depthwise_q8_5x5_s2_clamp_cuda_strided(
+    const kgen_depthwise_strided_arguments arguments) {
+  depthwise<Tile<1, 1, 4, false>>(arguments);
 }

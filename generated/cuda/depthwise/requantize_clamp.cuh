@@ -8,7 +8,20 @@ typedef unsigned char output_t;
 
 KGEN_DEVICE output_t requantize(int acc, float scale, const kgen_depthwise_arguments &a, int) {
   const float scaled = __fmul_rn((float)acc, scale);
-  return (output_t)(round_half_even(scaled, a.min, a.max) + a.zero_point);
+  return (output_t)round_half_even(scaled, a.min, a.max, a.zero_point);
+}
+
+// A word of outputs, for scaled sums below 2^22 in size. From sm_90 on, the addition and both limits are one
+// instruction, since the lower limit is 0. It is added back to four outputs at once, as a uint8 that cannot carry.
+KGEN_DEVICE unsigned requantize_word(const int *sums, const float *scales, const kgen_depthwise_arguments &a, int) {
+  unsigned steps[4];
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    const int bits = rounded_bits(__fmul_rn((float)sums[i], scales[i]));
+    steps[i] = __viaddmin_s32_relu(bits, -ROUNDED_ZERO - a.least_step, a.step_count);
+  }
+  const unsigned low = __byte_perm(steps[0], steps[1], 0x1140), high = __byte_perm(steps[2], steps[3], 0x4011);
+  return (low + high + a.least_outputs) ^ a.output_flip;
 }
 
 #endif  // KGEN_CUDA_DEPTHWISE_REQUANTIZE_CLAMP_CUH

@@ -11,7 +11,15 @@ KGEN_DEVICE output_t requantize(int acc, float scale, const kgen_depthwise_argum
   const float gate = fminf(fmaxf(__fadd_rn(real, 3.0f), 0.0f), 6.0f);
   const float activated = __fmul_rn(__fmul_rn(real, gate), 1.0f / 6.0f);
   const float scaled = __fmul_rn(activated, a.inverse_scale);
-  return (output_t)(round_half_even(scaled, a.min, a.max) + a.zero_point);
+  return (output_t)round_half_even(scaled, a.min, a.max, a.zero_point);
+}
+
+KGEN_DEVICE unsigned requantize_word(const int *sums, const float *scales, const kgen_depthwise_arguments &a,
+                                     int channel) {
+  unsigned outputs[4];
+#pragma unroll
+  for (int i = 0; i < 4; i++) outputs[i] = requantize(sums[i], scales[i], a, channel + i);
+  return __byte_perm(__byte_perm(outputs[0], outputs[1], 0x40), __byte_perm(outputs[2], outputs[3], 0x40), 0x5410);
 }
 
 #endif  // KGEN_CUDA_DEPTHWISE_REQUANTIZE_HSWISH_CUH

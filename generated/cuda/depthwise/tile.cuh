@@ -8,6 +8,44 @@ constexpr int ROW_STEP = ROW_STRIDE * ROW_SETS / ROW_DILATION;
 constexpr int COLUMN_STEP = COLUMN_STRIDE * COLUMN_SETS / COLUMN_DILATION;
 constexpr int CHUNKS = (FILTER_COLUMNS + CHUNK - 1) / CHUNK;
 
+// The elements from one to the next along each axis.
+template <typename Pitch>
+struct Images {
+  long long image;
+  Pitch row, pixel, channel;
+
+  __device__ __forceinline__ long long row_start(int y) const { return (long long)(unsigned)y * row; }
+};
+
+KGEN_DEVICE Images<unsigned> dense_images(int height, int width, int channels) {
+  return {(long long)height * width * channels, (unsigned)(width * channels), (unsigned)channels, 1};
+}
+
+KGEN_DEVICE Images<long long> strided_images(const long long *strides) {
+  return {strides[0], strides[1], strides[2], strides[3]};
+}
+
+// A thread's first output. Neighbouring threads take neighbouring channels.
+struct Corner {
+  long long image;
+  int row, column, channel;
+  bool exists;
+};
+
+// The first output of tile `index` along an axis.
+KGEN_DEVICE int tile_start(index_t index, int size, int sets) {
+  return (int)index / sets * sets * size + (int)index % sets;
+}
+
+KGEN_DEVICE Corner find_corner(const kgen_depthwise_arguments &a, int rows, int columns, int channels) {
+  index_t index = thread_item(0, 1);
+  const bool is_wanted = index < a.threads;
+  const int channel = (int)take(index, a.channel_tiles) * channels;
+  const int column = tile_start(take(index, a.column_tiles), columns, COLUMN_SETS);
+  const int row = tile_start(take(index, a.row_tiles), rows, ROW_SETS);
+  return {(long long)index, row, column, channel, is_wanted && row < a.output_height && column < a.output_width};
+}
+
 template <int ROWS_, int COLUMNS_, int CHANNELS_, bool WIDE_>
 struct Tile {
   static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, CHANNELS = CHANNELS_;
@@ -19,35 +57,6 @@ struct Tile {
   // Inputs stay in whole words, or the compiler would take them apart and put them together again.
   static constexpr int PER_WORD = 4 / sizeof(input_t), WORDS = CHANNELS / PER_WORD;
   typedef Pack<unsigned, WORDS> Pixel;
-
-  const input_t *image;
-  int top, left, channel;
-  bool whole;             // whether a pixel's inputs are adjacent and aligned
-  int sources[CHANNELS];  // otherwise, the input channel of each lane
-
-  // Input `index` of a line, or `padding` outside the image. It loads from the nearest pixel in any
-  // case, since a branch would keep the loads from being in flight together.
-  __device__ __forceinline__ Pixel load(const kgen_depthwise_arguments &a, int line, int index,
-                                        unsigned padding) const {
-    const int y = top + line * ROW_DILATION, x = left + index * COLUMN_DILATION;
-    const int nearest_y = min(max(y, 0), a.input_height - 1), nearest_x = min(max(x, 0), a.input_width - 1);
-    const input_t *row = image + (index_t)(unsigned)nearest_y * (unsigned)(a.input_width * a.input_channels);
-    const unsigned start = nearest_x * a.input_channels;
-    Pixel pixel = {};
-    if (WIDE || whole) {
-      pixel = load_pack<WORDS>((const unsigned *)(row + (start + channel)));
-    } else {
-#pragma unroll
-      for (int c = 0; c < CHANNELS; c++) {
-        pixel.lane[c / PER_WORD] |= (unsigned)row[start + sources[c]] << c % PER_WORD * 32 / PER_WORD;
-      }
-    }
-#pragma unroll
-    for (int word = 0; word < WORDS; word++) {
-      pixel.lane[word] = y == nearest_y && x == nearest_x ? pixel.lane[word] : padding;
-    }
-    return pixel;
-  }
 };
 
 #endif  // KGEN_CUDA_DEPTHWISE_TILE_CUH

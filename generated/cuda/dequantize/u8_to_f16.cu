@@ -12,6 +12,17 @@ KGEN_DEVICE result_t convert(source_t q, float scale, int zero_point, int, int) 
 
 #include "../quantize/run.cuh"
 
-KGEN_KERNEL kgen_dequantize_u8_to_f16_cuda(const kgen_quantize_arguments arguments) {
+KGEN_KERNEL(2) kgen_dequantize_u8_to_f16_cuda(
+    const __grid_constant__ kgen_quantize_arguments arguments) {
+  convert_rows(arguments);
+}
+
+KGEN_KERNEL(2) kgen_dequantize_u8_to_f16_cuda_tables(
+    const __grid_constant__ kgen_quantize_tables_arguments arguments) {
+  convert_rows(arguments);
+}
+
+KGEN_KERNEL(2) kgen_dequantize_u8_to_f16_cuda_strided(
+    const __grid_constant__ kgen_quantize_strided_arguments arguments) {
   convert_rows(arguments);
 }

@@ -8,13 +8,23 @@ enum { PACK = 4 };
 
 KGEN_DEVICE result_t convert(source_t x, float scale, int zero_point, int min, int max) {
   const float steps = __fdiv_rn(from_float32(x), scale);
-  const int rounded =
-      round_half_away(steps == steps ? steps : 0.0f, (float)(min - zero_point), (float)(max - zero_point));
-  return (result_t)(rounded + zero_point);
+  const float low = (float)(min - zero_point), high = (float)(max - zero_point);
+  return (result_t)round_half_away(steps == steps ? steps : 0.0f, low, high, zero_point);
 }
 
 #include "run.cuh"
 
-KGEN_KERNEL kgen_quantize_f32_to_i8_half_away_cuda(const kgen_quantize_arguments arguments) {
+KGEN_KERNEL(2) kgen_quantize_f32_to_i8_half_away_cuda(
+    const __grid_constant__ kgen_quantize_arguments arguments) {
+  convert_rows(arguments);
+}
+
+KGEN_KERNEL(2) kgen_quantize_f32_to_i8_half_away_cuda_tables(
+    const __grid_constant__ kgen_quantize_tables_arguments arguments) {
+  convert_rows(arguments);
+}
+
+KGEN_KERNEL(2) kgen_quantize_f32_to_i8_half_away_cuda_strided(
+    const __grid_constant__ kgen_quantize_strided_arguments arguments) {
   convert_rows(arguments);
 }

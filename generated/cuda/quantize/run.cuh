@@ -3,48 +3,85 @@
 #ifndef KGEN_CUDA_QUANTIZE_RUN_CUH
 #define KGEN_CUDA_QUANTIZE_RUN_CUH
 
-KGEN_DEVICE Pack<result_t, PACK> convert_pack(const kgen_quantize_arguments &a, const Pack<source_t, PACK> &source,
-                                              index_t row, index_t column) {
-  const index_t real = column < a.columns ? a.columns - column : 0;
-  Pack<result_t, PACK> result;
-  if (a.per_column) {
-    const Pack<float, PACK> scales = load_first<PACK>(a.scales + column, real);
-    const Pack<int, PACK> zero_points = load_first<PACK>(a.zero_points + column, real);
+struct Entries {
+  const float *scales;  // or null, for the one in the arguments
+  const int *zero_points;
+};
+
+// Where a pack lies, and the entry of its first element.
+struct Place {
+  index_t row, column, entry;
+};
+
+template <int N>
+KGEN_DEVICE Place place_of(const kgen_quantize_arguments &a, Entries entries, index_t pack) {
+  const index_t column = take(pack, a.row_packs) * N, row = pack;
+  if (!entries.scales) return {row, column, 0};
+  if (a.per_column) return {row, a.first_entry + column, column};
+  index_t rounds = divide(row, a.repeat);
+  const index_t entry = take(rounds, a.entries);
+  return {row + (a.first_entry + rounds * a.other_entries) * a.repeat.divisor, column, entry};
+}
+
+template <int N>
+KGEN_DEVICE Pack<result_t, N> convert_pack(const kgen_quantize_arguments &a, Entries entries,
+                                           const Pack<source_t, N> &source, Place place) {
+  const index_t real = place.column < a.columns ? a.columns - place.column : 0;
+  Pack<result_t, N> result;
+  if (entries.scales && a.per_column) {
+    const Pack<float, N> scales = load_first<N, false>(entries.scales + place.entry, real);
+    const Pack<int, N> zero_points = load_first<N, false>(entries.zero_points + place.entry, real);
 #pragma unroll
-    for (unsigned i = 0; i < PACK; i++) {
+    for (unsigned i = 0; i < N; i++) {
       result.lane[i] = i < real ? convert(source.lane[i], scales.lane[i], zero_points.lane[i], a.min, a.max) : 0;
     }
     return result;
   }
-  index_t repeats = a.entries.divisor > 1 ? divide(row, a.repeat) : 0;
-  const index_t entry = a.entries.divisor > 1 ? take(repeats, a.entries) : 0;
-  const float scale = a.scales[entry];
-  const int zero_point = a.zero_points[entry];
+  const float scale = entries.scales ? entries.scales[place.entry] : a.scale;
+  const int zero_point = entries.scales ? entries.zero_points[place.entry] : a.zero_point;
 #pragma unroll
-  for (unsigned i = 0; i < PACK; i++) {
+  for (unsigned i = 0; i < N; i++) {
     result.lane[i] = i < real ? convert(source.lane[i], scale, zero_point, a.min, a.max) : 0;
   }
   return result;
 }
 
-KGEN_DEVICE void convert_rows(const kgen_quantize_arguments &a) {
+template <int N, typename Layout>
+KGEN_DEVICE void convert_rows(const kgen_quantize_arguments &a, Entries entries, Layout from, Layout to) {
   // All loads come first, so that they are in flight together.
-  Pack<source_t, PACK> packs[PACKS_PER_THREAD] = {};
-  index_t rows[PACKS_PER_THREAD], columns[PACKS_PER_THREAD];
+  Pack<source_t, N> packs[PACKS_PER_THREAD] = {};
+  Place places[PACKS_PER_THREAD];
 #pragma unroll
   for (int i = 0; i < PACKS_PER_THREAD; i++) {
-    rows[i] = thread_item(i, PACKS_PER_THREAD);
-    columns[i] = take(rows[i], a.row_packs) * PACK;
-    if (thread_item(i, PACKS_PER_THREAD) >= a.packs || columns[i] >= a.columns) continue;
-    packs[i] =
-        load_first<PACK>((const source_t *)a.input + rows[i] * a.input_pitch + columns[i], a.columns - columns[i]);
+    const Place place = places[i] = place_of<N>(a, entries, thread_item(i, PACKS_PER_THREAD));
+    if (thread_item(i, PACKS_PER_THREAD) >= a.packs || place.column >= a.columns) continue;
+    const source_t *source = (const source_t *)a.input + from(place.row * a.input_pitch + place.column);
+    packs[i] = load_first<N>(source, a.columns - place.column);
   }
 #pragma unroll
   for (int i = 0; i < PACKS_PER_THREAD; i++) {
     if (thread_item(i, PACKS_PER_THREAD) >= a.packs) return;
-    result_t *to = (result_t *)a.output + rows[i] * a.output_pitch + columns[i];
-    store_first(to, convert_pack(a, packs[i], rows[i], columns[i]), a.output_pitch - columns[i]);
+    result_t *result = (result_t *)a.output + to(places[i].row * a.output_pitch + places[i].column);
+    store_first(result, convert_pack(a, entries, packs[i], places[i]), a.output_pitch - places[i].column);
   }
+}
+
+// If the compiler knew that these lie in the arguments, it would read them through the constant cache, which serves
+// the threads of a warp one after another.
+KGEN_DEVICE Entries entries_of(const kgen_quantize_tables_arguments &a) {
+  return a.rows.scales ? Entries{a.rows.scales, a.rows.zero_points} : Entries{a.scales, a.zero_points};
+}
+
+KGEN_DEVICE void convert_rows(const kgen_quantize_arguments &a) {
+  convert_rows<PACK>(a, Entries{a.scales, a.zero_points}, Dense{}, Dense{});
+}
+
+KGEN_DEVICE void convert_rows(const kgen_quantize_tables_arguments &a) {
+  convert_rows<PACK>(a.rows, entries_of(a), Dense{}, Dense{});
+}
+
+KGEN_DEVICE void convert_rows(const kgen_quantize_strided_arguments &a) {
+  convert_rows<1>(a.tables.rows, entries_of(a.tables), Strided{a.input}, Strided{a.output});
 }
 
 #endif  // KGEN_CUDA_QUANTIZE_RUN_CUH

@@ -1,161 +1,130 @@
-"""One CUDA kernel on one shape, and what it takes to get arrays to it in the right order."""
+"""One CUDA kernel on one shape, launched on the caller's stream."""
 
-import struct
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache
-from math import prod
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
-from kgen.codegen.files import STRIDED_COPY
 from kgen.families.spec import Spec
-from kgen.ops.cuda.arrays import DeviceArray, as_output_operand
-from kgen.ops.launch import OVERLAP, READ_ONLY, check_result, require_distinct_elements
+from kgen.ops.cuda.arrays import UNKNOWN_DEVICE, DeviceArray
+from kgen.ops.cuda.entries import Entry
+from kgen.ops.cuda.operands import as_output_operand
+from kgen.ops.launch import (
+    OVERLAP,
+    READ_ONLY,
+    check_plain_result,
+    check_result,
+    remember,
+    require_distinct_elements,
+)
 from kgen.ops.types import Array
-from kgen.runtime.bindings import declare_header, ffi
-from kgen.runtime.cuda import driver as gpu
-from kgen.runtime.cuda.driver import DEFAULT_STREAM
-from kgen.runtime.planner import Call
-from kgen.runtime.sources import generated, source_of
-from kgen.targets import BLOCK_THREADS
+from kgen.runtime.cuda.driver import LEGACY_STREAM, Gpu, Start, current_gpu, gpu_holding, gpus
+from kgen.runtime.cuda.memory import Memory
+from kgen.runtime.cuda.streams import current_streams, order
+from kgen.runtime.sources import source_of
 
-_ARRAYS = struct.Struct("PP")  # the input and the output, with which every kernel's arguments begin
+WIDEST_ACCESS = 16
 
-Start = Callable[[int, int], None]  # given their addresses
-
-
-def divisor(value: int) -> tuple[int, int, int]:
-    """The fields of a kgen_divisor."""
-    value = max(value, 1)
-    shift = (value - 1).bit_length()
-    return value, (1 << 63 + shift) // value + 1, shift
+# It may depend on the arrays' strides, and on whether both are aligned to WIDEST_ACCESS.
+Plan = Callable[[Gpu, DeviceArray, DeviceArray], list[Entry]]
 
 
-@dataclass(frozen=True, eq=False)
-class Entry:
-    """An entry point with all its arguments but the arrays' addresses."""
-
-    name: str
-    threads: int
-    c_type: str
-    fields: dict[str, Any]
-
-    def bind(self, device: gpu.Gpu, source: str, constants: dict[str, int]) -> Start:
-        declare_header("cuda/common/arguments.cuh")
-        pointers = {name: ffi.cast("void *", address) for name, address in constants.items()}
-        rest = ffi.buffer(ffi.new(f"{self.c_type} *", self.fields | pointers))[_ARRAYS.size :]
-        blocks = -(-self.threads // BLOCK_THREADS)
-        return lambda x, y: device.launch(source, self.name, blocks, _ARRAYS.pack(x, y) + rest)
+def _located(array: DeviceArray) -> Gpu:
+    """Asks the driver for the device of another library's array, and notes it there."""
+    gpu = gpu_holding(array.address) if array.address else current_gpu()
+    array.ordinal = gpu.ordinal
+    return gpu
 
 
-class Constants:
-    """Arrays that a kernel reads, by their field, uploaded once to each device that needs them."""
-
-    def __init__(self, arrays: dict[str, Array]) -> None:
-        self._arrays = arrays
-        self._uploaded: dict[gpu.Gpu, dict[str, DeviceArray]] = {}
-
-    def addresses(self, device: gpu.Gpu) -> dict[str, int]:
-        if device not in self._uploaded:
-            uploads = {name: DeviceArray.upload(device, array) for name, array in self._arrays.items()}
-            self._uploaded.setdefault(device, uploads)
-        return {name: array.address for name, array in self._uploaded[device].items()}
+def _callers_stream(gpu: Gpu, x: DeviceArray, y: DeviceArray) -> int:
+    """What another library's array names, or else that library's current stream, or else the input's."""
+    x_is_ours, y_is_ours = type(x.owner) is Memory, type(y.owner) is Memory
+    if x_is_ours and y_is_ours:
+        # The default streams have the least handles, and are current where nobody has chosen one.
+        return max(streams) if (streams := current_streams(gpu.ordinal)) else x.stream
+    return y.stream if x_is_ours or (x.stream == LEGACY_STREAM and not y_is_ours) else x.stream
 
 
-def _is_plain(array: DeviceArray) -> bool:
-    return array.strides is None and array.address % array.dtype.itemsize == 0
+def _keeper_of(stream: int, gpu: Gpu, x: DeviceArray) -> object:
+    """By the CUDA array interface, an array keeps the stream that it names. CuPy's do not."""
+    if stream in (streams := {LEGACY_STREAM: None} | current_streams(gpu.ordinal)):
+        return streams[stream]
+    if isinstance(x.owner, Memory):
+        return x.owner.keeper
+    return x.owner() if isinstance(x.owner, ref) else x.owner
 
 
-@cache
-def _strided_copy_source() -> str:
-    return generated().pasted(STRIDED_COPY)
+@dataclass(frozen=True, slots=True)
+class _Prepared:
+    """For arrays on one device, with certain strides and alignment."""
+
+    starts: list[Start]
+    overlapping: (
+        range  # the distances from the input's address to the output's at which the two would overlap
+    )
 
 
-def _copy(device: gpu.Gpu, source: DeviceArray, to: DeviceArray) -> None:
-    strided = to if _is_plain(source) else source
-    moving = strided.moving_axes[::-1]
-    fields = {
-        "count": prod(to.shape),
-        "element_size": to.dtype.itemsize,
-        "axes": len(moving),
-        "input_is_strided": strided is source,
-        "sizes": [divisor(size) for size, _ in moving],
-        "strides": [stride for _, stride in moving],
-    }
-    entry = Entry("kgen_strided_copy", prod(to.shape), "kgen_strided_arguments", fields)
-    entry.bind(device, _strided_copy_source(), {})(source.address, to.address)
-
-
-@dataclass(frozen=True, eq=False)
 class CudaLaunch:
-    call: Call
-    constants: Constants
-    entry: Callable[[bool], Entry]  # given whether both arrays are aligned to 16 bytes
-    _starts: dict[tuple[gpu.Gpu, bool], Start] = field(default_factory=dict)
-
-    @property
-    def spec(self) -> Spec:
-        return self.call.spec
+    def __init__(self, spec: Spec, shape: tuple[int, ...], dtype: np.dtype[Any], plan: Plan) -> None:
+        """`shape` and `dtype` are those of the result."""
+        self.spec, self._shape, self._dtype, self._plan = spec, shape, dtype, plan
+        self._prepared: dict[Hashable, _Prepared] = {}
 
     def run(self, x: Array | DeviceArray, out: Any) -> Any:
         """The result is where `x` is. `x` has the shape and dtype that this was made for."""
-        y = None if out is None else as_output_operand(out)
-        if y is not None:
-            self._check(x, y)
-        if isinstance(x, DeviceArray):
-            assert not isinstance(y, np.ndarray)
-            device = gpu.find_gpu(x.address)
-            if y and x.address and y.address and gpu.find_gpu(y.address) is not device:
-                raise ValueError("out: is on another GPU than the input; give one on the same")
-            result = self._run_on(device, x, y)
-            return result if out is None else out
-        device = gpu.find_gpu()
-        host = self._run_on(device, DeviceArray.upload(device, x), None).get()
-        if not isinstance(y, np.ndarray):
-            return host
-        y[...] = host
+        if not isinstance(x, DeviceArray):
+            return self._run_from_host(x, out)
+        gpu = _located(x) if x.ordinal == UNKNOWN_DEVICE else gpus[x.ordinal]
+        if out is None:
+            stream = _callers_stream(gpu, x, x)
+            y = out = DeviceArray.empty(gpu, self._shape, self._dtype, stream, _keeper_of(stream, gpu, x))
+        else:
+            y = self._checked(x, out if type(out) is DeviceArray else as_output_operand(out))
+            stream = _callers_stream(gpu, x, y)
+        key = (gpu, x.strides, y.strides, (x.address | y.address) % WIDEST_ACCESS == 0)
+        prepared = self._prepared.get(key) or remember(self._prepared, key, self._prepare(gpu, x, y))
+        if y.address - x.address in prepared.overlapping:
+            raise ValueError(OVERLAP)
+        # The kernel waits for an array's other stream, and that for the kernel, so neither sees stale memory.
+        others = () if x.stream == y.stream == stream else {x.stream, y.stream} - {stream}
+        for other in others:
+            order(gpu, other, stream)
+        for start in prepared.starts:
+            gpu.launch(start, x.address, y.address, stream)
+        for other in others:
+            order(gpu, stream, other)
         return out
 
-    def _check(self, x: Array | DeviceArray, y: Array | DeviceArray) -> None:
-        check_result(y, self.call.shape, self.call.dtype)
-        if isinstance(x, DeviceArray) and isinstance(y, DeviceArray):
-            read, written = x.extent, y.extent
-            read_only, overlaps = y.read_only, max(read.start, written.start) < min(read.stop, written.stop)
-        elif isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
-            read_only, overlaps = not y.flags.writeable, np.shares_memory(x, y)
-        else:
-            raise TypeError(
-                "out: give a GPU array for an input on the GPU, and a CPU array for one on the CPU"
-            )
-        if read_only or overlaps:
-            raise ValueError(READ_ONLY if read_only else OVERLAP)
-        require_distinct_elements(y)
-
-    def _start(self, device: gpu.Gpu, x: int, y: int) -> None:
-        aligned = (x | y) % 16 == 0
-        if not (start := self._starts.get((device, aligned))):
-            start = self.entry(aligned).bind(
-                device, source_of(self.call.spec), self.constants.addresses(device)
-            )
-            self._starts[device, aligned] = start
-        start(x, y)
-
-    def _run_on(self, device: gpu.Gpu, x: DeviceArray, out: DeviceArray | None) -> DeviceArray:
-        y = out if out and _is_plain(out) else DeviceArray.empty(device, self.call.shape, self.call.dtype)
-        if not y.nbytes:
-            return y
-        # The kernel waits for the arrays' streams, and they for it, so neither side sees stale memory.
-        streams = {array.stream for array in (x, out) if array and array.stream} - {DEFAULT_STREAM}
-        for stream in streams:
-            device.order(stream, DEFAULT_STREAM)
-        dense = x if _is_plain(x) else DeviceArray.empty(device, x.shape, x.dtype)
-        if dense is not x:
-            _copy(device, x, dense)
-        self._start(device, dense.address, y.address)
-        if out and y is not out:
-            _copy(device, y, out)
-        for stream in streams:
-            device.order(DEFAULT_STREAM, stream)
+    def _checked(self, x: DeviceArray, y: Array | DeviceArray) -> DeviceArray:
+        if y.dtype is not self._dtype or y.shape != self._shape:
+            check_result(y, self._shape, self._dtype)
+        if not isinstance(y, DeviceArray):
+            raise TypeError("out: got an array on the CPU; give one on the GPU, where the input is")
+        if y.read_only:
+            raise ValueError(READ_ONLY)
+        if y.ordinal != x.ordinal and x.address and y.address and _located(y).ordinal != x.ordinal:
+            raise ValueError("out: is on another GPU than the input; give one on the same")
         return y
+
+    def _prepare(self, gpu: Gpu, x: DeviceArray, y: DeviceArray) -> _Prepared:
+        if not y.nbytes:
+            return _Prepared([], range(0))
+        require_distinct_elements(y)
+        starts = [entry.prepare(gpu, source_of(self.spec)) for entry in self._plan(gpu, x, y)]
+        read, written = x.reach, y.reach
+        return _Prepared(starts, range(read.start - written.stop + 1, read.stop - written.start))
+
+    def _run_from_host(self, x: Array, out: Any) -> Any:
+        y = None if out is None else as_output_operand(out)
+        if y is not None:
+            check_result(y, self._shape, self._dtype)
+            if isinstance(y, DeviceArray):
+                raise TypeError("out: got an array on the GPU; give one on the CPU, where the input is")
+            check_plain_result(0, y, x)
+        result = self.run(DeviceArray.upload(current_gpu(), x), None).get()
+        if y is None:
+            return result
+        y[...] = result
+        return out

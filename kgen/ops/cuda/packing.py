@@ -1,6 +1,6 @@
 """Packs a depthwise layer into the fields of a kgen_depthwise_arguments."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,20 @@ from kgen.ops.types import Array
 from kgen.runtime.bindings import ffi
 from kgen.runtime.planner import facts_of, planner
 
+_EACH_BYTE = 0x01010101
+_MAX_SCALED_SUM = 1 << 22  # that a marching thread rounds
+
+
+class Packed(NamedTuple):
+    numbers: dict[str, Any]
+    arrays: dict[str, Array]
+    is_ordinary: bool  # whether the wide entry point takes its weights and scales
+
 
 def _weight_passes(layer: Layer, quants: Quantization, spec: DepthwiseSpec) -> list[Array]:
     """int8 weights that add up to each weight less its zero point."""
     rest = layer.weight[..., 0].astype(np.int64) - quants.weight_zero_points[:, None, None]
-    rest = np.pad(rest, [(0, 0), (0, 0), (0, -spec.columns.taps % spec.cuda_chunk)])
+    rest = np.pad(rest, [(0, 0), (0, 0), (0, -spec.columns.taps % spec.thread_plan.chunk)])
     passes: list[Array] = []
     while not passes or rest.any():
         passes.append(np.clip(rest, -128, 127).astype(np.int8, order="C"))
@@ -35,8 +44,8 @@ def _quantized(layer: Layer, spec: DepthwiseSpec, constants: Any, channels: Any)
         "start": column("start", "int32"),
         "scales": column("scale", "float32"),
         **({"late_bias": late_bias} if late_bias.any() else {}),
-        "input_flip": constants.input_flip * 0x01010101,
-        "padding": (constants.staged_zero % 256 ^ constants.input_flip) * 0x01010101,
+        "input_flip": constants.input_flip * _EACH_BYTE,
+        "padding": (constants.staged_zero % 256 ^ constants.input_flip) * _EACH_BYTE,
     }
     if spec.output == "int32":
         return fields
@@ -45,11 +54,25 @@ def _quantized(layer: Layer, spec: DepthwiseSpec, constants: Any, channels: Any)
         "min": output.min - output.zero_point,
         "max": output.max - output.zero_point,
         "zero_point": output.zero_point + output.flip,
+        "least_step": output.min - output.zero_point,
+        "step_count": output.max - output.min,
+        "least_outputs": (output.min + 128) * _EACH_BYTE,
+        "output_flip": (output.flip ^ 0x80) * _EACH_BYTE,
     }
 
 
-def pack_depthwise(layer: Layer, spec: DepthwiseSpec) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The fields that are numbers, and those that point to arrays."""
+def _is_ordinary(spec: DepthwiseSpec, fields: dict[str, Any]) -> bool:
+    if fields["passes"] > 1:
+        return False
+    if not spec.thread_plan.marches:
+        return True
+    weights = np.ascontiguousarray(fields["weights"][..., None]).view(np.int8).astype(float)
+    widest_sums = np.abs(fields["start"].astype(float)) + 128 * np.abs(weights).sum((0, 1, 2, 4))
+    fits = spec.epilogue.name != "clamp" or (widest_sums * fields["scales"]).max() < _MAX_SCALED_SUM
+    return fits and "late_bias" not in fields
+
+
+def pack_depthwise(layer: Layer, spec: DepthwiseSpec) -> Packed:
     facts, described, count = facts_of(spec, spec.dot.tile), layer.described(), layer.output_channels
     constants, channels = ffi.new("layer_constants *"), ffi.new("channel_values[]", count)
     if status := planner().kgen_derive_constants(facts.pointer, described.pointer, constants, channels):
@@ -63,10 +86,11 @@ def pack_depthwise(layer: Layer, spec: DepthwiseSpec) -> tuple[dict[str, Any], d
         fields["start"] = np.zeros(count, np.float32) if layer.bias is None else layer.bias
     if described.pointer.slopes:
         fields["slopes"] = described.array_at(described.pointer.slopes)
+    is_ordinary = not layer.quantization or _is_ordinary(spec, fields)
     spare = -count % 16
     arrays = {
         name: np.pad(fields.pop(name), [(0, 0)] * (value.ndim - 1) + [(0, spare)])
         for name, value in list(fields.items())
         if isinstance(value, np.ndarray)
     }
-    return fields | {"padded_channels": count + spare}, arrays
+    return Packed(fields | {"padded_channels": count + spare}, arrays, is_ordinary)

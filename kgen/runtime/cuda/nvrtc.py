@@ -10,9 +10,9 @@ from kgen.runtime.cache import cached_file
 CUDA_EXTRA = 'install kgen with its cuda extra: pip install ".[cuda]"'
 
 
-def _checked(status: Any, *results: Any) -> Any:
+def _checked(status: Any, *results: Any, details: str = "") -> Any:
     if status:
-        raise BuildError(f"NVRTC failed with {status.name}")
+        raise BuildError(f"NVRTC failed with {status.name}{details}")
     return results
 
 
@@ -31,6 +31,10 @@ def _toolchain() -> tuple[Any, str, str]:
     return nvrtc, version, headers
 
 
+def header_folder() -> str:
+    return _toolchain()[2]
+
+
 def compile_cuda(source: str, architecture: str, output: str = "CUBIN") -> bytes:
     """The "CUBIN" or the "PTX" of `source` for an architecture such as "sm_90"."""
     nvrtc, _, headers = _toolchain()
@@ -47,7 +51,7 @@ def compile_cuda(source: str, architecture: str, output: str = "CUBIN") -> bytes
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         if status:
             log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
-            raise BuildError(f"NVRTC failed with {status.name} for {architecture}:\n{log}")
+            _checked(status, details=f" for {architecture}:\n{log}")
         return fetch(output)
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -7,9 +7,13 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define __grid_constant__
 #define __launch_bounds__(threads, blocks)
 
-static struct { unsigned x; } blockIdx, threadIdx;
+static struct { unsigned x; } blockDim, blockIdx, threadIdx;
+struct alignas(4) char4 { signed char x, y, z, w; };
+struct alignas(16) int4 { int x, y, z, w; };
+struct alignas(16) float4 { float x, y, z, w; };
 struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 
@@ -37,6 +41,7 @@ template <typename T> T saturated(long double value, T for_nan) {
   return value != value ? for_nan : value >= limits::max() ? limits::max() : value <= limits::min() ? limits::min() : (T)value;
 }
 inline int __float2int_rz(float x) { return saturated<int>(x, 0); }
+inline int __float2int_rn(float x) { return saturated<int>(rintf(x), 0); }
 inline int __double2int_rz(double x) { return saturated<int>(x, 1 << 31); }
 inline long long __float2ll_rz(float x) { return saturated<long long>(x, 1LL << 63); }
 inline long long __double2ll_rz(double x) { return saturated<long long>(x, 1LL << 63); }
@@ -56,6 +61,8 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   return result;
 }
 
+inline int __viaddmin_s32_relu(int a, int b, int most) { return max(min((int)((unsigned)a + (unsigned)b), most), 0); }
+
 inline int __dp4a(int a, int b, int sum) {
   for (int i = 0; i < 32; i += 8) sum = (int)((unsigned)sum + (unsigned)((signed char)(a >> i) * (signed char)(b >> i)));
   return sum;
@@ -63,17 +70,20 @@ inline int __dp4a(int a, int b, int sum) {
 
 // Blocks go backwards, so that a thread that writes past its part spoils what is already done.
 template <typename Arguments>
-int emulate(void (*kernel)(Arguments), const void *bytes, size_t size, unsigned first, unsigned blocks, unsigned threads) {
-  if (size != sizeof(Arguments)) return 1;
-  Arguments arguments;
-  memcpy(&arguments, bytes, size);
+void emulate(void (*kernel)(Arguments), const void *bytes, unsigned first, unsigned blocks, unsigned threads) {
+  alignas(16) Arguments arguments;
+  memcpy(&arguments, bytes, sizeof arguments);
+  blockDim.x = threads;
   for (blockIdx.x = blocks; blockIdx.x-- > first;) {
     for (threadIdx.x = threads; threadIdx.x-- > 0;) kernel(arguments);
   }
-  return 0;
 }
 
+template <typename Arguments>
+constexpr size_t argument_size(void (*)(Arguments)) { return sizeof(Arguments); }
+
 #define EMULATE(kernel) \
-  extern "C" int emulate_##kernel(const void *bytes, size_t size, unsigned first, unsigned blocks, unsigned threads) { \
-    return emulate(kernel, bytes, size, first, blocks, threads); \
+  extern "C" const size_t argument_size_of_##kernel = argument_size(kernel); \
+  extern "C" void emulate_##kernel(const void *bytes, unsigned first, unsigned blocks, unsigned threads) { \
+    emulate(kernel, bytes, first, blocks, threads); \
   }

@@ -1,9 +1,10 @@
 // The baseline of the int8 kernels: one thread for each pixel and four channels, tap by tap.
 struct plain_arguments {
-  const char4 *input, *weights;  // NHWC, and [row][column][channel]
+  const char4 *input;  // NHWC
+  char4 *output;
+  const char4 *weights;  // [row][column][channel]
   const int4 *bias;
   const float4 *scales;
-  char4 *output;
   int batch, side, quads, filter;
 };
 

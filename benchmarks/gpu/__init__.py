@@ -1,0 +1,1 @@
+"""The checks and benchmarks of the CUDA kernels, which `make gpu` runs."""
