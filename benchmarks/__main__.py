@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import conv, conversions, depthwise, dynamic, latency, matmul, scaling
+from benchmarks import conv, conversions, depthwise, dynamic, expressions, latency, matmul, scaling
 from benchmarks.race import Setting
 from kgen.cli.options import TARGET
 from kgen.runtime.cpu.host import choose_target
@@ -22,6 +22,7 @@ SUITES: dict[str, Callable[[Setting, int], None]] = {
     "linear-16": matmul.halves,
     "linear-int8": matmul.quantized,
     "linear-dynamic": dynamic.main,
+    "expressions": expressions.main,
     "casts": conversions.casts,
     "quantize": conversions.quantization,
     "relayout": conversions.layouts,

@@ -17,6 +17,7 @@ from kgen.families.dtypes import BYTE_DTYPES, DTYPES, FLOAT_DTYPES
 from kgen.ops.arrays import aligned_empty
 from kgen.ops.layouts import LAYOUTS
 from kgen.ops.types import Array
+from kgen.reference import casts as reference_casts
 from kgen.reference import conversions as reference
 from kgen.reference.conv import to_layout
 
@@ -62,7 +63,9 @@ class Elementwise:
 
     def share_wrong(self, result: Array, exact: bool) -> float:
         """A peer's quantization may be a step off, since some multiply where they should divide."""
-        expected = getattr(reference, self.op)(self.x[:_PATTERN], *self.arguments)
+        expected = getattr(reference_casts if self.op == "cast" else reference, self.op)(
+            self.x[:_PATTERN], *self.arguments
+        )
         if exact or self.op == "cast":
             return float(np.mean(result != np.resize(expected, self.count)))
         ours, theirs = expected.astype(np.float64), result[:_PATTERN].astype(np.float64)

@@ -53,10 +53,29 @@ def _print_first_calls(conv: kgen.Conv2d) -> None:
             lambda a: kgen.matmul(a, square),
             [floats[::n, :4][:2] for n in range(1, 400)],
         ),
+        "a fused function at a new shape": (
+            kgen.fuse(lambda x: x * x),
+            [np.ones(s, np.float32) for s in sizes],
+        ),
         "quantize with a new Quant": (partial(kgen.quantize, ten), [kgen.Quant(1.0 + n) for n in range(400)]),
     }
     for title, (call, arguments) in trials.items():
         print(f"- {title}: {_first_call_cost(call, arguments):.1f} µs more than when it is repeated")
+
+
+def _print_fused(ten: Any) -> None:
+    silu, gated = kgen.fuse(lambda x: x / (1 + np.exp(-x))), kgen.fuse(lambda x, y: x * np.tanh(y))
+    out = silu(ten)
+    gated(ten, ten)
+    print(f"- A fused function of ten elements: {median_microseconds(lambda: silu(ten)):.2f} µs", end="")
+    print(f", {median_microseconds(lambda: silu(ten, out=out)):.2f} µs with out=", end="")
+    print(f", {median_microseconds(lambda: gated(ten, ten)):.2f} µs with two arguments")
+    seconds = []
+    for factor in np.random.default_rng().random(5).tolist():  # which no cache has seen
+        start = time.perf_counter()
+        kgen.fuse(lambda x: np.tanh(x * factor) / np.exp(x).sum())(ten)  # noqa: B023 - it is called at once
+        seconds.append(time.perf_counter() - start)
+    print(f"- A new expression's first result: {statistics.median(seconds):.2f} s")
 
 
 def main(setting: Setting, seed: int) -> None:
@@ -72,6 +91,7 @@ def main(setting: Setting, seed: int) -> None:
     ten = np.ones(10, np.float32)
     kgen.cast(ten, "float16")
     print(f"- cast of ten elements: {median_microseconds(lambda: kgen.cast(ten, 'float16')):.2f} µs")
+    _print_fused(ten)
     _print_first_calls(op)
 
     cold, warm = [], []

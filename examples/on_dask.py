@@ -1,6 +1,6 @@
-"""Maps a convolution over a batch of images on a Dask cluster. Needs `pip install "dask[array,distributed]"`.
+"""Maps kernels over a batch of images on a Dask cluster. Needs `pip install "dask[array,distributed]"`.
 
-The op travels as its parameters, and each worker prepares it for its own CPU.
+The op travels as its parameters and the function as its code. Each worker prepares them for its own CPU.
 """
 
 import dask.array as da
@@ -8,6 +8,12 @@ import numpy as np
 from dask.distributed import Client
 
 import kgen
+
+
+@kgen.fuse
+def gelu(x: np.ndarray) -> np.ndarray:
+    real = x / 32
+    return real / 2 * (1 + kgen.erf(real * 0.5**0.5))
 
 
 def main() -> None:
@@ -19,10 +25,11 @@ def main() -> None:
     with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
         client.run(kgen.set_num_threads, 1)  # Dask already keeps every core busy
         batches = da.from_array(images, chunks=(4, -1, -1, -1))
-        result = batches.map_blocks(op, meta=np.empty((0, 0, 0, 0), np.int8)).compute()
+        features = batches.map_blocks(op, meta=np.empty((0, 0, 0, 0), np.int8))
+        result = features.map_blocks(gelu, meta=np.empty((0, 0, 0, 0), np.float32)).compute()
     print(
         "The cluster's result",
-        "equals" if np.array_equal(result, op(images)) else "DIFFERS from",
+        "equals" if np.array_equal(result, gelu(op(images))) else "DIFFERS from",
         "the local one.",
     )
 

@@ -20,12 +20,14 @@ function(kgen_add_library folder kind)
   target_include_directories(kgen_${folder} PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
   target_compile_definitions(kgen_${folder} PRIVATE KGEN_LINK_UNITS)
   target_compile_options(kgen_${folder} PRIVATE -O2 -fno-fast-math ${_FLAGS})
+  # An expression with a square root or a remainder may call libm.
+  target_link_libraries(kgen_${folder} PUBLIC $<$<BOOL:${UNIX}>:m>)
 endfunction()
 
 # Plain C is compiled once, without any target's flags, and goes into each target's library.
 kgen_add_library(common OBJECT SOURCES
-  constants.c conv/facts.c conv/run.c depthwise/facts.c depthwise/run.c dynamic/facts.c linear/facts.c pack.c
-  strassen/facts.c strassen/pack.c winograd/facts.c winograd/pack.c winograd/run.c)
+  constants.c conv/facts.c conv/run.c depthwise/facts.c depthwise/run.c dynamic/facts.c fuse/plan.c fuse/run.c
+  linear/facts.c pack.c strassen/facts.c strassen/pack.c winograd/facts.c winograd/pack.c winograd/run.c)
 
 unset(flags)
 if(KGEN_ON_x86_64)
@@ -72,13 +74,14 @@ if(DEFINED flags)
     depthwise/f32_3x3_s2_hswish.c depthwise/f32_5x5_s1_clamp.c depthwise/f32_5x5_s1_hswish.c
     depthwise/f32_5x5_s2_clamp.c depthwise/f32_5x5_s2_hswish.c depthwise/f32_7x7_s1_clamp.c
     depthwise/f32_7x7_s1_hswish.c depthwise/f32_7x7_s2_clamp.c depthwise/f32_7x7_s2_hswish.c
-    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s2_clamp.c
+    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c
     depthwise/q8_3x3_s2_hswish.c depthwise/q8_5x5_s1_clamp.c depthwise/q8_5x5_s1_hswish.c
     depthwise/q8_5x5_s2_clamp.c depthwise/q8_5x5_s2_hswish.c depthwise/q8_7x7_s1_clamp.c
     depthwise/q8_7x7_s1_hswish.c depthwise/q8_7x7_s2_clamp.c depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c
     dequantize/i8_to_f16.c dequantize/i8_to_f32.c dequantize/u8_to_bf16.c dequantize/u8_to_f16.c
-    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c linear/bf16_clamp.c linear/f16_clamp.c
-    linear/f32_by_bf16_clamp.c linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_residual.c linear/q8_clamp.c
+    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c fuse/layer_norm_f32_to_f32.c
+    fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c linear/f32_by_bf16_clamp.c
+    linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c linear/f32_residual.c linear/q8_clamp.c
     linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c linear/run_float16_float16.c
     linear/run_float32_bfloat16.c linear/run_float32_float16.c linear/run_float32_float32.c linear/run_q8_int8.c
     matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c matmul/run_bfloat16.c matmul/run_float16.c
@@ -91,15 +94,16 @@ if(DEFINED flags)
     strassen/q8_1x1_s1_clamp.c strassen/q8_1x1_s1_hswish.c strassen/q8_1x1_s1_residual.c strassen/q8_1x1_s2_clamp.c
     strassen/q8_1x1_s2_hswish.c strassen/q8_1x1_s2_residual.c strassen/run.c table/u8.c tile/dot_float.c
     tile/dot_q8.c tile/pairs.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c tile/panel_float32_clamp.c
-    tile/panel_float32_residual.c tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c
-    tile/panel_q8_int32.c tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c winograd/q8_2x2_s1_clamp.c
-    winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s1_residual.c
-    winograd/q8_3x3_s1_t2x4_clamp.c winograd/q8_3x3_s1_t2x4_residual.c winograd/q8_3x3_s2_clamp.c
-    winograd/q8_3x3_s2_hswish.c winograd/q8_3x3_s2_t2x4_clamp.c winograd/q8_5x5_s1_clamp.c
-    winograd/q8_5x5_s1_hswish.c winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c winograd/q8_7x7_s1_clamp.c
-    winograd/q8_7x7_s1_hswish.c winograd/q8_7x7_s1_t2x4_clamp.c winograd/q8_7x7_s2_clamp.c
-    winograd/q8_7x7_s2_hswish.c winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage.c winograd/tiles_f2_2_by_f4_2.c
-    winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c winograd/tiles_f4_3_by_f4_3.c)
+    tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c
+    tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c
+    winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c winograd/q8_3x3_s1_hswish.c
+    winograd/q8_3x3_s1_residual.c winograd/q8_3x3_s1_t2x4_clamp.c winograd/q8_3x3_s1_t2x4_residual.c
+    winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c winograd/q8_3x3_s2_t2x4_clamp.c
+    winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c
+    winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c winograd/q8_7x7_s1_t2x4_clamp.c
+    winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage.c
+    winograd/tiles_f2_2_by_f4_2.c winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c
+    winograd/tiles_f4_3_by_f4_3.c)
   target_sources(kgen_avx2 PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_avx2)
 endif()
@@ -149,13 +153,14 @@ if(DEFINED flags)
     depthwise/f32_3x3_s2_hswish.c depthwise/f32_5x5_s1_clamp.c depthwise/f32_5x5_s1_hswish.c
     depthwise/f32_5x5_s2_clamp.c depthwise/f32_5x5_s2_hswish.c depthwise/f32_7x7_s1_clamp.c
     depthwise/f32_7x7_s1_hswish.c depthwise/f32_7x7_s2_clamp.c depthwise/f32_7x7_s2_hswish.c
-    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s2_clamp.c
+    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c
     depthwise/q8_3x3_s2_hswish.c depthwise/q8_5x5_s1_clamp.c depthwise/q8_5x5_s1_hswish.c
     depthwise/q8_5x5_s2_clamp.c depthwise/q8_5x5_s2_hswish.c depthwise/q8_7x7_s1_clamp.c
     depthwise/q8_7x7_s1_hswish.c depthwise/q8_7x7_s2_clamp.c depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c
     dequantize/i8_to_f16.c dequantize/i8_to_f32.c dequantize/u8_to_bf16.c dequantize/u8_to_f16.c
-    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c linear/bf16_clamp.c linear/f16_clamp.c
-    linear/f32_by_bf16_clamp.c linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_residual.c linear/q8_clamp.c
+    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c fuse/layer_norm_f32_to_f32.c
+    fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c linear/f32_by_bf16_clamp.c
+    linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c linear/f32_residual.c linear/q8_clamp.c
     linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c linear/run_float16_float16.c
     linear/run_float32_bfloat16.c linear/run_float32_float16.c linear/run_float32_float32.c linear/run_q8_int8.c
     matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c matmul/run_bfloat16.c matmul/run_float16.c
@@ -166,16 +171,16 @@ if(DEFINED flags)
     quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
     quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c simd/transpose.c softmax/f32.c
     table/u8.c tile/dot_float.c tile/dot_q8.c tile/pairs.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
-    tile/panel_float32_clamp.c tile/panel_float32_residual.c tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c
-    tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c
-    winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c winograd/q8_3x3_s1_hswish.c
-    winograd/q8_3x3_s1_residual.c winograd/q8_3x3_s1_t2x4_clamp.c winograd/q8_3x3_s1_t2x4_residual.c
-    winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c winograd/q8_3x3_s2_t2x4_clamp.c
-    winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c
-    winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c winograd/q8_7x7_s1_t2x4_clamp.c
-    winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage.c
-    winograd/tiles_f2_2_by_f4_2.c winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c
-    winograd/tiles_f4_3_by_f4_3.c)
+    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
+    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
+    tile/panel_q8_scaled_clamp.c winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c
+    winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s1_residual.c winograd/q8_3x3_s1_t2x4_clamp.c
+    winograd/q8_3x3_s1_t2x4_residual.c winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c
+    winograd/q8_3x3_s2_t2x4_clamp.c winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c
+    winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c
+    winograd/q8_7x7_s1_t2x4_clamp.c winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c
+    winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage.c winograd/tiles_f2_2_by_f4_2.c winograd/tiles_f2_3_by_f4_3.c
+    winograd/tiles_f4_2_by_f4_2.c winograd/tiles_f4_3_by_f4_3.c)
   target_sources(kgen_avx512vnni PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_avx512vnni)
 endif()
@@ -227,13 +232,14 @@ if(DEFINED flags)
     depthwise/f32_3x3_s2_hswish.c depthwise/f32_5x5_s1_clamp.c depthwise/f32_5x5_s1_hswish.c
     depthwise/f32_5x5_s2_clamp.c depthwise/f32_5x5_s2_hswish.c depthwise/f32_7x7_s1_clamp.c
     depthwise/f32_7x7_s1_hswish.c depthwise/f32_7x7_s2_clamp.c depthwise/f32_7x7_s2_hswish.c
-    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s2_clamp.c
+    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c
     depthwise/q8_3x3_s2_hswish.c depthwise/q8_5x5_s1_clamp.c depthwise/q8_5x5_s1_hswish.c
     depthwise/q8_5x5_s2_clamp.c depthwise/q8_5x5_s2_hswish.c depthwise/q8_7x7_s1_clamp.c
     depthwise/q8_7x7_s1_hswish.c depthwise/q8_7x7_s2_clamp.c depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c
     dequantize/i8_to_f16.c dequantize/i8_to_f32.c dequantize/u8_to_bf16.c dequantize/u8_to_f16.c
-    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c linear/bf16_clamp.c linear/f16_clamp.c
-    linear/f32_by_bf16_clamp.c linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_residual.c linear/q8_clamp.c
+    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c fuse/layer_norm_f32_to_f32.c
+    fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c linear/f32_by_bf16_clamp.c
+    linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c linear/f32_residual.c linear/q8_clamp.c
     linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c linear/run_float16_float16.c
     linear/run_float32_bfloat16.c linear/run_float32_float16.c linear/run_float32_float32.c linear/run_q8_int8.c
     matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c matmul/run_bfloat16.c matmul/run_float16.c
@@ -244,8 +250,9 @@ if(DEFINED flags)
     quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
     quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c simd/transpose.c softmax/f32.c
     table/u8.c tile/dot_float.c tile/dot_q8.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
-    tile/panel_float32_clamp.c tile/panel_float32_residual.c tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c
-    tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c)
+    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
+    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
+    tile/panel_q8_scaled_clamp.c)
   target_sources(kgen_neondot PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_neondot)
 endif()
@@ -292,13 +299,14 @@ if(DEFINED flags)
     depthwise/f32_3x3_s2_hswish.c depthwise/f32_5x5_s1_clamp.c depthwise/f32_5x5_s1_hswish.c
     depthwise/f32_5x5_s2_clamp.c depthwise/f32_5x5_s2_hswish.c depthwise/f32_7x7_s1_clamp.c
     depthwise/f32_7x7_s1_hswish.c depthwise/f32_7x7_s2_clamp.c depthwise/f32_7x7_s2_hswish.c
-    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s2_clamp.c
+    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c
     depthwise/q8_3x3_s2_hswish.c depthwise/q8_5x5_s1_clamp.c depthwise/q8_5x5_s1_hswish.c
     depthwise/q8_5x5_s2_clamp.c depthwise/q8_5x5_s2_hswish.c depthwise/q8_7x7_s1_clamp.c
     depthwise/q8_7x7_s1_hswish.c depthwise/q8_7x7_s2_clamp.c depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c
     dequantize/i8_to_f16.c dequantize/i8_to_f32.c dequantize/u8_to_bf16.c dequantize/u8_to_f16.c
-    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c linear/bf16_clamp.c linear/f16_clamp.c
-    linear/f32_by_bf16_clamp.c linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_residual.c linear/q8_clamp.c
+    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c fuse/layer_norm_f32_to_f32.c
+    fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c linear/f32_by_bf16_clamp.c
+    linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c linear/f32_residual.c linear/q8_clamp.c
     linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c linear/run_float16_float16.c
     linear/run_float32_bfloat16.c linear/run_float32_float16.c linear/run_float32_float32.c linear/run_q8_int8.c
     matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c matmul/run_bfloat16.c matmul/run_float16.c
@@ -309,8 +317,9 @@ if(DEFINED flags)
     quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
     quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c simd/transpose.c softmax/f32.c
     table/u8.c tile/dot_float.c tile/dot_q8.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
-    tile/panel_float32_clamp.c tile/panel_float32_residual.c tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c
-    tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c)
+    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
+    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
+    tile/panel_q8_scaled_clamp.c)
   target_sources(kgen_portable PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_portable)
 endif()

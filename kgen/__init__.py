@@ -9,6 +9,7 @@ from kgen.ops.activations import Clamp, PRelu
 from kgen.ops.cast import cast
 from kgen.ops.conv2d import Conv2d
 from kgen.ops.cuda.arrays import DeviceArray
+from kgen.ops.fuse import Fused, erf, fuse
 from kgen.ops.linear import Linear
 from kgen.ops.matmul import matmul
 from kgen.ops.quant import Quant
@@ -24,6 +25,7 @@ __all__ = [
     "Conv2d",
     "CudaError",
     "DeviceArray",
+    "Fused",
     "Kernel",
     "LayerReport",
     "Linear",
@@ -34,6 +36,8 @@ __all__ = [
     "Row",
     "cast",
     "dequantize",
+    "erf",
+    "fuse",
     "get_num_threads",
     "kernel",
     "load",

@@ -90,9 +90,9 @@ for size in (1, 11):
 
     assert kernels() == [False, False]
     libraries = len(list(cache_folder().glob("*.so")))
-    change(tmp_path / "templates/frames/entry_points.jinja")
+    change(tmp_path / "templates/common/entry_points.h.jinja")
     assert kernels() == [False, True]
-    change(tmp_path / "generated/portable/conv/q8_1x1_s1_int32.c")
+    change(tmp_path / "generated/common/entry_points.h")
     assert kernels() == [True, True]
     assert len(list(cache_folder().glob("*.so"))) == libraries + 2
 

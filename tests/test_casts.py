@@ -7,7 +7,7 @@ import pytest
 
 import kgen
 from kgen.families.dtypes import DTYPES
-from kgen.reference import conversions as reference
+from kgen.reference import casts as reference
 from kgen.verify.conversions import cast_case
 from kgen.verify.draw import draw_bits
 

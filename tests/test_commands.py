@@ -7,10 +7,9 @@ import pytest
 
 import kgen
 from kgen.cli.verify import verify
-from kgen.families import spec_of_symbol
 from kgen.paths import GENERATED
 from kgen.runtime.cpu.host import host
-from kgen.runtime.table import all_rows
+from kgen.runtime.table import all_rows, spec_named
 from kgen.verify.conv import ConvCase
 
 SYMBOL = "kgen_conv_q8_3x3_s1_clamp_portable"
@@ -22,7 +21,7 @@ def test_the_default_matrix_has_every_convolution():
     for target, size, stride, bias, output in product(*axes):
         row = kgen.lookup("conv", target=target, filter=size, stride=stride, bias=bias, **output)
         assert row.in_matrix
-        assert f"{row.symbol}_run(" in (GENERATED / row.file).read_text()
+        assert f"DEFINE_ENTRY_POINTS({row.symbol}," in (GENERATED / row.file).read_text()
 
 
 def test_lookup_outside_the_matrix():
@@ -31,7 +30,7 @@ def test_lookup_outside_the_matrix():
 
 
 def test_every_symbol_leads_back_to_its_file():
-    assert all(spec_of_symbol(row.symbol).file == row.file for row in all_rows())
+    assert all(spec_named(row.symbol).file == row.file for row in all_rows())
 
 
 @pytest.mark.parametrize("symbol", ["", "kgen_conv_q8_0x3_s1_clamp_avx2", SYMBOL + "x", SYMBOL + "; int x"])
@@ -96,11 +95,10 @@ def test_verifying_cuda_loads_no_cpu_kernels(cli, monkeypatch):
     assert cli("verify", "--target", "cuda").exit_code == 0
 
 
-def test_verify_passes_and_can_fail(cli, monkeypatch):
-    rows = [kgen.lookup("conv", filter=3)]
-    monkeypatch.setitem(verify.callback.__globals__, "rows_for", lambda target: rows)
-    assert "1 rows, 8 cases, all agree" in cli("verify").output
+def test_verify_passes_and_can_fail(cli, monkeypatch, tmp_path):
+    (matrix := tmp_path / "matrix.toml").write_text('targets = ["portable"]\n[[conv]]\nfilter = 3\n')
+    assert "1 rows, 8 cases, all agree" in cli("verify", "--matrix", matrix).output
     monkeypatch.setattr(ConvCase, "computed", lambda case: np.invert(case.expected()))
-    result = cli("verify")
+    result = cli("verify", "--matrix", matrix)
     assert result.exit_code == 1
-    assert f"{rows[0].symbol}: " in result.output
+    assert f"{kgen.lookup('conv', filter=3).symbol}: " in result.output

@@ -94,7 +94,7 @@ def test_op_keeps_its_own_weights():
 
 def test_symbol_and_source(op):
     assert op.symbol == kgen.lookup("conv", filter=3, output="int32").symbol
-    assert f"kgen_status {op.symbol}_run(" in op.source
+    assert f"DEFINE_ENTRY_POINTS({op.symbol}," in op.source
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_symbol_and_source(op):
         ({"weight_quant": Quant([1, 2, 3])}, "weight_quant.scale: got shape (3,)"),
         ({"weight_quant": Quant(1, 128)}, "weight_quant.zero_point: got 128"),
         ({"input_quant": Quant(1e30), "output_quant": Quant(1e-30)}, "overflow float32"),
-        ({"activation": "tanh", "output_quant": Quant(1)}, "activation: got 'tanh'"),
+        ({"activation": "tahn", "output_quant": Quant(1)}, "activation: got 'tahn'"),
         ({"weight": WEIGHT.astype(np.float32), "output_quant": Quant(1)}, "float32 with a Quant"),
         ({"weight": WEIGHT.astype(np.float64)}, "weight: got dtype float64"),
         ({"device": "tpu"}, "device: got 'tpu'"),

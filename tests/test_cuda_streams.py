@@ -1,6 +1,7 @@
 """The order of kgen's work and other libraries' on a GPU, or on the stand-in, which runs all work late."""
 
 import gc
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -123,12 +124,12 @@ def test_removing_any_one_wait_fails_a_scenario(gpu, stand_in, monkeypatch):
             return bool(stand_in.faults())
 
     assert not any(map(fails, SCENARIOS))
-    waits = ("order(", "wait_for(", "cuCtxSynchronize(")
+    waits = r"\b(order|wait_for|cuCtxSynchronize)\("
     assert driver.lines == {
         (path.name, number)
         for path in Path(kgen.__file__).parent.glob("*/cuda/*.py")
         for number, line in enumerate(path.read_text().splitlines(), 1)
-        if any(wait in line for wait in waits) and "def " not in line
+        if re.search(waits, line) and "def " not in line
     }
     for line in sorted(driver.lines):
         driver.dropped = line

@@ -8,7 +8,8 @@ from kgen import Clamp, Conv2d, PRelu, Quant
 from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.dtypes import FLOAT_DTYPES
 from kgen.ops.layouts import LAYOUTS
-from kgen.reference.layer import activate, float_error_bound
+from kgen.reference.activations import activate
+from kgen.reference.layer import float_error_bound
 from kgen.verify import cases
 from kgen.verify.conv import ConvCase
 

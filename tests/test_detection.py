@@ -77,7 +77,8 @@ def test_the_machine_code_is_what_its_listing_says(tmp_path, listing):
     ("model", "targets"),
     [("Haswell", "portable avx2"), ("Haswell,-xsave", "portable"), ("Nehalem", "portable")],
 )
-def test_python_on_an_emulated_cpu_gets_that_cpus_targets(model, targets):
+def test_python_on_an_emulated_cpu_gets_that_cpus_targets(model, targets, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # it would hold NumPy to the real CPU's code
     command = [require("qemu-x86_64"), "-cpu", model, sys.executable, "-c", PRINT_TARGETS]
     assert subprocess.check_output(command, text=True).strip() == targets
 

@@ -1,5 +1,6 @@
 """kgen export: the same bits as kgen.load, from C that stands alone."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -65,7 +66,9 @@ def test_only_its_kernels_and_none_of_its_names(cli, tmp_path):
     path = graph.save(tmp_path / "secret.onnx", graph.Conv("x", graph.random(8, 8, 3, 3), name=name))
     assert cli("export", path, "--target", "avx2", "--out", tmp_path / "out", "--name", "net").exit_code == 0
     files = [file for file in (tmp_path / "out").rglob("*") if file.is_file()]
-    kernels = {file.name for file in files if file.suffix == ".c" and "_call(" in file.read_text()}
+    kernels = {
+        file.name for file in files if file.suffix == ".c" and re.search(r"_call\(|ENTRY", file.read_text())
+    }
     assert kernels == {"net.c", "f32_3x3_s1_clamp.c", "x32.c"}
     assert not [file for file in files if "evil" in file.read_text()]
     assert [file.name for file in files if "secret" in file.read_text()] == ["MANIFEST"]

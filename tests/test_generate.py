@@ -140,7 +140,7 @@ def test_other_spellings_mean_the_same(generate, matrix):
 @pytest.mark.parametrize(
     ("matrix", "message"),
     [
-        (MATRIX.replace("relu", "gelu"), "activation: got 'gelu'; allowed values are 'none', 'relu'"),
+        (MATRIX.replace("relu", "rellu"), "activation: got 'rellu'; allowed values are 'none', 'relu'"),
         (MATRIX.replace("relu", "relu(); //"), "activation: got 'relu(); //'"),
         (MATRIX.replace("portable", "../x"), "targets: got '../x'; allowed values are 'portable'"),
         (MATRIX.replace("5]", "0]"), "filter: got 0; allowed values are an integer from 1 to 4096"),
@@ -151,7 +151,7 @@ def test_other_spellings_mean_the_same(generate, matrix):
             "unknown key 'filters'; the keys of conv are 'filter', 'stride'",
         ),
         (MATRIX.replace("filter = [3, 5]", ""), "conv needs the key 'filter'"),
-        (MATRIX.replace("conv", "pond"), "unknown key 'pond'; the top-level keys are 'targets', 'conv'"),
+        (MATRIX.replace("conv", "pond"), "unknown key 'pond'; the top-level keys are 'targets', "),
         (MATRIX + 'targets = "avx2"', "above the first table"),
         (MATRIX.replace("relu", "hswish") + 'output = "int32"', "with int32 output"),
         (MATRIX + f"stride = {list(range(1, 200))}\ndilation = {list(range(1, 200))}", "the limit is 20000"),

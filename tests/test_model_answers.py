@@ -127,7 +127,7 @@ def test_a_wrong_shape_in_a_pass_is_caught_before_any_kernel_runs(load, monkeypa
     monkeypatch.setattr(layers, "count_of", lambda shape: 1 << 20)
     g = Graph([1, 4])
     with pytest.raises(ModelError, match="'after': the sizes of its kernel's call do not agree"):
-        load(g, g.Relu(g.Flatten("x"), name="after"))
+        load(g, g.MatMul(g.Flatten("x"), g.random(4, 4), name="after"))
 
 
 @pytest.mark.parametrize("is_bias", [False, True])

@@ -15,7 +15,7 @@ from harness.graphs import residual
 import kgen
 from kgen.paths import ROOT
 
-MADE_BY_KGEN = (kgen.DeviceArray, kgen.Kernel)
+MADE_BY_KGEN = (kgen.DeviceArray, kgen.Fused, kgen.Kernel)
 
 
 def test_the_version():

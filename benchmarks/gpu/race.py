@@ -105,7 +105,7 @@ class Race:
         start = gpu.prepare(source, "plain_depthwise", -(-x.nbytes // (4 * BLOCK_THREADS)), fields)
 
         def run(kept: object = constants) -> None:
-            gpu.launch(start, x.address, y.address, LEGACY_STREAM)
+            gpu.launch(start, (x.address, y.address), LEGACY_STREAM)
 
         run()
         assert np.array_equal(last_image(y), conv2d(last_image(x), **arguments, padding=len(weight) // 2))

@@ -10,24 +10,31 @@ from benchmarks.race import Entry, Setting
 from kgen.ops.arrays import aligned_empty
 from kgen.ops.types import Array
 
+Inputs = Array | dict[str, Array]  # a single one is called "x"
 
-def onnx_model(nodes: list[Any], x: Array, output_dtype: Any, constants: Mapping[str, Any]) -> bytes:
-    """A graph from "x" to "y"."""
+
+def _by_name(inputs: Inputs) -> dict[str, Array]:
+    return inputs if isinstance(inputs, dict) else {"x": inputs}
+
+
+def onnx_model(nodes: list[Any], inputs: Inputs, output_dtype: Any, constants: Mapping[str, Any]) -> bytes:
+    """Its output is that of the last node."""
     from onnx import helper, numpy_helper
 
     def value(name: str, dtype: Any, shape: tuple[int, ...] | None) -> Any:
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 
     initializers = [numpy_helper.from_array(np.asarray(array), name) for name, array in constants.items()]
+    values = [value(name, x.dtype, x.shape) for name, x in _by_name(inputs).items()]
     graph = helper.make_graph(
-        nodes, "benchmark", [value("x", x.dtype, x.shape)], [value("y", output_dtype, None)], initializers
+        nodes, "benchmark", values, [value(nodes[-1].output[0], output_dtype, None)], initializers
     )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
 
 
 def ort_entry(
-    model: bytes, x: Array, y: Array, setting: Setting, convert: Callable[[Array], Array] = np.asarray
+    model: bytes, x: Inputs, y: Array, setting: Setting, convert: Callable[[Array], Array] = np.asarray
 ) -> Entry:
     import onnxruntime
     from onnx import helper
@@ -36,7 +43,8 @@ def ort_entry(
     options.intra_op_num_threads, options.log_severity_level = setting.threads, 3
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     binding = session.io_binding()
-    for bind, name, array in [(binding.bind_input, "x", x), (binding.bind_output, "y", y)]:
+    inputs = [(binding.bind_input, name, array) for name, array in _by_name(x).items()]
+    for bind, name, array in [*inputs, (binding.bind_output, session.get_outputs()[0].name, y)]:
         bind(name, "cpu", 0, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array.ctypes.data)
     arrays = (x, y)  # the binding holds only their addresses
     return Entry(lambda: session.run_with_iobinding(binding), lambda: convert(arrays[1]))

@@ -44,7 +44,8 @@ typedef kgen_status kgen_call_fn(const void *parameters, void *const *buffers, v
 
 typedef enum {
   KGEN_NONE, KGEN_RELU, KGEN_RELU6, KGEN_CLAMP, KGEN_HSWISH, KGEN_PRELU, KGEN_SIGMOID, KGEN_TANH,
-  KGEN_RESIDUAL  // in NHWC: adds the result to what the output array holds, and clamps the sum
+  KGEN_RESIDUAL,  // in NHWC: adds the result to what the output array holds, and clamps the sum
+  KGEN_FORMULA    // any other, which the kernel's symbol names
 } kgen_activation;
 
 // A convolution layer; for a depthwise kernel, groups equals input_channels. Nothing that it
@@ -129,6 +130,28 @@ typedef size_t kgen_matmul_workspace_size_fn(const kgen_matmul_shape *shape);
 // `bias` is [columns], or NULL. Parts and workspaces are as for a convolution.
 typedef kgen_status kgen_matmul_run_fn(const kgen_matmul_shape *shape, const void *a, const void *b, const float *bias,
                                        void *y, void *workspace, size_t part, size_t parts);
+
+enum { KGEN_MAX_OPERANDS = 32, KGEN_MAX_FUSE_AXES = 12 };
+
+typedef struct {
+  size_t size;
+  ptrdiff_t strides[KGEN_MAX_OPERANDS];  // in elements, of the inputs and then of the outputs; 0 broadcasts one
+} kgen_fuse_axis;
+
+// The operands of an expression, broadcast to one shape. Reductions run along its last axis, and an output that has one
+// value for each row has the stride 0 there. With no axes, each operand is one element.
+typedef struct {
+  size_t rank;
+  kgen_fuse_axis axes[KGEN_MAX_FUSE_AXES];
+} kgen_fuse_shape;
+
+// The bytes of scratch memory that one call of run needs, at any alignment.
+typedef size_t kgen_fuse_workspace_size_fn(const kgen_fuse_shape *shape);
+
+// `operands` has the address of each one's first element. No output may overlap another operand. Parts and workspaces
+// are as for a convolution.
+typedef kgen_status kgen_fuse_run_fn(const kgen_fuse_shape *shape, void *const *operands, void *workspace, size_t part,
+                                     size_t parts);
 
 // Converts share `part` of `parts` of `count` elements: 0 of 1 is all of them. The 16-bit floats are
 // uint16_t, and bool is one byte. The output must not overlap the input.

@@ -8,6 +8,7 @@
 typedef struct {
   size_t element_size;  // which is also its alignment
   size_t count;
+  size_t before;  // those of them that negative strides put before the first
 } kgen_extent;
 
 enum { KGEN_MAX_BUFFERS = 32 };

@@ -7,10 +7,12 @@
 #include "../common/facts.h"
 #include "../common/winograd/axes.h"
 #include "../common/depthwise/bands.h"
+#include "../common/fuse/facts.h"
 #include "job.h"
 
 kgen_plan_fn kgen_plan_conv;
 kgen_plan_fn kgen_plan_matmul;
+kgen_plan_fn kgen_plan_fuse;
 kgen_plan_fn kgen_plan_cast;
 kgen_plan_fn kgen_plan_quantize;
 kgen_plan_fn kgen_plan_relayout;

@@ -165,14 +165,18 @@ static int share_out(const call *c, size_t most_parts) {
 }
 
 static size_t size_of(kgen_extent extent) { return extent.count * extent.element_size; }
+static uintptr_t start_of(kgen_extent extent, void *first) {
+  return (uintptr_t)first - extent.before * extent.element_size;
+}
 
 int kgen_launch(const kgen_job *job, void *const *buffers) {
   size_t written = 0, misalignment = 0;
   for (size_t output = job->input_count; output < job->buffer_count; output++) {
-    const uintptr_t to = (uintptr_t)buffers[output], size = size_of(job->buffers[output]);
+    const uintptr_t to = start_of(job->buffers[output], buffers[output]), size = size_of(job->buffers[output]);
     written += size;
     for (size_t other = 0; size > 0 && other < output; other++) {
-      const uintptr_t from = (uintptr_t)buffers[other], other_size = from ? size_of(job->buffers[other]) : 0;
+      const uintptr_t from = start_of(job->buffers[other], buffers[other]);
+      const size_t other_size = from ? size_of(job->buffers[other]) : 0;
       if (other_size > 0 && from < to + size && to < from + other_size) return KGEN_OVERLAP;
     }
   }
@@ -181,6 +185,8 @@ int kgen_launch(const kgen_job *job, void *const *buffers) {
   }
   return written == 0 ? 0 : misalignment ? KGEN_MISALIGNED : share_out(&(call){job, buffers}, job->cold_parts);
 }
+
+#include "objects.h"
 
 int kgen_launch_steps(const kgen_job *const *jobs, size_t count, const kgen_place *places, char *const *bases,
                       int64_t *nanoseconds) {

@@ -5,12 +5,30 @@
 
 #include "job.h"
 
-enum { KGEN_OVERLAP = -1, KGEN_MISALIGNED = -2, KGEN_NO_MEMORY = -3 };
+enum { KGEN_OVERLAP = -1, KGEN_MISALIGNED = -2, KGEN_NO_MEMORY = -3, KGEN_UNSUITED = -4 };
 
 void kgen_set_threads(size_t count);
 
 // Runs a job on a user's arrays, of which an input may be NULL. Returns the kernel's status, or one of those above.
 int kgen_launch(const kgen_job *job, void *const *buffers);
+
+// A NumPy array's layout, or a Python float, which has no dtype. Objects are given by their `id`.
+typedef struct {
+  uintptr_t type, dtype;
+  int rank;
+  ptrdiff_t shape[KGEN_MAX_FUSE_AXES], strides[KGEN_MAX_FUSE_AXES];
+} kgen_pattern;
+
+typedef struct {
+  const kgen_job *job;
+  size_t head_size;     // of every Python object
+  size_t items_offset;  // in a tuple
+  kgen_pattern patterns[];
+} kgen_object_job;
+
+// Run a job on two tuples, with an object for each buffer. The second checks them against their patterns first.
+int kgen_launch_objects(const kgen_object_job *job, uintptr_t inputs, uintptr_t outputs);
+int kgen_launch_if_alike(const kgen_object_job *job, uintptr_t inputs, uintptr_t outputs);
 
 // A buffer of a model's step lies so many bytes into one of the model's bases.
 typedef struct {

@@ -9,13 +9,12 @@ from kgen.cli.build import describe_folder
 from kgen.cli.model import MODEL, layer_table
 from kgen.cli.options import TARGET, family_option
 from kgen.errors import BuildError
-from kgen.families import spec_of_symbol
 from kgen.runtime.cache import cache_folder
 from kgen.runtime.cpu.host import choose_target, host, require_runnable
 from kgen.runtime.cpu.libraries import compiler_for
 from kgen.runtime.cuda.nvrtc import compile_cuda
 from kgen.runtime.sources import source_of
-from kgen.runtime.table import all_rows, rows_for
+from kgen.runtime.table import all_rows, rows_for, spec_named
 from kgen.runtime.threads import get_num_threads
 from kgen.targets import CUDA, TARGETS
 
@@ -55,7 +54,7 @@ def list_rows(family: str | None, target: str | None, model: Path | None, profil
 @click.option("--asm", is_flag=True, help="Print the assembly that the compiler makes of it; for CUDA, PTX.")
 def show(symbol: str, asm: bool) -> None:
     """Print a kernel as one C file, with its headers pasted in."""
-    spec = spec_of_symbol(symbol)
+    spec = spec_named(symbol)
     text = source_of(spec)
     if asm and spec.target == CUDA:
         text = compile_cuda(text, "sm_90", "PTX").rstrip(b"\0").decode()

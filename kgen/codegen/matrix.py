@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kgen.families import FAMILIES
-from kgen.families.axes import listing
+from kgen.families.axes import Activation, Name, Text, listing
 from kgen.families.spec import TARGET_AXIS, Spec
 
 DEFAULT_TARGETS = ("portable", "avx2", "neondot")
@@ -44,14 +44,18 @@ class Matrix:
             raise MatrixError(f"{self.path}: expands to {count} combinations; the limit is {MAX_ROWS}")
         specs: set[Spec] = set()
         for table in self.tables:
-            for target, *values in product(filter(table.family.runs_on, targets), *table.values.values()):
+            for target, *values in product(targets, *table.values.values()):
                 try:
                     parameters = dict(zip(table.values, values, strict=True))
-                    specs.add(table.family.from_parameters({**parameters, "target": target}))
+                    if table.family.suits(target, parameters):
+                        specs.add(table.family.from_parameters({**parameters, "target": target}))
                 except ValueError as error:
                     raise MatrixError(f"{self.path}: {table.label}: {error}") from None
         if not specs:
             raise MatrixError(f"{self.path}: {self.tables[0].family.absence(targets[0])}")
+        identities = {spec.symbol: spec.identity for spec in specs}
+        if clashes := [spec.symbol for spec in specs if identities[spec.symbol] != spec.identity]:
+            raise MatrixError(f"{self.path}: two expressions would both be {min(clashes)}; rename one")
         return sorted(specs, key=lambda spec: (spec.family, *spec.parameters.values()))
 
 
@@ -64,7 +68,8 @@ def read_matrix(path: Path) -> Matrix:
         document = _parse(data.decode("utf-8-sig"))
         names_targets = "targets" in document
         targets = _values("targets", document.pop("targets", list(DEFAULT_TARGETS)))
-        tables = [table for name, entry in document.items() for table in _tables(name, entry)]
+        activations = _activations(document.pop("activations", {}))
+        tables = [table for name, entry in document.items() for table in _tables(name, entry, activations)]
         if not tables:
             raise ValueError(f"asks for no kernels; add a table for one of {listing(FAMILIES)}")
         names = dict.fromkeys(TARGET_AXIS.parse("targets", target) for target in targets)
@@ -91,9 +96,25 @@ def _values(key: str, value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _tables(name: str, entry: object) -> list[_Table]:
+def _activations(table: object) -> dict[str, str]:
+    """A spec's value for each name."""
+    if not isinstance(table, dict):
+        raise ValueError('activations: write one table [activations], with lines such as cube = "x**3"')
+    names = [Name().parse("activations", name) for name in table]
+    texts = [Text().parse(f"activations: {name}", text) for name, text in table.items()]
+    if len(set(names)) < len(names):
+        raise ValueError("activations: two names differ only in the case of their letters; rename one")
+    return {
+        name: Activation(()).parse("activations", f"{name} = {text}")
+        for name, text in zip(names, texts, strict=True)
+    }
+
+
+def _tables(name: str, entry: object, activations: dict[str, str]) -> list[_Table]:
     if name not in FAMILIES:
-        raise ValueError(f"unknown key {name!r}; the top-level keys are {listing(['targets', *FAMILIES])}")
+        raise ValueError(
+            f"unknown key {name!r}; the top-level keys are {listing(['targets', 'activations', *FAMILIES])}"
+        )
     tables = []
     for number, table in enumerate(_values(name, entry), start=1):
         label = f"[[{name}]] number {number}"
@@ -102,5 +123,9 @@ def _tables(name: str, entry: object) -> list[_Table]:
         if misplaced := {"target", "targets"} & table.keys():
             raise ValueError(f"{label}: {min(misplaced)}: write `targets = [...]` above the first table")
         values = {key: _values(f"{label}: {key}", value) for key, value in table.items()}
+        if "activation" in values:
+            values["activation"] = [
+                activations.get(str(each).strip().lower(), each) for each in values["activation"]
+            ]
         tables.append(_Table(FAMILIES[name], label, values))
     return tables

@@ -1,17 +1,24 @@
 """The Jinja environment, and a target's macros as templates see them."""
 
+import json
 from functools import cache
+from textwrap import wrap
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from kgen.codegen.literals import c_literal
+from kgen.codegen.row_code import FuseCode
 from kgen.codegen.schedules import TileSchedule, sweep_widths
+from kgen.codegen.statements import ActivationCode, ThreadCode
+from kgen.expression.form import MAX_OPERANDS
+from kgen.expression.text import lines_of
 from kgen.families.dtypes import C_TYPES, Q8
+from kgen.families.fuse import MAX_FUSE_AXES
 from kgen.families.matmul import MAX_BATCH_AXES
 from kgen.forking import no_fork
 from kgen.paths import TEMPLATES
-from kgen.targets import BLOCK_THREADS, MAX_STRIDED_AXES, PACKS_PER_THREAD, TABLE_ENTRIES, TARGETS
+from kgen.targets import BLOCK_THREADS, FUSE_PACK, MAX_STRIDED_AXES, PACKS_PER_THREAD, TABLE_ENTRIES, TARGETS
 from kgen.targets.macros import OPTIONAL, groups_of
 
 
@@ -20,6 +27,10 @@ def _plus(address: str, offset: int | str, unit: int | str = "") -> str:
     if offset == 0:
         return address
     return f"{address} + {offset} * {unit}" if unit else f"{address} + {offset}"
+
+
+def _c_comment(lines: list[str]) -> str:
+    return "\n".join(f"//   {part}" for line in lines for part in wrap(line, 110))
 
 
 def _fail(message: str) -> None:
@@ -37,12 +48,19 @@ def environment() -> Environment:
         auto_reload=False,
     )
     jinja.filters.update(plus=_plus, c_literal=c_literal, c_type=C_TYPES.__getitem__)
+    jinja.filters.update(
+        expression_text=lines_of, c_comment=_c_comment, enumerate=enumerate, json_text=json.dumps
+    )
+    jinja.globals.update(ActivationCode=ActivationCode, FuseCode=FuseCode, ThreadCode=ThreadCode)
     jinja.globals.update(fail=_fail, q8=Q8, TileSchedule=TileSchedule, sweep_widths=sweep_widths)
     jinja.globals.update(
         BLOCK_THREADS=BLOCK_THREADS,
         PACKS_PER_THREAD=PACKS_PER_THREAD,
         MAX_STRIDED_AXES=MAX_STRIDED_AXES,
         TABLE_ENTRIES=TABLE_ENTRIES,
+        FUSE_PACK=FUSE_PACK,
+        MAX_OPERANDS=MAX_OPERANDS,
+        MAX_FUSE_AXES=MAX_FUSE_AXES,
         MAX_BATCH_AXES=MAX_BATCH_AXES,
     )
     return jinja

@@ -11,6 +11,7 @@ from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
 from kgen.families.depthwise import DepthwiseSpec
 from kgen.families.dynamic import DynamicSpec
+from kgen.families.fuse import FuseSpec
 from kgen.families.layer import LayerSpec
 from kgen.families.linear import LinearSpec
 from kgen.families.matmul import MatmulSpec
@@ -34,6 +35,7 @@ FAMILIES: dict[str, type[Spec]] = {
         LinearSpec,
         DynamicSpec,
         MatmulSpec,
+        FuseSpec,
         CastSpec,
         QuantizeSpec,
         DequantizeSpec,

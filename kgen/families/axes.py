@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import TypeGuard
 
+from kgen.expression.activations import definition
+
 Pair = tuple[int, int]
 
 
@@ -83,4 +85,57 @@ class Block:
         return rows, columns, channels
 
 
-Axis = Choice | Size | Number | Block
+class Name:
+    """A word that can be part of a symbol and of a file's name."""
+
+    def parse(self, key: str, value: object) -> str:
+        word = value.strip().lower() if isinstance(value, str) else ""
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", word):
+            raise ValueError(f"{key}: got {value!r}; give a letter, and up to 39 more letters, digits or _")
+        return word
+
+
+class Text:
+    def parse(self, key: str, value: object) -> str:
+        if not isinstance(value, str):
+            raise ValueError(f"{key}: got {value!r}; give a text in quotes")
+        return value
+
+
+@dataclass(frozen=True)
+class TypedNames:
+    """A table of names with their types. A spec holds it as "name: type, name: type"."""
+
+    dtypes: tuple[str, ...]
+
+    @staticmethod
+    def pairs(text: str) -> list[tuple[str, str]]:
+        return [(name, dtype) for name, _, dtype in (pair.partition(": ") for pair in text.split(", "))]
+
+    def parse(self, key: str, value: object) -> str:
+        table = dict(self.pairs(value)) if isinstance(value, str) else value
+        if not (isinstance(table, dict) and table and all(str(name).isidentifier() for name in table)):
+            raise ValueError(f'{key}: got {value!r}; give a table such as {{ x = "float32" }}')
+        return ", ".join(
+            f"{name}: {Choice(self.dtypes).parse(f'{key}.{name}', table[name])}" for name in table
+        )
+
+
+@dataclass(frozen=True)
+class Activation:
+    """One of some names, or "name = expression"."""
+
+    allowed: tuple[str, ...]
+
+    def parse(self, key: str, value: object) -> str:
+        if not (isinstance(value, str) and " = " in value):
+            return Choice(self.allowed).parse(key, value)
+        name, _, text = value.partition(" = ")
+        name = Name().parse(key, name)
+        try:
+            return definition(name, text)
+        except ValueError as error:
+            raise ValueError(f"{key}: {name}: {error}") from None
+
+
+Axis = Choice | Size | Number | Block | Name | Text | TypedNames | Activation

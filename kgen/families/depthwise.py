@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import gcd
 from typing import Any, ClassVar
 
-from kgen.families.axes import Axis, Block, Choice, Size
+from kgen.families.axes import Activation, Axis, Block, Size
 from kgen.families.conv import ConvSpec
 from kgen.families.epilogue import ACTIVATIONS
 from kgen.families.filter_axis import FilterAxis
@@ -73,7 +73,7 @@ class DepthwiseSpec(ConvSpec):
         "filter": Size(128),
         "stride": Size(64),
         "dilation": Size(512),
-        "activation": Choice(ACTIVATIONS),
+        "activation": Activation(ACTIVATIONS),
         "tile": Block(rows=64, columns=14, channels=(4, 8, 16)),
     }
 

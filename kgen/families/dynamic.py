@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from kgen.families.axes import Axis, Choice
+from kgen.families.axes import Activation, Axis, Choice
 from kgen.families.dtypes import DTYPES, Q8, DType
 from kgen.families.epilogue import ACTIVATIONS, Epilogue
 from kgen.families.layer import LayerSpec
@@ -17,7 +17,7 @@ class DynamicSpec(LayerSpec):
     axes: ClassVar[Mapping[str, Axis]] = {
         "dtype": Choice(("float32",)),
         "bias": Choice(("none", "per_channel")),
-        "activation": Choice(ACTIVATIONS),
+        "activation": Activation(ACTIVATIONS),
     }
 
     dtype: str = "float32"

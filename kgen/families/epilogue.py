@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from kgen.expression.activations import BUILT_IN, Formula
+from kgen.expression.passes import Schedule
 from kgen.families.axes import listing
 from kgen.families.dtypes import BYTE_DTYPES
 
@@ -10,17 +12,22 @@ ROUNDINGS = ("half_even", "half_away")
 
 # These only move the ends of the output range, so one kernel serves them all.
 CLAMPS = ("none", "relu", "relu6", "clamp")
-BYTE_ACTIVATIONS = (*CLAMPS, "hswish", "prelu")
-ACTIVATIONS = (*BYTE_ACTIVATIONS, "sigmoid", "tanh")
+ACTIVATIONS = tuple(dict.fromkeys([*CLAMPS, *BUILT_IN]))
 # The families on the dot tile can also add their result to what the output holds.
 DENSE_ACTIVATIONS = (*ACTIVATIONS, "residual")
 _INT32_ACTIVATIONS = ("none", "relu")
+_ENUMERATED = (*CLAMPS, "hswish", "prelu", "sigmoid", "tanh", "residual")  # in kgen_activation
+_MAX_COST_IN_REGISTERS = 12
+
+
+def c_activation(activation: str) -> str:
+    return f"KGEN_{activation.upper()}" if activation in _ENUMERATED else "KGEN_FORMULA"
 
 
 @dataclass(frozen=True)
 class Epilogue:
     results: str  # "floats", or from 8-bit products "bytes", "sums" or "scaled_sums"
-    kind: str  # "int32", "clamp", or an activation that needs code of its own
+    activation: str  # "int32", "clamp", or one that needs code of its own
     rounding: str = "half_even"
     has_float_bias: bool = False  # whether it adds the bias to an integer sum once that is scaled
 
@@ -35,13 +42,26 @@ class Epilogue:
             if output != "float32" and not (to_bytes and rounding == "half_even"):
                 raise ValueError("activation: 'residual' needs float32 output, or 8 bits rounded half_even")
             return cls(results, activation, has_float_bias=has_float_bias)
-        allowed = _INT32_ACTIVATIONS if output == "int32" else BYTE_ACTIVATIONS if to_bytes else ACTIVATIONS
-        if activation not in allowed:
+        if output == "int32" and activation not in _INT32_ACTIVATIONS:
             raise ValueError(
-                f"activation: got {activation!r}; with {output} output it may be {listing(allowed)}"
+                f"activation: got {activation!r}; with int32 output it may be {listing(_INT32_ACTIVATIONS)}"
             )
         kind = "int32" if output == "int32" else "clamp" if activation in CLAMPS else activation
         return cls(results, kind, rounding, has_float_bias) if to_bytes else cls(results, kind)
+
+    @property
+    def kind(self) -> str:
+        """The activation's name."""
+        return self.activation.partition(" = ")[0]
+
+    @property
+    def formula(self) -> Formula:
+        return Formula.of("clamp" if self.kind in ("residual", "int32") else self.activation)
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it is worth computing while a tile's sums are in their registers."""
+        return Schedule(self.formula.form).cost <= _MAX_COST_IN_REGISTERS
 
     @property
     def activations(self) -> tuple[str, ...]:
@@ -64,7 +84,7 @@ class Epilogue:
         """The fields of its epilogue_facts."""
         return {
             "results": f"RESULT_{self.results.upper()}",
-            "activation": "KGEN_CLAMP" if self.kind == "int32" else f"KGEN_{self.kind.upper()}",
+            "activation": "KGEN_CLAMP" if self.kind == "int32" else c_activation(self.kind),
             "rounds_away": self.rounding == "half_away",
             "has_float_bias": self.has_float_bias,
         }

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 from zlib import crc32
 
-from kgen.families.axes import Axis, Choice
+from kgen.families.axes import Activation, Axis, Choice
 from kgen.families.dtypes import BYTE_DTYPES, DTYPES, FLOAT_DTYPES, NAME_OF_SHORT, Q8, DType
-from kgen.families.epilogue import DENSE_ACTIVATIONS, ROUNDINGS, Epilogue
+from kgen.families.epilogue import ACTIVATIONS, DENSE_ACTIVATIONS, ROUNDINGS, Epilogue
 from kgen.families.filter_axis import FilterAxis
 from kgen.families.spec import Spec
 from kgen.targets import TARGETS
@@ -25,7 +25,7 @@ class LayerSpec(Spec):
     axes: ClassVar[Mapping[str, Axis]] = {
         "dtype": Choice((*BYTE_DTYPES, *FLOAT_DTYPES)),
         "bias": Choice(("none", "per_channel", "float")),
-        "activation": Choice(DENSE_ACTIVATIONS),
+        "activation": Activation(DENSE_ACTIVATIONS),
         "output": Choice((*BYTE_DTYPES, "int32", *FLOAT_DTYPES)),
         "rounding": Choice(ROUNDINGS),
     }
@@ -57,7 +57,7 @@ class LayerSpec(Spec):
     @classmethod
     def parse_variant(cls, variant: str) -> dict[str, str] | None:
         pattern = (
-            rf"(?P<dtype>q8|b?f\d+){cls.infix_pattern}_(?P<activation>[a-z\d]+)"
+            rf"(?P<dtype>q8|b?f\d+){cls.infix_pattern}_(?P<activation>{'|'.join(ACTIVATIONS)}|residual|int32)"
             r"(?:_(?P<rounding>half_away))?(?:_(?P<bias>float)_bias)?"
         )
         if not (match := re.fullmatch(pattern, variant)):
@@ -113,6 +113,10 @@ class LayerSpec(Spec):
     @property
     def epilogue(self) -> Epilogue:
         return Epilogue.choose(self.output, self.activation, self.rounding, self.bias)
+
+    @property
+    def definition(self) -> str:
+        return self.activation.partition(" = ")[2]
 
     @property
     def buffer_sizes(self) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from kgen.families.axes import Axis, Choice
+from kgen.families.axes import Activation, Axis, Choice
 from kgen.families.dtypes import DTYPES, FLOAT_DTYPES
 from kgen.families.epilogue import ACTIVATIONS
 from kgen.families.layer import LayerSpec
@@ -22,7 +22,7 @@ class MatmulSpec(LayerSpec):
     functions = ("workspace_size", "run")
     axes: ClassVar[Mapping[str, Axis]] = {
         "dtype": Choice(FLOAT_DTYPES),
-        "activation": Choice(ACTIVATIONS),
+        "activation": Activation(ACTIVATIONS),
     }
 
     dtype: str = "float32"

@@ -40,6 +40,11 @@ class Spec(ABC):
         return target != CUDA or cls.has_cuda
 
     @classmethod
+    def suits(cls, target: str, parameters: Mapping[str, Any]) -> bool:
+        """Whether a matrix has a row for these on one of its targets."""
+        return cls.runs_on(target)
+
+    @classmethod
     def absence(cls, target: str) -> str:
         """What to say of a target that it does not run on."""
         if target == CUDA:
@@ -84,6 +89,16 @@ class Spec(ABC):
     @lazy_property
     def symbol(self) -> str:
         return f"kgen_{self.family}_{self.variant}_{self.target}"
+
+    @property
+    def definition(self) -> str:
+        """What a name of the user's in its symbol stands for, if there is one."""
+        return ""
+
+    @lazy_property
+    def identity(self) -> str:
+        """Its symbol, told apart from one that another matrix has given another meaning."""
+        return self.symbol + self.definition
 
     @property
     def companions(self) -> list["Spec"]:

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kgen.expression.form import Expression
 from kgen.families.binary import BinarySpec
+from kgen.families.fuse import FuseSpec
 from kgen.families.place import PlaceSpec
 from kgen.families.pool import PoolSpec
 from kgen.families.softmax import SoftmaxSpec
@@ -19,6 +21,7 @@ from kgen.model.broadcasting import repetition
 from kgen.model.graph import Order
 from kgen.model.refusals import Unsupported
 from kgen.ops.activations import Clamp
+from kgen.ops.fuse_launch import fuse_shape
 from kgen.ops.matmul import Product
 from kgen.ops.quant import c_quant
 from kgen.ops.quantize import quantization_call
@@ -162,10 +165,20 @@ def _pool(operation: op.Pool, inputs: list[Tensor], y: Tensor, target: str) -> I
     yield NodeCall(_call(PoolSpec(operation=operation.name, dtype=y.dtype.name, target=target), fields, y))
 
 
+def _fused(form: Expression, y: Tensor, columns: int, target: str) -> NodeCall:
+    """For one input that lies as the output does."""
+    axes = [(y.size // columns, [columns] * 2), (columns, [1, 1])]
+    return NodeCall(Call(FuseSpec.of(form, target), fuse_shape(axes), y.shape, y.dtype))
+
+
+@calls_of.register
+def _activate(operation: op.Activate, inputs: list[Tensor], y: Tensor, target: str) -> Iterator[NodeCall]:
+    yield _fused(operation.form, y, 1, target)
+
+
 @calls_of.register
 def _softmax(operation: op.Softmax, inputs: list[Tensor], y: Tensor, target: str) -> Iterator[NodeCall]:
-    columns = prod(y.shape[axis] for axis in operation.axes)
-    yield NodeCall(_call(SoftmaxSpec(target=target), {"rows": y.size // columns, "columns": columns}, y))
+    yield _fused(SoftmaxSpec(target=target).form, y, prod(y.shape[axis] for axis in operation.axes), target)
 
 
 @calls_of.register

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kgen.expression.activations import BUILT_IN, X
+from kgen.expression.form import Expression
+from kgen.expression.text import parse
 from kgen.model.constants import QuantizedConstant, floats_of
 from kgen.model.sizes import Shape
-from kgen.ops.activations import Activation, Clamp
+from kgen.ops.activations import Activation, Clamp, activation_name
 from kgen.ops.candidates import Candidates
 from kgen.ops.quant import Quant
 from kgen.ops.types import Array
@@ -94,6 +97,13 @@ class Activate(Operation):
     activation: Activation
     scale: float = 1
     bias: float = 0
+
+    @property
+    def form(self) -> Expression:
+        lines = [f"x = x * {float(self.scale)} + {float(self.bias)}"] * ((self.scale, self.bias) != (1, 0))
+        if isinstance(self.activation, Clamp):
+            lines += [f"low = {self.activation.lo}", f"high = {self.activation.hi}"]
+        return parse("; ".join([*lines, BUILT_IN[activation_name(self.activation)]]), X)
 
 
 @dataclass(frozen=True)

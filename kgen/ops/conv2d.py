@@ -40,8 +40,8 @@ class Conv2d:
         padding: n, (height, width), (top, left, bottom, right), "valid", "same" or "full".
         dilation: n, or (height, width).
         groups: A divisor of the output channels. As many as input channels makes the layer depthwise.
-        activation: None, "relu", "relu6", "hswish", a `Clamp` or a `PRelu`.
-            On floats also "sigmoid" or "tanh".
+        activation: None, "relu", "relu6", "hswish", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh",
+            a `Clamp`, a `PRelu`, or a NumPy function of one array, with the values that it reads now.
         input_quant: For 8-bit weights: the quantization and the dtype of `x`. The default is `Quant(1.0)`.
         weight_quant: For 8-bit weights: one scale and zero point, or one for each output channel.
         output_quant: For 8-bit weights: that of the result. Without one, the result holds the int32 sums.

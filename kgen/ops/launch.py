@@ -14,7 +14,7 @@ from kgen.runtime.bindings import BYTES, from_buffer
 from kgen.runtime.cpu.team import team
 
 # Stores that straddle cache lines are slow, but aligning an array takes a microsecond.
-_WORTH_ALIGNING = 1 << 17
+WORTH_ALIGNING = 1 << 17
 _REMEMBERED = 256
 
 _T = TypeVar("_T")
@@ -74,7 +74,7 @@ class Launch:
         size = prod(shape) * dtype.itemsize
         if size > MAX_BYTES:
             require_size("out", size)
-        self._allocate = aligned_empty if size >= _WORTH_ALIGNING else empty
+        self._allocate = aligned_empty if size >= WORTH_ALIGNING else empty
         self._launch = team().kgen_launch
 
     def run(self, x: Array, out: Any) -> Any:

@@ -13,7 +13,7 @@ from kgen.families.dtypes import BYTE_DTYPES, FLOAT_DTYPES
 from kgen.families.dynamic import DynamicSpec
 from kgen.families.layer import LayerSpec
 from kgen.families.linear import LinearSpec
-from kgen.ops.activations import Activation, activation_fields, activation_name
+from kgen.ops.activations import Activation, activation_fields, activation_name, settled
 from kgen.ops.arrays import as_array, as_float32, as_numbers, per_channel
 from kgen.ops.layouts import LAYOUTS, to_ohwi
 from kgen.ops.quant import Quant, c_quant, per_tensor, require_in_range, require_quant
@@ -202,7 +202,7 @@ def _checked_arithmetic(
     output_quant: Quant | None = None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its fields in a Layer, and its part of the kernel's spec."""
-    dtype, quantization = weight.dtype.name, None
+    dtype, quantization, activation = weight.dtype.name, None, settled(activation)
     parameters = {"dtype": dtype, "activation": activation_name(activation)}
     if dtype in BYTE_DTYPES:
         if parameters["activation"] not in ("none", "relu") and output_quant is None:
@@ -237,6 +237,7 @@ def _checked_dynamic(
     output_quant: Quant | None = None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The same for a layer that quantizes its input at each call."""
+    activation = settled(activation)
     if input_quant != "dynamic":
         raise ValueError(f"input_quant: got {input_quant!r}; give a kgen.Quant or 'dynamic'")
     if weight.dtype.name not in BYTE_DTYPES:

@@ -69,8 +69,8 @@ class Linear:
         weight: (outputs, inputs), of int8, uint8, float32, float16 or bfloat16. The op keeps a copy.
             16-bit weights take an `x` of their own type or of float32.
         bias: One for each output; int32 for 8-bit weights.
-        activation: None, "relu", "relu6", "hswish", a `Clamp` or a `PRelu`.
-            On floats also "sigmoid" or "tanh".
+        activation: None, "relu", "relu6", "hswish", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh",
+            a `Clamp`, a `PRelu`, or a NumPy function of one array, with the values that it reads now.
         input_quant: For 8-bit weights: the quantization and the dtype of `x`. The default is `Quant(1.0)`.
             With "dynamic", `x`, the bias and the result are float32, and each row gets its own scale.
         weight_quant: For 8-bit weights: one scale and zero point, or one for each output.

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from kgen.families.dtypes import FLOAT_DTYPES
 from kgen.families.matmul import MAX_BATCH_AXES, MatmulSpec
-from kgen.ops.activations import Activation, PublicActivation, activation_fields, activation_name
+from kgen.ops.activations import Activation, PublicActivation, activation_fields, activation_name, settled
 from kgen.ops.arrays import MAX_BYTES, as_array, as_float32, as_output, require_size
 from kgen.ops.launch import Launch, check_plain_result, check_result, is_aligned, remember
 from kgen.ops.memo import memoized
@@ -248,7 +248,8 @@ def matmul(
         transpose_a: Swaps the last two axes of `a` first.
         transpose_b: The same for `b`.
         transpose_out: The same for the result, after the bias and the activation.
-        activation: None, "relu", "relu6", "hswish", "sigmoid", "tanh", a `Clamp` or a `PRelu`.
+        activation: None, "relu", "relu6", "hswish", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh",
+            a `Clamp`, a `PRelu`, or a NumPy function of one array.
         out: An array of the result's shape and dtype, which is written and returned.
     """
     if is_compiling():
@@ -259,7 +260,12 @@ def matmul(
         a = as_array("a", a)
     if type(b) is not ndarray:
         b = as_array("b", b)
-    options = (transpose_a, transpose_b, transpose_out, activation)
+    options = (
+        transpose_a,
+        transpose_b,
+        transpose_out,
+        settled(activation) if callable(activation) else activation,
+    )
     key = (a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype, options)
     try:
         launch = _launches.get(key)

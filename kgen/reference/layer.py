@@ -3,35 +3,21 @@
 Quants and activations are read by their attributes, so this needs none of kgen's classes.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from kgen.reference.activations import activate, activation_error, clamp_ends, is_inexact
+from kgen.reference.casts import float_limits, round_to_integers
 from kgen.reference.conv import Array, correlate
 
 f32 = np.float32
 
 
-def float_limits(dtype: Any) -> Any:
-    import ml_dtypes  # slow, and only floats need it
-
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-
-
-def round_to_integers(values: Array, rounding: str) -> Array:
-    wide = np.asarray(values, np.float64)  # where adding one half is exact
-    rounded: Array = np.rint(wide) if rounding == "half_even" else np.trunc(wide + np.copysign(0.5, wide))
-    return rounded
-
-
-def _clamp_ends(activation: Any) -> tuple[float, float]:
-    if hasattr(activation, "lo"):
-        return activation.lo, activation.hi
-    return {"relu": (0, np.inf), "relu6": (0, 6)}.get(activation, (-np.inf, np.inf))
-
-
-def requantize(acc: Array, sum_scale: Array, activation: Any, quant: Any, float_bias: Any = 0) -> Array:
+def requantize(
+    acc: Array, sum_scale: Array, activation: Any, quant: Any, float_bias: Any = 0, lean: int = 0
+) -> Array:
+    """With a `lean` of -1 or 1, an inexact activation is as low or as high as it may be."""
     scale = f32(quant.scale)
     with np.errstate(over="ignore"):
         real = acc.astype(f32) * sum_scale + float_bias
@@ -39,42 +25,37 @@ def requantize(acc: Array, sum_scale: Array, activation: Any, quant: Any, float_
             scaled = (real * np.clip(real + f32(3), f32(0), f32(6))) * (f32(1) / f32(6)) * (f32(1) / scale)
         elif hasattr(activation, "slope"):
             scaled = np.where(real < 0, real * activation.slope.reshape(-1), real) * (f32(1) / scale)
+        elif is_inexact(activation):
+            wide = real.astype(np.float64)
+            value, error = np.nan_to_num(activate(wide, activation)), activation_error(wide, 0, activation)
+            scaled = (value + lean * error if lean else value).astype(f32) * (f32(1) / scale)
         else:
             scaled = acc.astype(f32) * (sum_scale / scale) + float_bias / scale
-        low, high = round_to_integers(np.array(_clamp_ends(activation), f32) / scale, quant.rounding)
+        low, high = round_to_integers(np.array(clamp_ends(activation), f32) / scale, quant.rounding)
     steps = np.clip(round_to_integers(scaled, quant.rounding), low, high)
     limits = np.iinfo(quant.dtype)
     result: Array = np.clip(steps + quant.zero_point, *(quant.bounds or (limits.min, limits.max)))
     return result.astype(quant.dtype)
 
 
-def activate(v: Array, activation: Any) -> Array:
-    if hasattr(activation, "slope"):
-        return np.where(v < 0, v * activation.slope.reshape(-1), v)
-    functions: dict[str, Callable[[], Array]] = {
-        "hswish": lambda: v * np.clip(v + 3, 0, 6) / 6,
-        "sigmoid": lambda: (1 + np.tanh(v / 2)) / 2,
-        "tanh": lambda: np.tanh(v),
-    }
-    result: Array = functions.get(activation, lambda: np.clip(v, *_clamp_ends(activation)))()
-    return result
-
-
-def summing_error(exact: Array, magnitude: Array, terms: int, activation: Any, dtype: Any) -> Array:
-    """How far a float result may be from `exact`; docs/arithmetic.md states the same."""
-    steepest = np.maximum(1.5, np.abs(activation.slope).reshape(-1)) if hasattr(activation, "slope") else 1.5
-    in_float32 = steepest * (terms + 4) * 2.0**-24 * magnitude + 1e-6 * (activation in ("sigmoid", "tanh"))
-    limits = float_limits(dtype)
-    bound: Array = (
-        in_float32 + float(limits.eps) / 2 * (np.abs(exact) + in_float32) + float(limits.smallest_subnormal)
-    )
-    return bound
+def summing_error(sums: Array, magnitude: Array, terms: int, activation: Any, dtype: Any) -> Array:
+    """How far a float result may be from the activation of the exact `sums`, by docs/arithmetic.md."""
+    in_float32 = activation_error(sums, (terms + 4) * 2.0**-24 * magnitude, activation)
+    limits, size = float_limits(dtype), np.abs(activate(sums, activation)) + in_float32
+    bound = in_float32 + float(limits.eps) / 2 * size + float(limits.smallest_subnormal)
+    return np.where((size > float(limits.max)) | np.isinf(in_float32), np.inf, bound)
 
 
 def float_error_bound(x: Array, weight: Array, bias: Array | None, activation: Any, **window: Any) -> Array:
-    exact = conv2d(x, weight, bias, activation=activation, **window)
     magnitude = conv2d(np.abs(x), np.abs(weight), None if bias is None else np.abs(bias), **window)
-    return summing_error(exact, magnitude, weight[0].size, activation, x.dtype)
+    return summing_error(conv2d(x, weight, bias, **window), magnitude, weight[0].size, activation, x.dtype)
+
+
+def step_error_bound(x: Array, **arguments: Any) -> Array | int:
+    """An inexact activation's error may tip the rounding of an 8-bit result."""
+    if not is_inexact(arguments.get("activation")):
+        return 0
+    return conv2d(x, **arguments, lean=1).astype(np.int32) - conv2d(x, **arguments, lean=-1)
 
 
 def quantize_rows(x: Array) -> tuple[Array, Array]:
@@ -93,8 +74,8 @@ def dynamic_linear(
     centred_weight = weight.astype(np.float64) - np.reshape(weight_quant.zero_point, (-1, 1))
     product = (steps.astype(np.float64) @ centred_weight.T) * weight_quant.scale * scale
     offset = 0 if bias is None else bias.astype(np.float64)
-    exact = activate(product + offset, activation)
-    return exact, summing_error(exact, np.abs(product) + np.abs(offset), 0, activation, x.dtype)
+    bound = summing_error(product + offset, np.abs(product) + np.abs(offset), 0, activation, x.dtype)
+    return activate(product + offset, activation), bound
 
 
 def conv2d(
@@ -110,6 +91,7 @@ def conv2d(
     input_quant: Any = None,
     weight_quant: Any = None,
     output_quant: Any = None,
+    lean: int = 0,
 ) -> Array:
     """What `kgen.Conv2d` must give for NHWC images and OIHW weights. For floats it is in float64."""
     if weight.dtype.kind not in "iu":
@@ -128,4 +110,4 @@ def conv2d(
     if output_quant is None:
         return np.maximum(acc, 0) if activation == "relu" else acc
     sum_scale = f32(getattr(input_quant, "scale", 1)) * np.asarray(getattr(weight_quant, "scale", 1), f32)
-    return requantize(acc, sum_scale, activation, output_quant, getattr(bias, "real_values", 0))
+    return requantize(acc, sum_scale, activation, output_quant, getattr(bias, "real_values", 0), lean)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from kgen.reference.activations import activate
 from kgen.reference.conv import Array
-from kgen.reference.layer import activate, summing_error
+from kgen.reference.layer import summing_error
 
 
 def matmul(a: Array, b: Array, bias: Array | None = None, activation: Any = None) -> Array:
@@ -14,4 +15,4 @@ def matmul(a: Array, b: Array, bias: Array | None = None, activation: Any = None
 
 def matmul_error_bound(a: Array, b: Array, bias: Array | None = None, activation: Any = None) -> Array:
     magnitude = matmul(np.abs(a), np.abs(b), None if bias is None else np.abs(bias))
-    return summing_error(matmul(a, b, bias, activation), magnitude, a.shape[-1], activation, a.dtype)
+    return summing_error(matmul(a, b, bias), magnitude, a.shape[-1], activation, a.dtype)

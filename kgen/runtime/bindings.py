@@ -22,7 +22,7 @@ new = ffi._backend.newp
 from_buffer = ffi._backend.from_buffer
 BYTES = ffi.typeof("char[]")
 
-_ZEROS = ("0", "0.0", "False", "{}")
+_ZEROS = ("0", "0.0", "False", "{}", "[]")
 
 _declared: set[str] = set()
 
@@ -71,6 +71,8 @@ class Struct:
             if isinstance(value, Mapping):
                 members = dict(wanted.fields)
                 return {key: converted(member, members[key].type) for key, member in value.items()}
+            if isinstance(value, list) and wanted.kind == "array":
+                return [converted(member, wanted.item) for member in value]
             return wanted.relements[value] if isinstance(value, str) else value
 
         pointer_type = c_type(f"{name} *")
@@ -86,23 +88,19 @@ class Struct:
 
         def plain(field: str, value: Any, kind: Any) -> Any:
             if kind.kind == "struct":
-                members = {key: plain(key, getattr(value, key), member.type) for key, member in kind.fields}
+                fields = {key: plain(key, getattr(value, key), member.type) for key, member in kind.fields}
                 is_set = any(ffi.buffer(ffi.addressof(value))[:])
-                return {
-                    key: member for key, member in members.items() if is_set and str(member) not in _ZEROS
-                }
+                return {key: member for key, member in fields.items() if is_set and str(member) not in _ZEROS}
             if kind.kind == "pointer":
                 return name_array(field, self.array_at(value)) if value else 0
-            return (
-                list(value)
-                if kind.kind == "array"
-                else kind.elements[value]
-                if kind.kind == "enum"
-                else value
-            )
+            if kind.kind == "array":
+                members = [plain(field, member, kind.item) for member in value]
+                while members and str(members[-1]) in _ZEROS:
+                    members.pop()
+                return members
+            return kind.elements[value] if kind.kind == "enum" else value
 
-        fields: dict[str, Any] = plain("", ffi.cast(f"{name} *", self.pointer)[0], c_type(name))
-        return fields
+        return dict(plain("", ffi.cast(f"{name} *", self.pointer)[0], c_type(name)))
 
 
 def _as_numpy(array: Any) -> np.ndarray[Any, Any]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kgen.codegen.files import PLANNER
+from kgen.families.fuse import FuseSpec
 from kgen.families.layer import LayerSpec
 from kgen.families.spec import Spec
 from kgen.runtime.bindings import Struct, c_type, ffi, new
@@ -53,6 +54,9 @@ class JobMaker:
         if isinstance(spec, LayerSpec):
             # A port's tile is smaller, so the workspace serves that too.
             kernel["parameters"] = facts_of(spec, spec.dot.tile).pointer
+        if isinstance(spec, FuseSpec):
+            self._facts = Struct.of("fuse_facts", spec.fuse_facts)
+            kernel["parameters"] = self._facts.pointer
         self.kernel = new(self._type, kernel)
 
     def job(self, parameters: Any) -> Any:
@@ -68,8 +72,8 @@ _runnable: dict[str, JobMaker] = {}
 
 def runnable_jobs(spec: Spec) -> JobMaker:
     """For this machine. It compiles the kernel if need be."""
-    return _runnable.get(spec.symbol) or _runnable.setdefault(
-        spec.symbol, JobMaker(spec, kernel_of(spec).call)
+    return _runnable.get(spec.identity) or _runnable.setdefault(
+        spec.identity, JobMaker(spec, kernel_of(spec).call)
     )
 
 

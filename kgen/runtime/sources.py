@@ -11,6 +11,7 @@ from kgen.codegen.manifest import read_text
 from kgen.families.spec import Spec
 from kgen.forking import no_fork
 from kgen.paths import GENERATED
+from kgen.runtime.dispatch_file import has_row, table_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,7 @@ def generated() -> Sources:
 @cache
 def sources_of(spec: Spec) -> Sources:
     """Only a kernel that generated/ lacks is rendered."""
-    if generated().has(spec.file):
+    if generated().has(spec.file) and (not spec.definition or has_row(table_in(GENERATED), spec)):
         return generated()
     with no_fork:  # Jinja is slow to import
         from kgen.codegen.render import render_kernels

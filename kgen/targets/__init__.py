@@ -86,7 +86,7 @@ _PORTABLE = Target(
     machine=None,
     features=frozenset(),
     flags=(),
-    macros=("portable", "portable_casts"),
+    macros=("portable", "portable_casts", "portable_lanes"),
     lanes=4,
     dots=_dots(4, Tile(pixels=4, vectors=2), "int16"),
     depthwise_widths=(4, 1),  # its vectors are loops, which are slow to compile
@@ -96,7 +96,7 @@ _AVX2 = Target(
     machine="x86_64",
     features=frozenset({"avx2", "fma", "f16c"}),
     flags=("-mavx2", "-mfma", "-mf16c"),
-    macros=("x86", "avx2", "x86_casts", "avx2_casts"),
+    macros=("x86", "avx2", "x86_casts", "x86_lanes", "avx2_casts"),
     lanes=8,
     dots=_dots(8, Tile(pixels=6, vectors=2), "int16", has_pairs=True),
 )
@@ -113,7 +113,7 @@ _AVX512VNNI = replace(
     name="avx512vnni",
     features=_AVX2.features | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"},
     flags=(*_AVX2.flags, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"),
-    macros=("x86", "vnni", "avx512vnni", "x86_casts", "avx512_casts"),
+    macros=("x86", "vnni", "avx512vnni", "x86_casts", "x86_lanes", "avx512_casts"),
     lanes=16,
     dots=_dots(16, Tile(pixels=6, vectors=4), "uint8", has_pairs=True),
 )
@@ -122,7 +122,7 @@ _NEON = Target(
     machine="aarch64",
     features=frozenset({"neon"}),
     flags=("-march=armv8-a",),
-    macros=("arm", "arm_casts", "neon"),
+    macros=("arm", "arm_casts", "arm_lanes", "neon"),
     lanes=4,
     dots=_dots(4, Tile(pixels=6, vectors=4), "int16", has_pairs=True),
 )
@@ -131,7 +131,7 @@ _NEONDOT = Target(
     machine="aarch64",
     features=frozenset({"neon", "dotprod"}),
     flags=("-march=armv8.2-a+dotprod",),
-    macros=("arm", "arm_casts", "neondot", "arm32"),
+    macros=("arm", "arm_casts", "arm_lanes", "neondot", "arm32"),
     lanes=4,
     dots=_dots(4, Tile(pixels=8, vectors=3), "int8", port_tile=Tile(pixels=4, vectors=3)),
     port=Port(
@@ -145,7 +145,7 @@ _I8MM = replace(
     name="i8mm",
     features=_NEONDOT.features | {"i8mm"},
     flags=("-march=armv8.2-a+dotprod+i8mm",),
-    macros=("arm", "arm_casts", "neondot", "i8mm"),
+    macros=("arm", "arm_casts", "arm_lanes", "neondot", "i8mm"),
     dots=_dots(4, Tile(pixels=6, vectors=4), "int8", block_pixels=2),
     port=None,
 )
@@ -159,6 +159,7 @@ TARGETS = {target.name: target for target in _ROWS}
 CUDA = "cuda"
 BLOCK_THREADS = 128
 PACKS_PER_THREAD = 4  # enough bytes in flight to keep memory busy
+FUSE_PACK = 4  # the elements of an expression that a thread computes
 MAX_STRIDED_AXES = 8
 TABLE_ENTRIES = 2048  # the scales that travel in a launch's arguments, which hold 32 KB
 

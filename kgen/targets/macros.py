@@ -12,14 +12,14 @@ def _names(text: str) -> frozenset[str]:
 
 REQUIRED = _names(
     # What every file starts with, and the C functions that other macros and the templates call.
-    "prelude helpers half_helpers cast_rules "
+    "prelude helpers half_helpers cast_rules lane_operations "
     # Vectors of int32.
     "i32 load_i32 store_i32 splat_i32 add_i32 sub_i32 mul_i32 and_i32 min_i32 max_i32 permute_words "
     # Vectors of float32. min_f32 and max_f32 give NaN if their second operand is NaN.
-    "f32 load_f32 store_f32 splat_f32 add_f32 mul_f32 mul_subnormal_f32 div_f32 fma_f32 multiply_add "
-    "min_f32 max_f32 mask_f32 permute_f32 "
+    "f32 load_f32 store_f32 splat_f32 add_f32 sub_f32 mul_f32 mul_subnormal_f32 div_f32 fma_f32 "
+    "multiply_add min_f32 max_f32 mask_f32 permute_f32 "
     # Between those two.
-    "to_f32 bits_of to_exponent round_half_even round_half_away "
+    "to_f32 bits_of round_half_even round_half_away "
     # Vectors of int8, and the zero point that `narrow` adds on the way to one.
     "bytes load_bytes store_bytes splat_bytes xor_bytes min_bytes max_bytes store_piece store_quarter "
     "zero_point splat_zero_point "

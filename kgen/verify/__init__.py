@@ -10,11 +10,12 @@ import numpy as np
 from kgen.families.spec import Spec
 from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.conversions import ConversionCase, draw_cast, draw_quantization, draw_relayout
+from kgen.verify.fuse import FuseCase, draw_fuse
 from kgen.verify.matmul import DynamicCase, MatmulCase, draw_dynamic, draw_linear, draw_matmul
 from kgen.verify.model_ops import ModelOpCase, draw_binary, draw_place, draw_pool, draw_softmax, draw_table
 from kgen.verify.residual import ResidualCase, draw_residual
 
-Case = ConvCase | ConversionCase | DynamicCase | MatmulCase | ResidualCase | ModelOpCase
+Case = ConvCase | ConversionCase | DynamicCase | MatmulCase | ResidualCase | ModelOpCase | FuseCase
 
 _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "conv": draw_conv,
@@ -24,6 +25,7 @@ _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "linear": draw_linear,
     "dynamic": draw_dynamic,
     "matmul": draw_matmul,
+    "fuse": draw_fuse,
     "cast": draw_cast,
     "quantize": draw_quantization,
     "dequantize": draw_quantization,

@@ -5,21 +5,24 @@ from typing import Any, cast
 
 import numpy as np
 
+from kgen.expression.activations import Formula, X
+from kgen.expression.form import Expression
+from kgen.expression.text import parse
 from kgen.families.conv import ConvSpec
 from kgen.families.dtypes import BYTE_DTYPES
 from kgen.families.layer import LayerSpec
 from kgen.families.winograd import WinogradSpec
-from kgen.ops.activations import Activation, ActivationName, Clamp, PRelu
+from kgen.ops.activations import Activation, Clamp, PRelu
 from kgen.ops.conv2d import Conv2d
 from kgen.ops.layer import FloatBias, Layer
 from kgen.ops.layouts import LAYOUTS, Layout
 from kgen.ops.quant import Quant, Rounding
 from kgen.ops.types import Array
 from kgen.reference.conv import to_layout
-from kgen.reference.layer import conv2d, float_error_bound
+from kgen.reference.layer import conv2d, float_error_bound, step_error_bound
 from kgen.targets import CUDA, TARGETS
 from kgen.verify.draw import draw_bounds, draw_bytes, pick
-from kgen.verify.trial import Trial
+from kgen.verify.trial import Trial, count_outside
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +56,10 @@ class ConvCase:
         expected, floats = self.expected(), self.nhwc.dtype.name not in BYTE_DTYPES
         if (result.shape, result.dtype) != (expected.shape, self.nhwc.dtype if floats else expected.dtype):
             return expected.size
-        bound = to_layout(float_error_bound(self.nhwc, **self.arguments), self.layout) if floats else 0
-        return int(np.count_nonzero(~(np.abs(result.astype(np.float64) - expected) <= bound)))
+        bound = (float_error_bound if floats else step_error_bound)(self.nhwc, **self.arguments)
+        return count_outside(
+            result, expected, bound if isinstance(bound, int) else to_layout(bound, self.layout)
+        )
 
     def __str__(self) -> str:
         sizes = {key: self.arguments.get(key) for key in ("stride", "dilation", "padding", "groups")}
@@ -74,12 +79,22 @@ class ForcedCase(ConvCase):
         return self.trial().run()
 
 
+class OwnActivation(str):
+    """An op reads it as text, and the reference by its form."""
+
+    @property
+    def form(self) -> Expression:
+        return parse(str(self), X, "float32")
+
+
 def draw_activation(rng: np.random.Generator, name: str, outputs: int) -> Activation:
+    if " = " in name:
+        return OwnActivation(Formula.of(name).text)
     if name == "clamp":
         return Clamp(*sorted(rng.normal(0, 4, 2)))
     if name == "prelu":
         return PRelu(rng.normal(0, 1, pick(rng, (), outputs)))
-    return None if name == "none" else cast(ActivationName, name)
+    return None if name == "none" else name
 
 
 def _draw_sizes(spec: ConvSpec, rng: np.random.Generator) -> tuple[int, int, int]:

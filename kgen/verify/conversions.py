@@ -17,6 +17,7 @@ from kgen.ops.quantize import quantization_call
 from kgen.ops.relayout import relayout_call
 from kgen.ops.types import Array
 from kgen.reference import conversions as reference
+from kgen.reference.casts import cast
 from kgen.reference.conv import to_layout
 from kgen.runtime.planner import Call
 from kgen.verify.draw import draw_bits, draw_bounds, draw_bytes, pick
@@ -51,7 +52,7 @@ class ConversionCase:
 
 
 def cast_case(x: Array, to: str, target: str) -> ConversionCase:
-    return ConversionCase(x, cast_call(x.shape, x.dtype, to, target), lambda: reference.cast(x, to))
+    return ConversionCase(x, cast_call(x.shape, x.dtype, to, target), lambda: cast(x, to))
 
 
 def quantization_case(

@@ -20,7 +20,7 @@ from kgen.reference.matmul import matmul, matmul_error_bound
 from kgen.targets import TARGETS
 from kgen.verify.conv import ConvCase, draw_activation, draw_layer
 from kgen.verify.draw import draw_bytes, pick
-from kgen.verify.trial import Trial
+from kgen.verify.trial import Trial, count_outside
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class DynamicCase:
 
     def count_wrong(self, result: Array) -> int:
         expected, bound = dynamic_linear(self.x, **self.arguments)
-        return int(np.count_nonzero(~(np.abs(result.reshape(expected.shape) - expected) <= bound)))
+        return count_outside(result.reshape(expected.shape), expected, bound)
 
     def __str__(self) -> str:
         return f"input {self.x.shape}, weights {self.arguments['weight'].shape}"
@@ -95,7 +95,7 @@ class MatmulCase:
         result = result.mT if self.transpose_out else result
         if (result.shape, result.dtype) != (expected.shape, self.a.dtype):
             return expected.size
-        return int(np.count_nonzero(~(np.abs(result.astype(np.float64) - expected) <= bound)))
+        return count_outside(result, expected, bound)
 
     def __str__(self) -> str:
         sides = " by ".join(f"{side.shape} with strides {side.strides}" for side in (self.a, self.b))

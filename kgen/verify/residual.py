@@ -13,7 +13,7 @@ from kgen.reference.model_ops import binary
 from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.matmul import draw_linear
 from kgen.verify.model_ops import draw_limits, draw_quant, draw_values
-from kgen.verify.trial import Trial
+from kgen.verify.trial import Trial, count_outside
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class ResidualCase:
         expected = binary("add", *terms, (residual.clamp.lo, residual.clamp.hi), quants)
         roundings = 2.0**-22 * (np.abs(terms[0]) + np.abs(self.addend))
         bound = 0 if self.spec.quantized else float_error_bound(self.x, **arguments) + roundings
-        return int(np.count_nonzero(~(np.abs(result.astype(np.float64) - expected) <= bound)))
+        return count_outside(result, expected, bound)
 
     def __str__(self) -> str:
         return f"{self.plain}, {self.residual}"

@@ -1,6 +1,7 @@
 """A case as one call of a kernel, which can be made here or on another machine."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +16,23 @@ from kgen.runtime.cpu.team import team
 from kgen.runtime.planner import Call, runnable_jobs
 
 
+def count_outside(result: Array, expected: Array, bound: Any) -> int:
+    """An infinite bound allows anything."""
+    wide = result.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        is_right = (
+            (np.abs(wide - expected) <= bound) | np.isinf(bound) | (np.isnan(wide) & np.isnan(expected))
+        )
+    return int(np.count_nonzero(~is_right))
+
+
 @dataclass(frozen=True, eq=False)
 class Trial:
     call: Call
     inputs: tuple[Array | None, ...]
     layer: Layer | None = None  # which is packed first
     addend: Array | None = None  # what the output holds before the call
+    outputs: tuple[Array, ...] = ()  # an expression's, which has no one dense output
 
     @classmethod
     def of_layer(cls, layer: Layer, spec: LayerSpec, x: Array, padding: object = 0) -> "Trial":

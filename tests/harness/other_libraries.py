@@ -37,7 +37,7 @@ class Stream:
 
     def copy(self, source, to):
         """Late, as the stand-in does anyway, so that a missing wait shows on a GPU too."""
-        self.gpu.launch(self.gpu.prepare(_SPIN, "spin", 1, struct.pack("q", 30_000_000)), 0, 0, self.ptr)
+        self.gpu.launch(self.gpu.prepare(_SPIN, "spin", 1, struct.pack("q", 30_000_000)), (0, 0), self.ptr)
         with self.gpu.current():
             checked(*self.driver.cuMemcpyDtoDAsync(to.address, source.address, source.nbytes, self.ptr))
 

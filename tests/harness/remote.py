@@ -4,6 +4,7 @@ import ctypes
 import os
 import struct
 import subprocess
+from dataclasses import replace
 from functools import cache
 from itertools import cycle
 from pathlib import Path
@@ -19,6 +20,7 @@ from kgen.runtime.cache import cached_file
 from kgen.runtime.cpu.compiler import find_compiler
 from kgen.runtime.cpu.libraries import Bundle, build_library
 from kgen.runtime.sources import sources_of
+from kgen.verify.fuse import FuseCase
 from kgen.verify.trial import Trial
 
 PUT, GET, CALL, FREE_ALL, FILL = range(5)
@@ -49,8 +51,8 @@ def in_32_bits(value, kind):
         for member, alignment in members:
             data += bytes(-len(data) % alignment) + member
         return data + bytes(-len(data) % widest), widest
-    if kind.kind == "pointer" or kind.cname == "size_t":
-        return struct.pack("I", int(ffi.cast("size_t", value))), 4
+    if kind.kind == "pointer" or kind.cname in ("size_t", "ptrdiff_t"):
+        return struct.pack("I", int(ffi.cast("uint32_t", value))), 4
     return ffi.buffer(ffi.new(f"{kind.cname} *", value))[:], ffi.sizeof(kind)
 
 
@@ -109,10 +111,19 @@ class Remote:
                 setattr(value, key, ffi.cast("void *", self.put(local.array_at(pointer))))
         return self.put(in_32_bits(value[0], c_type(name))[0] if self.is_32_bit else ffi.buffer(value)[:])
 
-    def put_view(self, array):
-        """Its memory from its first element to its last."""
+    def put_view(self, array, writable=False):
+        """Just the memory that it spans. It gives the address of its first element."""
         start, end = byte_bounds(array)
-        return self.put(ctypes.string_at(start, end - start if array.size else 0))
+        return (
+            self.put(ctypes.string_at(start, end - start if array.size else 0), writable)
+            + array.ctypes.data
+            - start
+        )
+
+    def get_view(self, address, array):
+        start, end = byte_bounds(array)
+        data = self.get(address - (array.ctypes.data - start), end - start, np.dtype("uint8"))
+        return np.ndarray(array.shape, array.dtype, data, array.ctypes.data - start, array.strides)
 
     def get(self, address, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -141,16 +152,17 @@ class Remote:
                 "kgen_conv_call", {"packed": ffi.cast("void *", packed), "shape": local.pointer.shape}
             )
         parameters = self.put_struct(spec.parameters_type, local)
-        if spec.interface == "matmul":
+        if spec.interface in ("matmul", "fuse"):
             workspace = self.scratch(self.call(spec, "workspace_size", parameters))
         size = int(np.prod(shape)) * dtype.itemsize
         output = self.scratch(size) if trial.addend is None else self.put(trial.addend, writable=True)
-        addresses = [*(0 if x is None else self.put_view(x) for x in trial.inputs), output]
+        outputs = [self.put_view(y, writable=True) for y in trial.outputs] or [output]
+        addresses = [*(0 if x is None else self.put_view(x) for x in trial.inputs), *outputs]
         buffers = self.put(np.array(addresses, np.uint32 if self.is_32_bit else np.uint64))
         parts = next(self._parts)
         for part in reversed(range(parts)):
             assert self.call(spec, "call", parameters, buffers, workspace, part, parts) & 0xFFFFFFFF == 0
-        return self.get(output, shape, dtype)
+        return tuple(map(self.get_view, outputs, trial.outputs)) or self.get(output, shape, dtype)
 
     def conv2d(self, x, weight, bias=None, padding=0, **arguments):
         """What kgen.Conv2d(weight, bias, ...)(x) does on its direct kernel."""
@@ -161,4 +173,6 @@ class Remote:
         return self.run(case.trial())
 
     def check(self, case):
+        if isinstance(case, FuseCase):
+            case = replace(case, flushes=self.is_32_bit)
         assert case.count_wrong(self.result(case)) == 0, str(case)

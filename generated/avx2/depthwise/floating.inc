@@ -48,7 +48,7 @@ KGEN_INLINE accumulator start_sum(const depthwise_vector *vector) {
 KGEN_INLINE void finish_tile(size_t width, accumulator *acc, const layer_constants *constants,
                              const depthwise_vector *vector, output_t *y, size_t pitch) {
   const real_range range = constants->output.range;
-  KGEN_UNROLL for (size_t x = 0; x < width; x++) acc[x] = activate(acc[x], constants_of(vector), range);
+  KGEN_UNROLL for (size_t x = 0; x < width; x++) acc[x] = activate_channels(acc[x], constants_of(vector), range);
   KGEN_UNROLL for (size_t x = 0; x < width; x++) store(y + x * pitch, acc[x]);
 }
 

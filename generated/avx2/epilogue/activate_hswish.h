@@ -4,21 +4,14 @@
 #define KGEN_AVX2_EPILOGUE_ACTIVATE_HSWISH_H
 
 #include "../../common/channels.h"
-#include "../simd/floats.h"
+#include "formula_hswish.h"
 #include "../tile/types_float.h"
-
-// The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE __m256 clamp(__m256 v, __m256 min, __m256 max) {
-  return _mm256_min_ps(max, _mm256_max_ps(min, v));
-}
 
 // Only the residual epilogue adds what the output holds.
 #define add_held(v, held, count) (v)
 
-KGEN_INLINE __m256 activate(__m256 v, const channel_constants *constants, real_range range) {
-  (void)constants, (void)range;
-  const __m256 gate = clamp(_mm256_add_ps(v, _mm256_set1_ps(3.0f)), _mm256_set1_ps(0.0f), _mm256_set1_ps(6.0f));
-  return _mm256_mul_ps(v, _mm256_mul_ps(gate, _mm256_set1_ps(1.0f / 6.0f)));
+KGEN_INLINE __m256 activate_channels(__m256 v, const channel_constants *constants, real_range range) {
+  return activate(v, constants->slope, range.min, range.max);
 }
 
 #endif  // KGEN_AVX2_EPILOGUE_ACTIVATE_HSWISH_H

@@ -4,13 +4,8 @@
 #define KGEN_AVX2_EPILOGUE_ACTIVATE_RESIDUAL_H
 
 #include "../../common/channels.h"
-#include "../simd/floats.h"
+#include "formula_clamp.h"
 #include "../tile/types_float.h"
-
-// The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE __m256 clamp(__m256 v, __m256 min, __m256 max) {
-  return _mm256_min_ps(max, _mm256_max_ps(min, v));
-}
 
 KGEN_INLINE __m256 load_held(const float *from, size_t count) {
   // For a later panel, since pixels lie too far apart for the CPU to foresee.
@@ -26,9 +21,8 @@ KGEN_INLINE __m256 add_held(__m256 v, const float *held, size_t count) {
   return _mm256_add_ps(v, load_held(held, count));
 }
 
-KGEN_INLINE __m256 activate(__m256 v, const channel_constants *constants, real_range range) {
-  (void)constants;
-  return clamp(v, _mm256_set1_ps(range.min), _mm256_set1_ps(range.max));
+KGEN_INLINE __m256 activate_channels(__m256 v, const channel_constants *constants, real_range range) {
+  return activate(v, constants->slope, range.min, range.max);
 }
 
 #endif  // KGEN_AVX2_EPILOGUE_ACTIVATE_RESIDUAL_H

@@ -4,20 +4,14 @@
 #define KGEN_AVX2_EPILOGUE_ACTIVATE_SCALED_CLAMP_H
 
 #include "../../common/channels.h"
-#include "../simd/floats.h"
+#include "formula_clamp.h"
 #include "../tile/types_q8.h"
-
-// The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE __m256 clamp(__m256 v, __m256 min, __m256 max) {
-  return _mm256_min_ps(max, _mm256_max_ps(min, v));
-}
 
 // Only the residual epilogue adds what the output holds.
 #define add_held(v, held, count) (v)
 
-KGEN_INLINE __m256 activate(__m256 v, const channel_constants *constants, real_range range) {
-  (void)constants;
-  return clamp(v, _mm256_set1_ps(range.min), _mm256_set1_ps(range.max));
+KGEN_INLINE __m256 activate_channels(__m256 v, const channel_constants *constants, real_range range) {
+  return activate(v, constants->slope, range.min, range.max);
 }
 
 #endif  // KGEN_AVX2_EPILOGUE_ACTIVATE_SCALED_CLAMP_H

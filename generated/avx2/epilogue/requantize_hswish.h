@@ -6,12 +6,14 @@
 #include <float.h>
 
 #include "../../common/channels.h"
+#include "formula_hswish.h"
 #include "saturate.h"
 
 typedef uint8_t output_t;
 
 typedef struct {
   __m256 scale;
+  const float *slopes;
 } channel_vectors;
 
 typedef struct {
@@ -24,6 +26,7 @@ typedef struct {
 KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *constants) {
   return (channel_vectors){
       .scale = _mm256_loadu_ps(constants->scale),
+      .slopes = constants->slope,
   };
 }
 
@@ -38,13 +41,11 @@ KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants
   };
 }
 
-// From sums to rounded outputs, still without their zero point. A clamp stands between every
+// From sums to rounded outputs, still without their zero point. A clamp or `rounded` stands between every
 // product and the addition after it, so that no compiler can fuse the two.
 KGEN_INLINE __m256i requantize(__m256i acc, channel_vectors channels, output_vectors range) {
-  const __m256 real = _mm256_mul_ps(_mm256_cvtepi32_ps(acc), channels.scale);
-  const __m256 three = _mm256_set1_ps(3.0f);
-  const __m256 gate = _mm256_add_ps(_mm256_min_ps(_mm256_max_ps(real, _mm256_set1_ps(-3.0f)), three), three);
-  const __m256 activated = _mm256_mul_ps(_mm256_mul_ps(real, gate), _mm256_set1_ps(1.0f / 6.0f));
+  const __m256 real = rounded(_mm256_mul_ps(_mm256_cvtepi32_ps(acc), channels.scale));
+  const __m256 activated = activate(real, channels.slopes, 0, 0);
   const __m256 scaled = _mm256_mul_ps(activated, range.inverse_scale);
   return _mm256_cvtps_epi32(_mm256_min_ps(scaled, _mm256_set1_ps(1024.0f)));
 }

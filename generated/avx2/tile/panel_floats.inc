@@ -57,17 +57,17 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -130,17 +130,17 @@ static void tiles_spread_6x2(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -209,24 +209,24 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
     FENCE(acc_x5_o0); FENCE(acc_x5_o1);
 
     const real_range range = output->range;
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
     store_first(y + 8, channels - 8,
-                activate(add_held(acc_x0_o1, y + 8, channels - 8), &constants[1], range));
-    store(y + 1 * pitch, activate(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x0_o1, y + 8, channels - 8), &constants[1], range));
+    store(y + 1 * pitch, activate_channels(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
     store_first(y + 1 * pitch + 8, channels - 8,
-                activate(add_held(acc_x1_o1, y + 1 * pitch + 8, channels - 8), &constants[1], range));
-    store(y + 2 * pitch, activate(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x1_o1, y + 1 * pitch + 8, channels - 8), &constants[1], range));
+    store(y + 2 * pitch, activate_channels(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
     store_first(y + 2 * pitch + 8, channels - 8,
-                activate(add_held(acc_x2_o1, y + 2 * pitch + 8, channels - 8), &constants[1], range));
-    store(y + 3 * pitch, activate(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x2_o1, y + 2 * pitch + 8, channels - 8), &constants[1], range));
+    store(y + 3 * pitch, activate_channels(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
     store_first(y + 3 * pitch + 8, channels - 8,
-                activate(add_held(acc_x3_o1, y + 3 * pitch + 8, channels - 8), &constants[1], range));
-    store(y + 4 * pitch, activate(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x3_o1, y + 3 * pitch + 8, channels - 8), &constants[1], range));
+    store(y + 4 * pitch, activate_channels(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
     store_first(y + 4 * pitch + 8, channels - 8,
-                activate(add_held(acc_x4_o1, y + 4 * pitch + 8, channels - 8), &constants[1], range));
-    store(y + 5 * pitch, activate(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x4_o1, y + 4 * pitch + 8, channels - 8), &constants[1], range));
+    store(y + 5 * pitch, activate_channels(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
     store_first(y + 5 * pitch + 8, channels - 8,
-                activate(add_held(acc_x5_o1, y + 5 * pitch + 8, channels - 8), &constants[1], range));
+                activate_channels(add_held(acc_x5_o1, y + 5 * pitch + 8, channels - 8), &constants[1], range));
   }
 }
 
@@ -308,17 +308,17 @@ static void tiles_spread_6x4(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -339,7 +339,7 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m256 acc_x0_o0 = _mm256_loadu_ps(sums + 0);
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
   }
 }
 
@@ -351,9 +351,9 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
   for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m256 acc_x0_o0 = _mm256_loadu_ps(sums + 0);
     const __m256 acc_x0_o1 = _mm256_loadu_ps(sums + 8);
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
     store_first(y + 8, channels - 8,
-                activate(add_held(acc_x0_o1, y + 8, channels - 8), &constants[1], range));
+                activate_channels(add_held(acc_x0_o1, y + 8, channels - 8), &constants[1], range));
   }
 }
 

@@ -58,17 +58,17 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
   }
 }
 
@@ -132,17 +132,17 @@ static void tiles_spread_6x2(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
   }
 }
 
@@ -212,24 +212,24 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
     FENCE(acc_x5_o0); FENCE(acc_x5_o1);
 
     const real_range range = output->range;
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 8, channels - 8,
-                activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
-    store(y + 1 * pitch, activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y + 1 * pitch, activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
-    store(y + 2 * pitch, activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
+    store(y + 2 * pitch, activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
-    store(y + 3 * pitch, activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
+    store(y + 3 * pitch, activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
-    store(y + 4 * pitch, activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
+    store(y + 4 * pitch, activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
-    store(y + 5 * pitch, activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
+    store(y + 5 * pitch, activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
   }
 }
 
@@ -312,17 +312,17 @@ static void tiles_spread_6x4(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
   }
 }
 
@@ -341,10 +341,10 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const channel_constants *constants = panel->constants;
   const row_quant *quants = panel->quants;
   const real_range range = output->range;
-  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants++) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants += 1) {
     const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
   }
 }
 
@@ -354,12 +354,12 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
   const channel_constants *constants = panel->constants;
   const row_quant *quants = panel->quants;
   const real_range range = output->range;
-  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants++) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants += 1) {
     const __m256i acc_x0_o0 = _mm256_loadu_si256((const void *)(sums + 0));
     const __m256i acc_x0_o1 = _mm256_loadu_si256((const void *)(sums + 8));
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 8, channels - 8,
-                activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
   }
 }
 

@@ -30,30 +30,5 @@ static const product_kernel KERNEL = {&FACTS, compute_panel, finish_panel};
 #define dynamic_pack linear_pack
 #include "../../common/dynamic/run.inc"
 
-size_t kgen_dynamic_f32_clamp_avx512vnni_packed_size(const kgen_conv_layer *layer) {
-  return packed_size(&FACTS, layer, dynamic_arrange);
-}
-
-kgen_status kgen_dynamic_f32_clamp_avx512vnni_pack(const kgen_conv_layer *layer, void *packed) {
-  return dynamic_pack(&FACTS, layer, packed);
-}
-
-size_t kgen_dynamic_f32_clamp_avx512vnni_workspace_size(
-    const void *packed, const kgen_conv_shape *shape) {
-  return has_work(&FACTS, packed, shape) ? dynamic_workspace_size(&FACTS, packed, shape) : 0;
-}
-
-kgen_status kgen_dynamic_f32_clamp_avx512vnni_run(
-    const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
-    size_t part, size_t parts) {
-  if (!has_work(&FACTS, packed, shape) || part >= parts) return idle_status(&FACTS, packed, part, parts);
-  dynamic_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
-  return KGEN_OK;
-}
-
-kgen_status kgen_dynamic_f32_clamp_avx512vnni_call(
-    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
-  const kgen_conv_call *call = parameters;
-  return kgen_dynamic_f32_clamp_avx512vnni_run(
-      call->packed, &call->shape, buffers[0], buffers[1], workspace, part, parts);
-}
+#include "../../common/entry_points.h"
+DEFINE_ENTRY_POINTS(kgen_dynamic_f32_clamp_avx512vnni, dynamic)

@@ -4,20 +4,14 @@
 #define KGEN_AVX512VNNI_EPILOGUE_ACTIVATE_CLAMP_H
 
 #include "../../common/channels.h"
-#include "../simd/floats.h"
+#include "formula_clamp.h"
 #include "../tile/types_float.h"
-
-// The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE __m512 clamp(__m512 v, __m512 min, __m512 max) {
-  return _mm512_min_ps(max, _mm512_max_ps(min, v));
-}
 
 // Only the residual epilogue adds what the output holds.
 #define add_held(v, held, count) (v)
 
-KGEN_INLINE __m512 activate(__m512 v, const channel_constants *constants, real_range range) {
-  (void)constants;
-  return clamp(v, _mm512_set1_ps(range.min), _mm512_set1_ps(range.max));
+KGEN_INLINE __m512 activate_channels(__m512 v, const channel_constants *constants, real_range range) {
+  return activate(v, constants->slope, range.min, range.max);
 }
 
 #endif  // KGEN_AVX512VNNI_EPILOGUE_ACTIVATE_CLAMP_H

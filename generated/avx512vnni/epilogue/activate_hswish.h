@@ -4,21 +4,14 @@
 #define KGEN_AVX512VNNI_EPILOGUE_ACTIVATE_HSWISH_H
 
 #include "../../common/channels.h"
-#include "../simd/floats.h"
+#include "formula_hswish.h"
 #include "../tile/types_float.h"
-
-// The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE __m512 clamp(__m512 v, __m512 min, __m512 max) {
-  return _mm512_min_ps(max, _mm512_max_ps(min, v));
-}
 
 // Only the residual epilogue adds what the output holds.
 #define add_held(v, held, count) (v)
 
-KGEN_INLINE __m512 activate(__m512 v, const channel_constants *constants, real_range range) {
-  (void)constants, (void)range;
-  const __m512 gate = clamp(_mm512_add_ps(v, _mm512_set1_ps(3.0f)), _mm512_set1_ps(0.0f), _mm512_set1_ps(6.0f));
-  return _mm512_mul_ps(v, _mm512_mul_ps(gate, _mm512_set1_ps(1.0f / 6.0f)));
+KGEN_INLINE __m512 activate_channels(__m512 v, const channel_constants *constants, real_range range) {
+  return activate(v, constants->slope, range.min, range.max);
 }
 
 #endif  // KGEN_AVX512VNNI_EPILOGUE_ACTIVATE_HSWISH_H

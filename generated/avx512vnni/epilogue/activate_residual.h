@@ -4,13 +4,8 @@
 #define KGEN_AVX512VNNI_EPILOGUE_ACTIVATE_RESIDUAL_H
 
 #include "../../common/channels.h"
-#include "../simd/floats.h"
+#include "formula_clamp.h"
 #include "../tile/types_float.h"
-
-// The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE __m512 clamp(__m512 v, __m512 min, __m512 max) {
-  return _mm512_min_ps(max, _mm512_max_ps(min, v));
-}
 
 KGEN_INLINE __m512 load_held(const float *from, size_t count) {
   // For a later panel, since pixels lie too far apart for the CPU to foresee.
@@ -26,9 +21,8 @@ KGEN_INLINE __m512 add_held(__m512 v, const float *held, size_t count) {
   return _mm512_add_ps(v, load_held(held, count));
 }
 
-KGEN_INLINE __m512 activate(__m512 v, const channel_constants *constants, real_range range) {
-  (void)constants;
-  return clamp(v, _mm512_set1_ps(range.min), _mm512_set1_ps(range.max));
+KGEN_INLINE __m512 activate_channels(__m512 v, const channel_constants *constants, real_range range) {
+  return activate(v, constants->slope, range.min, range.max);
 }
 
 #endif  // KGEN_AVX512VNNI_EPILOGUE_ACTIVATE_RESIDUAL_H

@@ -6,12 +6,14 @@
 #include <float.h>
 
 #include "../../common/channels.h"
+#include "formula_hswish.h"
 #include "saturate.h"
 
 typedef uint8_t output_t;
 
 typedef struct {
   __m512 scale;
+  const float *slopes;
 } channel_vectors;
 
 typedef struct {
@@ -24,6 +26,7 @@ typedef struct {
 KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *constants) {
   return (channel_vectors){
       .scale = _mm512_loadu_ps(constants->scale),
+      .slopes = constants->slope,
   };
 }
 
@@ -38,13 +41,11 @@ KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants
   };
 }
 
-// From sums to rounded outputs, still without their zero point. A clamp stands between every
+// From sums to rounded outputs, still without their zero point. A clamp or `rounded` stands between every
 // product and the addition after it, so that no compiler can fuse the two.
 KGEN_INLINE __m512i requantize(__m512i acc, channel_vectors channels, output_vectors range) {
-  const __m512 real = _mm512_mul_ps(_mm512_cvtepi32_ps(acc), channels.scale);
-  const __m512 three = _mm512_set1_ps(3.0f);
-  const __m512 gate = _mm512_add_ps(_mm512_min_ps(_mm512_max_ps(real, _mm512_set1_ps(-3.0f)), three), three);
-  const __m512 activated = _mm512_mul_ps(_mm512_mul_ps(real, gate), _mm512_set1_ps(1.0f / 6.0f));
+  const __m512 real = rounded(_mm512_mul_ps(_mm512_cvtepi32_ps(acc), channels.scale));
+  const __m512 activated = activate(real, channels.slopes, 0, 0);
   const __m512 scaled = _mm512_mul_ps(activated, range.inverse_scale);
   return _mm512_cvtps_epi32(_mm512_min_ps(scaled, _mm512_set1_ps(1024.0f)));
 }

@@ -19,30 +19,5 @@ static const layer_facts FACTS = {
 
 static const product_kernel KERNEL = {&FACTS, compute_panel, finish_panel};
 
-size_t kgen_linear_q8_clamp_avx512vnni_packed_size(const kgen_conv_layer *layer) {
-  return packed_size(&FACTS, layer, linear_arrange);
-}
-
-kgen_status kgen_linear_q8_clamp_avx512vnni_pack(const kgen_conv_layer *layer, void *packed) {
-  return linear_pack(&FACTS, layer, packed);
-}
-
-size_t kgen_linear_q8_clamp_avx512vnni_workspace_size(
-    const void *packed, const kgen_conv_shape *shape) {
-  return has_work(&FACTS, packed, shape) ? linear_workspace_size(&FACTS, packed, shape) : 0;
-}
-
-kgen_status kgen_linear_q8_clamp_avx512vnni_run(
-    const void *packed, const kgen_conv_shape *shape, const void *input, void *output, void *workspace,
-    size_t part, size_t parts) {
-  if (!has_work(&FACTS, packed, shape) || part >= parts) return idle_status(&FACTS, packed, part, parts);
-  linear_run(&KERNEL, packed, shape, input, output, workspace, part, parts);
-  return KGEN_OK;
-}
-
-kgen_status kgen_linear_q8_clamp_avx512vnni_call(
-    const void *parameters, void *const *buffers, void *workspace, size_t part, size_t parts) {
-  const kgen_conv_call *call = parameters;
-  return kgen_linear_q8_clamp_avx512vnni_run(
-      call->packed, &call->shape, buffers[0], buffers[1], workspace, part, parts);
-}
+#include "../../common/entry_points.h"
+DEFINE_ENTRY_POINTS(kgen_linear_q8_clamp_avx512vnni, linear)

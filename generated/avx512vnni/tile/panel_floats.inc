@@ -57,17 +57,17 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -130,17 +130,17 @@ static void tiles_spread_6x4(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -204,24 +204,24 @@ static void tiles_6x32(const dot_panel *panel, const output_constants *output, c
     FENCE(acc_x5_o0); FENCE(acc_x5_o1);
 
     const real_range range = output->range;
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
     store_first(y + 16, channels - 16,
-                activate(add_held(acc_x0_o1, y + 16, channels - 16), &constants[1], range));
-    store(y + 1 * pitch, activate(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x0_o1, y + 16, channels - 16), &constants[1], range));
+    store(y + 1 * pitch, activate_channels(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
     store_first(y + 1 * pitch + 16, channels - 16,
-                activate(add_held(acc_x1_o1, y + 1 * pitch + 16, channels - 16), &constants[1], range));
-    store(y + 2 * pitch, activate(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x1_o1, y + 1 * pitch + 16, channels - 16), &constants[1], range));
+    store(y + 2 * pitch, activate_channels(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
     store_first(y + 2 * pitch + 16, channels - 16,
-                activate(add_held(acc_x2_o1, y + 2 * pitch + 16, channels - 16), &constants[1], range));
-    store(y + 3 * pitch, activate(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x2_o1, y + 2 * pitch + 16, channels - 16), &constants[1], range));
+    store(y + 3 * pitch, activate_channels(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
     store_first(y + 3 * pitch + 16, channels - 16,
-                activate(add_held(acc_x3_o1, y + 3 * pitch + 16, channels - 16), &constants[1], range));
-    store(y + 4 * pitch, activate(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x3_o1, y + 3 * pitch + 16, channels - 16), &constants[1], range));
+    store(y + 4 * pitch, activate_channels(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
     store_first(y + 4 * pitch + 16, channels - 16,
-                activate(add_held(acc_x4_o1, y + 4 * pitch + 16, channels - 16), &constants[1], range));
-    store(y + 5 * pitch, activate(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x4_o1, y + 4 * pitch + 16, channels - 16), &constants[1], range));
+    store(y + 5 * pitch, activate_channels(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
     store_first(y + 5 * pitch + 16, channels - 16,
-                activate(add_held(acc_x5_o1, y + 5 * pitch + 16, channels - 16), &constants[1], range));
+                activate_channels(add_held(acc_x5_o1, y + 5 * pitch + 16, channels - 16), &constants[1], range));
   }
 }
 
@@ -298,17 +298,17 @@ static void tiles_spread_6x8(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -386,30 +386,30 @@ static void tiles_6x48(const dot_panel *panel, const output_constants *output, c
     FENCE(acc_x5_o0); FENCE(acc_x5_o1); FENCE(acc_x5_o2);
 
     const real_range range = output->range;
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
-    store(y + 16, activate(add_held(acc_x0_o1, y + 16, LANES), &constants[1], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y + 16, activate_channels(add_held(acc_x0_o1, y + 16, LANES), &constants[1], range));
     store_first(y + 32, channels - 32,
-                activate(add_held(acc_x0_o2, y + 32, channels - 32), &constants[2], range));
-    store(y + 1 * pitch, activate(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
-    store(y + 1 * pitch + 16, activate(add_held(acc_x1_o1, y + 1 * pitch + 16, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x0_o2, y + 32, channels - 32), &constants[2], range));
+    store(y + 1 * pitch, activate_channels(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
+    store(y + 1 * pitch + 16, activate_channels(add_held(acc_x1_o1, y + 1 * pitch + 16, LANES), &constants[1], range));
     store_first(y + 1 * pitch + 32, channels - 32,
-                activate(add_held(acc_x1_o2, y + 1 * pitch + 32, channels - 32), &constants[2], range));
-    store(y + 2 * pitch, activate(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
-    store(y + 2 * pitch + 16, activate(add_held(acc_x2_o1, y + 2 * pitch + 16, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x1_o2, y + 1 * pitch + 32, channels - 32), &constants[2], range));
+    store(y + 2 * pitch, activate_channels(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
+    store(y + 2 * pitch + 16, activate_channels(add_held(acc_x2_o1, y + 2 * pitch + 16, LANES), &constants[1], range));
     store_first(y + 2 * pitch + 32, channels - 32,
-                activate(add_held(acc_x2_o2, y + 2 * pitch + 32, channels - 32), &constants[2], range));
-    store(y + 3 * pitch, activate(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
-    store(y + 3 * pitch + 16, activate(add_held(acc_x3_o1, y + 3 * pitch + 16, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x2_o2, y + 2 * pitch + 32, channels - 32), &constants[2], range));
+    store(y + 3 * pitch, activate_channels(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
+    store(y + 3 * pitch + 16, activate_channels(add_held(acc_x3_o1, y + 3 * pitch + 16, LANES), &constants[1], range));
     store_first(y + 3 * pitch + 32, channels - 32,
-                activate(add_held(acc_x3_o2, y + 3 * pitch + 32, channels - 32), &constants[2], range));
-    store(y + 4 * pitch, activate(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
-    store(y + 4 * pitch + 16, activate(add_held(acc_x4_o1, y + 4 * pitch + 16, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x3_o2, y + 3 * pitch + 32, channels - 32), &constants[2], range));
+    store(y + 4 * pitch, activate_channels(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
+    store(y + 4 * pitch + 16, activate_channels(add_held(acc_x4_o1, y + 4 * pitch + 16, LANES), &constants[1], range));
     store_first(y + 4 * pitch + 32, channels - 32,
-                activate(add_held(acc_x4_o2, y + 4 * pitch + 32, channels - 32), &constants[2], range));
-    store(y + 5 * pitch, activate(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
-    store(y + 5 * pitch + 16, activate(add_held(acc_x5_o1, y + 5 * pitch + 16, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x4_o2, y + 4 * pitch + 32, channels - 32), &constants[2], range));
+    store(y + 5 * pitch, activate_channels(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
+    store(y + 5 * pitch + 16, activate_channels(add_held(acc_x5_o1, y + 5 * pitch + 16, LANES), &constants[1], range));
     store_first(y + 5 * pitch + 32, channels - 32,
-                activate(add_held(acc_x5_o2, y + 5 * pitch + 32, channels - 32), &constants[2], range));
+                activate_channels(add_held(acc_x5_o2, y + 5 * pitch + 32, channels - 32), &constants[2], range));
   }
 }
 
@@ -500,17 +500,17 @@ static void tiles_spread_6x12(const dot_panel *panel, const output_constants *ou
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -608,36 +608,36 @@ static void tiles_6x64(const dot_panel *panel, const output_constants *output, c
     FENCE(acc_x5_o0); FENCE(acc_x5_o1); FENCE(acc_x5_o2); FENCE(acc_x5_o3);
 
     const real_range range = output->range;
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
-    store(y + 16, activate(add_held(acc_x0_o1, y + 16, LANES), &constants[1], range));
-    store(y + 32, activate(add_held(acc_x0_o2, y + 32, LANES), &constants[2], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y + 16, activate_channels(add_held(acc_x0_o1, y + 16, LANES), &constants[1], range));
+    store(y + 32, activate_channels(add_held(acc_x0_o2, y + 32, LANES), &constants[2], range));
     store_first(y + 48, channels - 48,
-                activate(add_held(acc_x0_o3, y + 48, channels - 48), &constants[3], range));
-    store(y + 1 * pitch, activate(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
-    store(y + 1 * pitch + 16, activate(add_held(acc_x1_o1, y + 1 * pitch + 16, LANES), &constants[1], range));
-    store(y + 1 * pitch + 32, activate(add_held(acc_x1_o2, y + 1 * pitch + 32, LANES), &constants[2], range));
+                activate_channels(add_held(acc_x0_o3, y + 48, channels - 48), &constants[3], range));
+    store(y + 1 * pitch, activate_channels(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
+    store(y + 1 * pitch + 16, activate_channels(add_held(acc_x1_o1, y + 1 * pitch + 16, LANES), &constants[1], range));
+    store(y + 1 * pitch + 32, activate_channels(add_held(acc_x1_o2, y + 1 * pitch + 32, LANES), &constants[2], range));
     store_first(y + 1 * pitch + 48, channels - 48,
-                activate(add_held(acc_x1_o3, y + 1 * pitch + 48, channels - 48), &constants[3], range));
-    store(y + 2 * pitch, activate(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
-    store(y + 2 * pitch + 16, activate(add_held(acc_x2_o1, y + 2 * pitch + 16, LANES), &constants[1], range));
-    store(y + 2 * pitch + 32, activate(add_held(acc_x2_o2, y + 2 * pitch + 32, LANES), &constants[2], range));
+                activate_channels(add_held(acc_x1_o3, y + 1 * pitch + 48, channels - 48), &constants[3], range));
+    store(y + 2 * pitch, activate_channels(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
+    store(y + 2 * pitch + 16, activate_channels(add_held(acc_x2_o1, y + 2 * pitch + 16, LANES), &constants[1], range));
+    store(y + 2 * pitch + 32, activate_channels(add_held(acc_x2_o2, y + 2 * pitch + 32, LANES), &constants[2], range));
     store_first(y + 2 * pitch + 48, channels - 48,
-                activate(add_held(acc_x2_o3, y + 2 * pitch + 48, channels - 48), &constants[3], range));
-    store(y + 3 * pitch, activate(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
-    store(y + 3 * pitch + 16, activate(add_held(acc_x3_o1, y + 3 * pitch + 16, LANES), &constants[1], range));
-    store(y + 3 * pitch + 32, activate(add_held(acc_x3_o2, y + 3 * pitch + 32, LANES), &constants[2], range));
+                activate_channels(add_held(acc_x2_o3, y + 2 * pitch + 48, channels - 48), &constants[3], range));
+    store(y + 3 * pitch, activate_channels(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
+    store(y + 3 * pitch + 16, activate_channels(add_held(acc_x3_o1, y + 3 * pitch + 16, LANES), &constants[1], range));
+    store(y + 3 * pitch + 32, activate_channels(add_held(acc_x3_o2, y + 3 * pitch + 32, LANES), &constants[2], range));
     store_first(y + 3 * pitch + 48, channels - 48,
-                activate(add_held(acc_x3_o3, y + 3 * pitch + 48, channels - 48), &constants[3], range));
-    store(y + 4 * pitch, activate(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
-    store(y + 4 * pitch + 16, activate(add_held(acc_x4_o1, y + 4 * pitch + 16, LANES), &constants[1], range));
-    store(y + 4 * pitch + 32, activate(add_held(acc_x4_o2, y + 4 * pitch + 32, LANES), &constants[2], range));
+                activate_channels(add_held(acc_x3_o3, y + 3 * pitch + 48, channels - 48), &constants[3], range));
+    store(y + 4 * pitch, activate_channels(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
+    store(y + 4 * pitch + 16, activate_channels(add_held(acc_x4_o1, y + 4 * pitch + 16, LANES), &constants[1], range));
+    store(y + 4 * pitch + 32, activate_channels(add_held(acc_x4_o2, y + 4 * pitch + 32, LANES), &constants[2], range));
     store_first(y + 4 * pitch + 48, channels - 48,
-                activate(add_held(acc_x4_o3, y + 4 * pitch + 48, channels - 48), &constants[3], range));
-    store(y + 5 * pitch, activate(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
-    store(y + 5 * pitch + 16, activate(add_held(acc_x5_o1, y + 5 * pitch + 16, LANES), &constants[1], range));
-    store(y + 5 * pitch + 32, activate(add_held(acc_x5_o2, y + 5 * pitch + 32, LANES), &constants[2], range));
+                activate_channels(add_held(acc_x4_o3, y + 4 * pitch + 48, channels - 48), &constants[3], range));
+    store(y + 5 * pitch, activate_channels(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
+    store(y + 5 * pitch + 16, activate_channels(add_held(acc_x5_o1, y + 5 * pitch + 16, LANES), &constants[1], range));
+    store(y + 5 * pitch + 32, activate_channels(add_held(acc_x5_o2, y + 5 * pitch + 32, LANES), &constants[2], range));
     store_first(y + 5 * pitch + 48, channels - 48,
-                activate(add_held(acc_x5_o3, y + 5 * pitch + 48, channels - 48), &constants[3], range));
+                activate_channels(add_held(acc_x5_o3, y + 5 * pitch + 48, channels - 48), &constants[3], range));
   }
 }
 
@@ -748,17 +748,17 @@ static void tiles_spread_6x16(const dot_panel *panel, const output_constants *ou
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -781,7 +781,7 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
   for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m512 acc_x0_o0 = _mm512_loadu_ps(sums + 0);
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
   }
 }
 
@@ -793,9 +793,9 @@ static void finish_sums_32(const dot_panel *panel, const output_constants *outpu
   for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const __m512 acc_x0_o0 = _mm512_loadu_ps(sums + 0);
     const __m512 acc_x0_o1 = _mm512_loadu_ps(sums + 16);
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
     store_first(y + 16, channels - 16,
-                activate(add_held(acc_x0_o1, y + 16, channels - 16), &constants[1], range));
+                activate_channels(add_held(acc_x0_o1, y + 16, channels - 16), &constants[1], range));
   }
 }
 
@@ -808,10 +808,10 @@ static void finish_sums_48(const dot_panel *panel, const output_constants *outpu
     const __m512 acc_x0_o0 = _mm512_loadu_ps(sums + 0);
     const __m512 acc_x0_o1 = _mm512_loadu_ps(sums + 16);
     const __m512 acc_x0_o2 = _mm512_loadu_ps(sums + 32);
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
-    store(y + 16, activate(add_held(acc_x0_o1, y + 16, LANES), &constants[1], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y + 16, activate_channels(add_held(acc_x0_o1, y + 16, LANES), &constants[1], range));
     store_first(y + 32, channels - 32,
-                activate(add_held(acc_x0_o2, y + 32, channels - 32), &constants[2], range));
+                activate_channels(add_held(acc_x0_o2, y + 32, channels - 32), &constants[2], range));
   }
 }
 
@@ -825,11 +825,11 @@ static void finish_sums_64(const dot_panel *panel, const output_constants *outpu
     const __m512 acc_x0_o1 = _mm512_loadu_ps(sums + 16);
     const __m512 acc_x0_o2 = _mm512_loadu_ps(sums + 32);
     const __m512 acc_x0_o3 = _mm512_loadu_ps(sums + 48);
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
-    store(y + 16, activate(add_held(acc_x0_o1, y + 16, LANES), &constants[1], range));
-    store(y + 32, activate(add_held(acc_x0_o2, y + 32, LANES), &constants[2], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y + 16, activate_channels(add_held(acc_x0_o1, y + 16, LANES), &constants[1], range));
+    store(y + 32, activate_channels(add_held(acc_x0_o2, y + 32, LANES), &constants[2], range));
     store_first(y + 48, channels - 48,
-                activate(add_held(acc_x0_o3, y + 48, channels - 48), &constants[3], range));
+                activate_channels(add_held(acc_x0_o3, y + 48, channels - 48), &constants[3], range));
   }
 }
 

@@ -58,17 +58,17 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
   }
 }
 
@@ -132,17 +132,17 @@ static void tiles_spread_6x4(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
   }
 }
 
@@ -207,24 +207,24 @@ static void tiles_6x32(const dot_panel *panel, const output_constants *output, c
     FENCE(acc_x5_o0); FENCE(acc_x5_o1);
 
     const real_range range = output->range;
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 16, channels - 16,
-                activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
-    store(y + 1 * pitch, activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y + 1 * pitch, activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch + 16, channels - 16,
-                activate(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
-    store(y + 2 * pitch, activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
+    store(y + 2 * pitch, activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch + 16, channels - 16,
-                activate(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
-    store(y + 3 * pitch, activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
+    store(y + 3 * pitch, activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch + 16, channels - 16,
-                activate(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
-    store(y + 4 * pitch, activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
+    store(y + 4 * pitch, activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch + 16, channels - 16,
-                activate(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
-    store(y + 5 * pitch, activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
+    store(y + 5 * pitch, activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch + 16, channels - 16,
-                activate(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
   }
 }
 
@@ -302,17 +302,17 @@ static void tiles_spread_6x8(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
   }
 }
 
@@ -391,30 +391,30 @@ static void tiles_6x48(const dot_panel *panel, const output_constants *output, c
     FENCE(acc_x5_o0); FENCE(acc_x5_o1); FENCE(acc_x5_o2);
 
     const real_range range = output->range;
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
-    store(y + 16, activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y + 16, activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
     store_first(y + 32, channels - 32,
-                activate(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
-    store(y + 1 * pitch, activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
-    store(y + 1 * pitch + 16, activate(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
+    store(y + 1 * pitch, activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+    store(y + 1 * pitch + 16, activate_channels(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
     store_first(y + 1 * pitch + 32, channels - 32,
-                activate(scale_sum(acc_x1_o2, quants[1], &constants[2]), &constants[2], range));
-    store(y + 2 * pitch, activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
-    store(y + 2 * pitch + 16, activate(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x1_o2, quants[1], &constants[2]), &constants[2], range));
+    store(y + 2 * pitch, activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+    store(y + 2 * pitch + 16, activate_channels(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
     store_first(y + 2 * pitch + 32, channels - 32,
-                activate(scale_sum(acc_x2_o2, quants[2], &constants[2]), &constants[2], range));
-    store(y + 3 * pitch, activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
-    store(y + 3 * pitch + 16, activate(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x2_o2, quants[2], &constants[2]), &constants[2], range));
+    store(y + 3 * pitch, activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+    store(y + 3 * pitch + 16, activate_channels(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
     store_first(y + 3 * pitch + 32, channels - 32,
-                activate(scale_sum(acc_x3_o2, quants[3], &constants[2]), &constants[2], range));
-    store(y + 4 * pitch, activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
-    store(y + 4 * pitch + 16, activate(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x3_o2, quants[3], &constants[2]), &constants[2], range));
+    store(y + 4 * pitch, activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+    store(y + 4 * pitch + 16, activate_channels(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
     store_first(y + 4 * pitch + 32, channels - 32,
-                activate(scale_sum(acc_x4_o2, quants[4], &constants[2]), &constants[2], range));
-    store(y + 5 * pitch, activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
-    store(y + 5 * pitch + 16, activate(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x4_o2, quants[4], &constants[2]), &constants[2], range));
+    store(y + 5 * pitch, activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+    store(y + 5 * pitch + 16, activate_channels(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
     store_first(y + 5 * pitch + 32, channels - 32,
-                activate(scale_sum(acc_x5_o2, quants[5], &constants[2]), &constants[2], range));
+                activate_channels(scale_sum(acc_x5_o2, quants[5], &constants[2]), &constants[2], range));
   }
 }
 
@@ -506,17 +506,17 @@ static void tiles_spread_6x12(const dot_panel *panel, const output_constants *ou
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
   }
 }
 
@@ -615,36 +615,36 @@ static void tiles_6x64(const dot_panel *panel, const output_constants *output, c
     FENCE(acc_x5_o0); FENCE(acc_x5_o1); FENCE(acc_x5_o2); FENCE(acc_x5_o3);
 
     const real_range range = output->range;
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
-    store(y + 16, activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
-    store(y + 32, activate(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y + 16, activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y + 32, activate_channels(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
     store_first(y + 48, channels - 48,
-                activate(scale_sum(acc_x0_o3, quants[0], &constants[3]), &constants[3], range));
-    store(y + 1 * pitch, activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
-    store(y + 1 * pitch + 16, activate(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
-    store(y + 1 * pitch + 32, activate(scale_sum(acc_x1_o2, quants[1], &constants[2]), &constants[2], range));
+                activate_channels(scale_sum(acc_x0_o3, quants[0], &constants[3]), &constants[3], range));
+    store(y + 1 * pitch, activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+    store(y + 1 * pitch + 16, activate_channels(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
+    store(y + 1 * pitch + 32, activate_channels(scale_sum(acc_x1_o2, quants[1], &constants[2]), &constants[2], range));
     store_first(y + 1 * pitch + 48, channels - 48,
-                activate(scale_sum(acc_x1_o3, quants[1], &constants[3]), &constants[3], range));
-    store(y + 2 * pitch, activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
-    store(y + 2 * pitch + 16, activate(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
-    store(y + 2 * pitch + 32, activate(scale_sum(acc_x2_o2, quants[2], &constants[2]), &constants[2], range));
+                activate_channels(scale_sum(acc_x1_o3, quants[1], &constants[3]), &constants[3], range));
+    store(y + 2 * pitch, activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+    store(y + 2 * pitch + 16, activate_channels(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
+    store(y + 2 * pitch + 32, activate_channels(scale_sum(acc_x2_o2, quants[2], &constants[2]), &constants[2], range));
     store_first(y + 2 * pitch + 48, channels - 48,
-                activate(scale_sum(acc_x2_o3, quants[2], &constants[3]), &constants[3], range));
-    store(y + 3 * pitch, activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
-    store(y + 3 * pitch + 16, activate(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
-    store(y + 3 * pitch + 32, activate(scale_sum(acc_x3_o2, quants[3], &constants[2]), &constants[2], range));
+                activate_channels(scale_sum(acc_x2_o3, quants[2], &constants[3]), &constants[3], range));
+    store(y + 3 * pitch, activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+    store(y + 3 * pitch + 16, activate_channels(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
+    store(y + 3 * pitch + 32, activate_channels(scale_sum(acc_x3_o2, quants[3], &constants[2]), &constants[2], range));
     store_first(y + 3 * pitch + 48, channels - 48,
-                activate(scale_sum(acc_x3_o3, quants[3], &constants[3]), &constants[3], range));
-    store(y + 4 * pitch, activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
-    store(y + 4 * pitch + 16, activate(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
-    store(y + 4 * pitch + 32, activate(scale_sum(acc_x4_o2, quants[4], &constants[2]), &constants[2], range));
+                activate_channels(scale_sum(acc_x3_o3, quants[3], &constants[3]), &constants[3], range));
+    store(y + 4 * pitch, activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+    store(y + 4 * pitch + 16, activate_channels(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
+    store(y + 4 * pitch + 32, activate_channels(scale_sum(acc_x4_o2, quants[4], &constants[2]), &constants[2], range));
     store_first(y + 4 * pitch + 48, channels - 48,
-                activate(scale_sum(acc_x4_o3, quants[4], &constants[3]), &constants[3], range));
-    store(y + 5 * pitch, activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
-    store(y + 5 * pitch + 16, activate(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
-    store(y + 5 * pitch + 32, activate(scale_sum(acc_x5_o2, quants[5], &constants[2]), &constants[2], range));
+                activate_channels(scale_sum(acc_x4_o3, quants[4], &constants[3]), &constants[3], range));
+    store(y + 5 * pitch, activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+    store(y + 5 * pitch + 16, activate_channels(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
+    store(y + 5 * pitch + 32, activate_channels(scale_sum(acc_x5_o2, quants[5], &constants[2]), &constants[2], range));
     store_first(y + 5 * pitch + 48, channels - 48,
-                activate(scale_sum(acc_x5_o3, quants[5], &constants[3]), &constants[3], range));
+                activate_channels(scale_sum(acc_x5_o3, quants[5], &constants[3]), &constants[3], range));
   }
 }
 
@@ -756,17 +756,17 @@ static void tiles_spread_6x16(const dot_panel *panel, const output_constants *ou
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
   }
 }
 
@@ -787,10 +787,10 @@ static void finish_sums_16(const dot_panel *panel, const output_constants *outpu
   const channel_constants *constants = panel->constants;
   const row_quant *quants = panel->quants;
   const real_range range = output->range;
-  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants++) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants += 1) {
     const __m512i acc_x0_o0 = _mm512_loadu_si512((const void *)(sums + 0));
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
   }
 }
 
@@ -800,12 +800,12 @@ static void finish_sums_32(const dot_panel *panel, const output_constants *outpu
   const channel_constants *constants = panel->constants;
   const row_quant *quants = panel->quants;
   const real_range range = output->range;
-  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants++) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants += 1) {
     const __m512i acc_x0_o0 = _mm512_loadu_si512((const void *)(sums + 0));
     const __m512i acc_x0_o1 = _mm512_loadu_si512((const void *)(sums + 16));
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 16, channels - 16,
-                activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
   }
 }
 
@@ -815,14 +815,14 @@ static void finish_sums_48(const dot_panel *panel, const output_constants *outpu
   const channel_constants *constants = panel->constants;
   const row_quant *quants = panel->quants;
   const real_range range = output->range;
-  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants++) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants += 1) {
     const __m512i acc_x0_o0 = _mm512_loadu_si512((const void *)(sums + 0));
     const __m512i acc_x0_o1 = _mm512_loadu_si512((const void *)(sums + 16));
     const __m512i acc_x0_o2 = _mm512_loadu_si512((const void *)(sums + 32));
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
-    store(y + 16, activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y + 16, activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
     store_first(y + 32, channels - 32,
-                activate(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
+                activate_channels(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
   }
 }
 
@@ -832,16 +832,16 @@ static void finish_sums_64(const dot_panel *panel, const output_constants *outpu
   const channel_constants *constants = panel->constants;
   const row_quant *quants = panel->quants;
   const real_range range = output->range;
-  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants++) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants += 1) {
     const __m512i acc_x0_o0 = _mm512_loadu_si512((const void *)(sums + 0));
     const __m512i acc_x0_o1 = _mm512_loadu_si512((const void *)(sums + 16));
     const __m512i acc_x0_o2 = _mm512_loadu_si512((const void *)(sums + 32));
     const __m512i acc_x0_o3 = _mm512_loadu_si512((const void *)(sums + 48));
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
-    store(y + 16, activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
-    store(y + 32, activate(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y + 16, activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y + 32, activate_channels(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
     store_first(y + 48, channels - 48,
-                activate(scale_sum(acc_x0_o3, quants[0], &constants[3]), &constants[3], range));
+                activate_channels(scale_sum(acc_x0_o3, quants[0], &constants[3]), &constants[3], range));
   }
 }
 

@@ -110,4 +110,15 @@ typedef struct {
   long long input_strides[4], output_strides[4];
 } kgen_depthwise_strided_arguments;
 
+// A thread computes KGEN_FUSE_PACK elements along the last axis. Axes are listed last first; strides count elements.
+enum { KGEN_FUSE_PACK = 4 };
+typedef struct {
+  unsigned long long operands[32];  // the addresses of the inputs and then of the outputs; of a number, its bits
+  unsigned long long threads, columns;
+  kgen_divisor row_packs;
+  int axes;
+  kgen_divisor sizes[12];
+  long long strides[12][32];
+} kgen_fuse_arguments;
+
 #endif  // KGEN_CUDA_COMMON_ARGUMENTS_CUH

@@ -14,7 +14,7 @@ typedef stored_bfloat16 output_t;
 KGEN_DEVICE float widen(input_t x) { return from_bfloat16(x); }
 KGEN_DEVICE output_t narrow(float x) { return to_bfloat16(x); }
 
-#include "activate_clamp.cuh"
+#include "formula_clamp.cuh"
 #include "floating.cuh"
 #include "run.cuh"
 

@@ -14,7 +14,7 @@ typedef stored_float32 output_t;
 KGEN_DEVICE float widen(input_t x) { return __uint_as_float(x); }
 KGEN_DEVICE output_t narrow(float x) { return to_float32(x); }
 
-#include "activate_clamp.cuh"
+#include "formula_clamp.cuh"
 #include "floating.cuh"
 #include "run.cuh"
 

@@ -45,7 +45,7 @@ KGEN_DEVICE void finish(Pack<output_t, T::CHANNELS> (&results)[T::ROWS][T::COLUM
 #pragma unroll
   for (int i = 0; i < T::ROWS * T::COLUMNS * T::CHANNELS; i++) {
     const int c = i % T::CHANNELS, x = i / T::CHANNELS % T::COLUMNS, row = i / T::CHANNELS / T::COLUMNS;
-    results[row][x].lane[c] = narrow(activate(acc[row][x].lane[c], a, channel + c));
+    results[row][x].lane[c] = narrow(activate(acc[row][x].lane[c], a.slopes + (channel + c), a.min, a.max));
   }
 }
 

@@ -6,10 +6,10 @@
 typedef unsigned char input_t;
 typedef unsigned char output_t;
 
-KGEN_DEVICE output_t requantize(int acc, float scale, const kgen_depthwise_arguments &a, int) {
-  const float real = __fmul_rn((float)acc, scale);
-  const float gate = fminf(fmaxf(__fadd_rn(real, 3.0f), 0.0f), 6.0f);
-  const float activated = __fmul_rn(__fmul_rn(real, gate), 1.0f / 6.0f);
+#include "formula_hswish.cuh"
+
+KGEN_DEVICE output_t requantize(int acc, float scale, const kgen_depthwise_arguments &a, int channel) {
+  const float activated = activate(__fmul_rn((float)acc, scale), a.slopes + channel, 0, 0);
   const float scaled = __fmul_rn(activated, a.inverse_scale);
   return (output_t)round_half_even(scaled, a.min, a.max, a.zero_point);
 }

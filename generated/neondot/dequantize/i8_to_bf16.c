@@ -7,7 +7,7 @@ typedef uint16_t result_t;
 enum { TO_INT8 = 0 };
 
 KGEN_INLINE float32x4_t dequantize(const source_t *from, const block_context *context, size_t index) {
-  const int32x4_t steps = vsubq_s32(load_int8(from), zero_point_at(context, index));
+  const int32x4_t steps = sub_wrapping(load_int8(from), zero_point_at(context, index));
   return multiply_subnormals(vcvtq_f32_s32(steps), scale_at(context, index));
 }
 

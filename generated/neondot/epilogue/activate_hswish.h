@@ -4,21 +4,14 @@
 #define KGEN_NEONDOT_EPILOGUE_ACTIVATE_HSWISH_H
 
 #include "../../common/channels.h"
-#include "../simd/floats.h"
+#include "formula_hswish.h"
 #include "../tile/types_float.h"
-
-// The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE float32x4_t clamp(float32x4_t v, float32x4_t min, float32x4_t max) {
-  return vminq_f32(max, vmaxq_f32(min, v));
-}
 
 // Only the residual epilogue adds what the output holds.
 #define add_held(v, held, count) (v)
 
-KGEN_INLINE float32x4_t activate(float32x4_t v, const channel_constants *constants, real_range range) {
-  (void)constants, (void)range;
-  const float32x4_t gate = clamp(vaddq_f32(v, vdupq_n_f32(3.0f)), vdupq_n_f32(0.0f), vdupq_n_f32(6.0f));
-  return vmulq_f32(v, vmulq_f32(gate, vdupq_n_f32(1.0f / 6.0f)));
+KGEN_INLINE float32x4_t activate_channels(float32x4_t v, const channel_constants *constants, real_range range) {
+  return activate(v, constants->slope, range.min, range.max);
 }
 
 #endif  // KGEN_NEONDOT_EPILOGUE_ACTIVATE_HSWISH_H

@@ -4,13 +4,8 @@
 #define KGEN_NEONDOT_EPILOGUE_ACTIVATE_RESIDUAL_H
 
 #include "../../common/channels.h"
-#include "../simd/floats.h"
+#include "formula_clamp.h"
 #include "../tile/types_float.h"
-
-// The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE float32x4_t clamp(float32x4_t v, float32x4_t min, float32x4_t max) {
-  return vminq_f32(max, vmaxq_f32(min, v));
-}
 
 KGEN_INLINE float32x4_t load_held(const float *from, size_t count) {
   // For a later panel, since pixels lie too far apart for the CPU to foresee.
@@ -26,9 +21,8 @@ KGEN_INLINE float32x4_t add_held(float32x4_t v, const float *held, size_t count)
   return vaddq_f32(v, load_held(held, count));
 }
 
-KGEN_INLINE float32x4_t activate(float32x4_t v, const channel_constants *constants, real_range range) {
-  (void)constants;
-  return clamp(v, vdupq_n_f32(range.min), vdupq_n_f32(range.max));
+KGEN_INLINE float32x4_t activate_channels(float32x4_t v, const channel_constants *constants, real_range range) {
+  return activate(v, constants->slope, range.min, range.max);
 }
 
 #endif  // KGEN_NEONDOT_EPILOGUE_ACTIVATE_RESIDUAL_H

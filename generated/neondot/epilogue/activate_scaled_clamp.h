@@ -4,20 +4,14 @@
 #define KGEN_NEONDOT_EPILOGUE_ACTIVATE_SCALED_CLAMP_H
 
 #include "../../common/channels.h"
-#include "../simd/floats.h"
+#include "formula_clamp.h"
 #include "../tile/types_q8.h"
-
-// The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE float32x4_t clamp(float32x4_t v, float32x4_t min, float32x4_t max) {
-  return vminq_f32(max, vmaxq_f32(min, v));
-}
 
 // Only the residual epilogue adds what the output holds.
 #define add_held(v, held, count) (v)
 
-KGEN_INLINE float32x4_t activate(float32x4_t v, const channel_constants *constants, real_range range) {
-  (void)constants;
-  return clamp(v, vdupq_n_f32(range.min), vdupq_n_f32(range.max));
+KGEN_INLINE float32x4_t activate_channels(float32x4_t v, const channel_constants *constants, real_range range) {
+  return activate(v, constants->slope, range.min, range.max);
 }
 
 #endif  // KGEN_NEONDOT_EPILOGUE_ACTIVATE_SCALED_CLAMP_H

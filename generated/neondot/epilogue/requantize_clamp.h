@@ -36,7 +36,7 @@ KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants
   };
 }
 
-// From sums to rounded outputs, still without their zero point. A clamp stands between every
+// From sums to rounded outputs, still without their zero point. A clamp or `rounded` stands between every
 // product and the addition after it, so that no compiler can fuse the two.
 KGEN_INLINE int32x4_t requantize(int32x4_t acc, channel_vectors channels, output_vectors range) {
   (void)range;

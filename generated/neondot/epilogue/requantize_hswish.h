@@ -6,12 +6,14 @@
 #include <float.h>
 
 #include "../../common/channels.h"
+#include "formula_hswish.h"
 #include "saturate.h"
 
 typedef uint8_t output_t;
 
 typedef struct {
   float32x4_t scale;
+  const float *slopes;
 } channel_vectors;
 
 typedef struct {
@@ -24,6 +26,7 @@ typedef struct {
 KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *constants) {
   return (channel_vectors){
       .scale = vld1q_f32(constants->scale),
+      .slopes = constants->slope,
   };
 }
 
@@ -38,13 +41,11 @@ KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants
   };
 }
 
-// From sums to rounded outputs, still without their zero point. A clamp stands between every
+// From sums to rounded outputs, still without their zero point. A clamp or `rounded` stands between every
 // product and the addition after it, so that no compiler can fuse the two.
 KGEN_INLINE int32x4_t requantize(int32x4_t acc, channel_vectors channels, output_vectors range) {
-  const float32x4_t real = vmulq_f32(vcvtq_f32_s32(acc), channels.scale);
-  const float32x4_t three = vdupq_n_f32(3.0f);
-  const float32x4_t gate = vaddq_f32(vminq_f32(vmaxq_f32(real, vdupq_n_f32(-3.0f)), three), three);
-  const float32x4_t activated = vmulq_f32(vmulq_f32(real, gate), vdupq_n_f32(1.0f / 6.0f));
+  const float32x4_t real = rounded(vmulq_f32(vcvtq_f32_s32(acc), channels.scale));
+  const float32x4_t activated = activate(real, channels.slopes, 0, 0);
   const float32x4_t scaled = vmulq_f32(activated, range.inverse_scale);
   return vcvtnq_s32_f32(vminq_f32(scaled, vdupq_n_f32(1024.0f)));
 }

@@ -37,7 +37,7 @@ KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants
   };
 }
 
-// From sums to rounded outputs, still without their zero point. A clamp stands between every
+// From sums to rounded outputs, still without their zero point. A clamp or `rounded` stands between every
 // product and the addition after it, so that no compiler can fuse the two.
 KGEN_INLINE int32x4_t requantize(int32x4_t acc, channel_vectors channels, output_vectors range) {
   (void)range;
@@ -67,7 +67,7 @@ KGEN_INLINE int32x4_t add_held(
   result = vmaxq_s32(result, vdupq_n_s32(residual->result_min));
   result = vminq_s32(result, vdupq_n_s32(residual->result_max));
   addend = vandq_s32(addend, vdupq_n_s32(residual->addend_mask));
-  addend = vsubq_s32(addend, vdupq_n_s32(residual->addend_zero_point));
+  addend = sub_wrapping(addend, vdupq_n_s32(residual->addend_zero_point));
   // A zero that compilers cannot see keeps them from fusing a product with the sum.
   const float32x4_t zero = vdupq_n_f32(residual->zero);
   const float32x4_t a = vfmaq_f32(zero, vcvtq_f32_s32(result), vdupq_n_f32(residual->result_scale));

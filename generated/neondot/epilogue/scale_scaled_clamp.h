@@ -16,7 +16,7 @@ KGEN_INLINE void store_first(output_t *to, size_t count, float32x4_t v) {
 
 KGEN_INLINE float32x4_t scale_sum(int32x4_t acc, row_quant row, const channel_constants *constants) {
   const int32x4_t weight_sum = vld1q_s32(constants->weight_sum);
-  const int32x4_t sum = vsubq_s32(acc, vmulq_s32(weight_sum, vdupq_n_s32(row.zero_point)));
+  const int32x4_t sum = sub_wrapping(acc, mul_wrapping(weight_sum, vdupq_n_s32(row.zero_point)));
   const float32x4_t weighted = vmulq_f32(vcvtq_f32_s32(sum), vld1q_f32(constants->scale));
   return vfmaq_f32(vld1q_f32(constants->float_bias), weighted, vdupq_n_f32(row.scale));
 }

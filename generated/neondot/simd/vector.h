@@ -88,9 +88,17 @@ KGEN_INLINE float32x4_t permute_f32(float32x4_t v, int32x4_t order) {
   return vreinterpretq_f32_s8(permute_words(vreinterpretq_s8_f32(v), order));
 }
 
-// gcc takes vaddq_s32 for a signed addition, which must not overflow.
+// gcc takes vaddq_s32 and its like for signed arithmetic, which must not overflow.
 KGEN_INLINE int32x4_t add_wrapping(int32x4_t a, int32x4_t b) {
   return vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(a), vreinterpretq_u32_s32(b)));
+}
+
+KGEN_INLINE int32x4_t sub_wrapping(int32x4_t a, int32x4_t b) {
+  return vreinterpretq_s32_u32(vsubq_u32(vreinterpretq_u32_s32(a), vreinterpretq_u32_s32(b)));
+}
+
+KGEN_INLINE int32x4_t mul_wrapping(int32x4_t a, int32x4_t b) {
+  return vreinterpretq_s32_u32(vmulq_u32(vreinterpretq_u32_s32(a), vreinterpretq_u32_s32(b)));
 }
 
 // Quads of bytes from 4 of each of four rows, XORed with `flips`.

@@ -44,13 +44,13 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -95,13 +95,13 @@ static void tiles_spread_4x1(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -146,18 +146,18 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
     } while (++step != end);
 
     const real_range range = output->range;
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
     store_first(y + 4, channels - 4,
-                activate(add_held(acc_x0_o1, y + 4, channels - 4), &constants[1], range));
-    store(y + 1 * pitch, activate(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x0_o1, y + 4, channels - 4), &constants[1], range));
+    store(y + 1 * pitch, activate_channels(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
     store_first(y + 1 * pitch + 4, channels - 4,
-                activate(add_held(acc_x1_o1, y + 1 * pitch + 4, channels - 4), &constants[1], range));
-    store(y + 2 * pitch, activate(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x1_o1, y + 1 * pitch + 4, channels - 4), &constants[1], range));
+    store(y + 2 * pitch, activate_channels(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
     store_first(y + 2 * pitch + 4, channels - 4,
-                activate(add_held(acc_x2_o1, y + 2 * pitch + 4, channels - 4), &constants[1], range));
-    store(y + 3 * pitch, activate(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x2_o1, y + 2 * pitch + 4, channels - 4), &constants[1], range));
+    store(y + 3 * pitch, activate_channels(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
     store_first(y + 3 * pitch + 4, channels - 4,
-                activate(add_held(acc_x3_o1, y + 3 * pitch + 4, channels - 4), &constants[1], range));
+                activate_channels(add_held(acc_x3_o1, y + 3 * pitch + 4, channels - 4), &constants[1], range));
   }
 }
 
@@ -211,13 +211,13 @@ static void tiles_spread_4x2(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -271,22 +271,22 @@ static void tiles_4x12(const dot_panel *panel, const output_constants *output, c
     } while (++step != end);
 
     const real_range range = output->range;
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
-    store(y + 4, activate(add_held(acc_x0_o1, y + 4, LANES), &constants[1], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y + 4, activate_channels(add_held(acc_x0_o1, y + 4, LANES), &constants[1], range));
     store_first(y + 8, channels - 8,
-                activate(add_held(acc_x0_o2, y + 8, channels - 8), &constants[2], range));
-    store(y + 1 * pitch, activate(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
-    store(y + 1 * pitch + 4, activate(add_held(acc_x1_o1, y + 1 * pitch + 4, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x0_o2, y + 8, channels - 8), &constants[2], range));
+    store(y + 1 * pitch, activate_channels(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
+    store(y + 1 * pitch + 4, activate_channels(add_held(acc_x1_o1, y + 1 * pitch + 4, LANES), &constants[1], range));
     store_first(y + 1 * pitch + 8, channels - 8,
-                activate(add_held(acc_x1_o2, y + 1 * pitch + 8, channels - 8), &constants[2], range));
-    store(y + 2 * pitch, activate(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
-    store(y + 2 * pitch + 4, activate(add_held(acc_x2_o1, y + 2 * pitch + 4, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x1_o2, y + 1 * pitch + 8, channels - 8), &constants[2], range));
+    store(y + 2 * pitch, activate_channels(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
+    store(y + 2 * pitch + 4, activate_channels(add_held(acc_x2_o1, y + 2 * pitch + 4, LANES), &constants[1], range));
     store_first(y + 2 * pitch + 8, channels - 8,
-                activate(add_held(acc_x2_o2, y + 2 * pitch + 8, channels - 8), &constants[2], range));
-    store(y + 3 * pitch, activate(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
-    store(y + 3 * pitch + 4, activate(add_held(acc_x3_o1, y + 3 * pitch + 4, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x2_o2, y + 2 * pitch + 8, channels - 8), &constants[2], range));
+    store(y + 3 * pitch, activate_channels(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
+    store(y + 3 * pitch + 4, activate_channels(add_held(acc_x3_o1, y + 3 * pitch + 4, LANES), &constants[1], range));
     store_first(y + 3 * pitch + 8, channels - 8,
-                activate(add_held(acc_x3_o2, y + 3 * pitch + 8, channels - 8), &constants[2], range));
+                activate_channels(add_held(acc_x3_o2, y + 3 * pitch + 8, channels - 8), &constants[2], range));
   }
 }
 
@@ -349,13 +349,13 @@ static void tiles_spread_4x3(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -414,21 +414,21 @@ static void tiles_8x4(const dot_panel *panel, const output_constants *output, co
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
     store_first(y + 6 * pitch, channels,
-                activate(add_held(acc_x6_o0, y + 6 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x6_o0, y + 6 * pitch, channels), &constants[0], range));
     store_first(y + 7 * pitch, channels,
-                activate(add_held(acc_x7_o0, y + 7 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x7_o0, y + 7 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -497,21 +497,21 @@ static void tiles_spread_8x1(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
     store_first(y + 6 * pitch, channels,
-                activate(add_held(acc_x6_o0, y + 6 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x6_o0, y + 6 * pitch, channels), &constants[0], range));
     store_first(y + 7 * pitch, channels,
-                activate(add_held(acc_x7_o0, y + 7 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x7_o0, y + 7 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -580,30 +580,30 @@ static void tiles_8x8(const dot_panel *panel, const output_constants *output, co
     } while (++step != end);
 
     const real_range range = output->range;
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
     store_first(y + 4, channels - 4,
-                activate(add_held(acc_x0_o1, y + 4, channels - 4), &constants[1], range));
-    store(y + 1 * pitch, activate(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x0_o1, y + 4, channels - 4), &constants[1], range));
+    store(y + 1 * pitch, activate_channels(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
     store_first(y + 1 * pitch + 4, channels - 4,
-                activate(add_held(acc_x1_o1, y + 1 * pitch + 4, channels - 4), &constants[1], range));
-    store(y + 2 * pitch, activate(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x1_o1, y + 1 * pitch + 4, channels - 4), &constants[1], range));
+    store(y + 2 * pitch, activate_channels(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
     store_first(y + 2 * pitch + 4, channels - 4,
-                activate(add_held(acc_x2_o1, y + 2 * pitch + 4, channels - 4), &constants[1], range));
-    store(y + 3 * pitch, activate(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x2_o1, y + 2 * pitch + 4, channels - 4), &constants[1], range));
+    store(y + 3 * pitch, activate_channels(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
     store_first(y + 3 * pitch + 4, channels - 4,
-                activate(add_held(acc_x3_o1, y + 3 * pitch + 4, channels - 4), &constants[1], range));
-    store(y + 4 * pitch, activate(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x3_o1, y + 3 * pitch + 4, channels - 4), &constants[1], range));
+    store(y + 4 * pitch, activate_channels(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
     store_first(y + 4 * pitch + 4, channels - 4,
-                activate(add_held(acc_x4_o1, y + 4 * pitch + 4, channels - 4), &constants[1], range));
-    store(y + 5 * pitch, activate(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x4_o1, y + 4 * pitch + 4, channels - 4), &constants[1], range));
+    store(y + 5 * pitch, activate_channels(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
     store_first(y + 5 * pitch + 4, channels - 4,
-                activate(add_held(acc_x5_o1, y + 5 * pitch + 4, channels - 4), &constants[1], range));
-    store(y + 6 * pitch, activate(add_held(acc_x6_o0, y + 6 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x5_o1, y + 5 * pitch + 4, channels - 4), &constants[1], range));
+    store(y + 6 * pitch, activate_channels(add_held(acc_x6_o0, y + 6 * pitch, LANES), &constants[0], range));
     store_first(y + 6 * pitch + 4, channels - 4,
-                activate(add_held(acc_x6_o1, y + 6 * pitch + 4, channels - 4), &constants[1], range));
-    store(y + 7 * pitch, activate(add_held(acc_x7_o0, y + 7 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x6_o1, y + 6 * pitch + 4, channels - 4), &constants[1], range));
+    store(y + 7 * pitch, activate_channels(add_held(acc_x7_o0, y + 7 * pitch, LANES), &constants[0], range));
     store_first(y + 7 * pitch + 4, channels - 4,
-                activate(add_held(acc_x7_o1, y + 7 * pitch + 4, channels - 4), &constants[1], range));
+                activate_channels(add_held(acc_x7_o1, y + 7 * pitch + 4, channels - 4), &constants[1], range));
   }
 }
 
@@ -689,21 +689,21 @@ static void tiles_spread_8x2(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
     store_first(y + 6 * pitch, channels,
-                activate(add_held(acc_x6_o0, y + 6 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x6_o0, y + 6 * pitch, channels), &constants[0], range));
     store_first(y + 7 * pitch, channels,
-                activate(add_held(acc_x7_o0, y + 7 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x7_o0, y + 7 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -789,38 +789,38 @@ static void tiles_8x12(const dot_panel *panel, const output_constants *output, c
     } while (++step != end);
 
     const real_range range = output->range;
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
-    store(y + 4, activate(add_held(acc_x0_o1, y + 4, LANES), &constants[1], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y + 4, activate_channels(add_held(acc_x0_o1, y + 4, LANES), &constants[1], range));
     store_first(y + 8, channels - 8,
-                activate(add_held(acc_x0_o2, y + 8, channels - 8), &constants[2], range));
-    store(y + 1 * pitch, activate(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
-    store(y + 1 * pitch + 4, activate(add_held(acc_x1_o1, y + 1 * pitch + 4, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x0_o2, y + 8, channels - 8), &constants[2], range));
+    store(y + 1 * pitch, activate_channels(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
+    store(y + 1 * pitch + 4, activate_channels(add_held(acc_x1_o1, y + 1 * pitch + 4, LANES), &constants[1], range));
     store_first(y + 1 * pitch + 8, channels - 8,
-                activate(add_held(acc_x1_o2, y + 1 * pitch + 8, channels - 8), &constants[2], range));
-    store(y + 2 * pitch, activate(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
-    store(y + 2 * pitch + 4, activate(add_held(acc_x2_o1, y + 2 * pitch + 4, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x1_o2, y + 1 * pitch + 8, channels - 8), &constants[2], range));
+    store(y + 2 * pitch, activate_channels(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
+    store(y + 2 * pitch + 4, activate_channels(add_held(acc_x2_o1, y + 2 * pitch + 4, LANES), &constants[1], range));
     store_first(y + 2 * pitch + 8, channels - 8,
-                activate(add_held(acc_x2_o2, y + 2 * pitch + 8, channels - 8), &constants[2], range));
-    store(y + 3 * pitch, activate(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
-    store(y + 3 * pitch + 4, activate(add_held(acc_x3_o1, y + 3 * pitch + 4, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x2_o2, y + 2 * pitch + 8, channels - 8), &constants[2], range));
+    store(y + 3 * pitch, activate_channels(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
+    store(y + 3 * pitch + 4, activate_channels(add_held(acc_x3_o1, y + 3 * pitch + 4, LANES), &constants[1], range));
     store_first(y + 3 * pitch + 8, channels - 8,
-                activate(add_held(acc_x3_o2, y + 3 * pitch + 8, channels - 8), &constants[2], range));
-    store(y + 4 * pitch, activate(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
-    store(y + 4 * pitch + 4, activate(add_held(acc_x4_o1, y + 4 * pitch + 4, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x3_o2, y + 3 * pitch + 8, channels - 8), &constants[2], range));
+    store(y + 4 * pitch, activate_channels(add_held(acc_x4_o0, y + 4 * pitch, LANES), &constants[0], range));
+    store(y + 4 * pitch + 4, activate_channels(add_held(acc_x4_o1, y + 4 * pitch + 4, LANES), &constants[1], range));
     store_first(y + 4 * pitch + 8, channels - 8,
-                activate(add_held(acc_x4_o2, y + 4 * pitch + 8, channels - 8), &constants[2], range));
-    store(y + 5 * pitch, activate(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
-    store(y + 5 * pitch + 4, activate(add_held(acc_x5_o1, y + 5 * pitch + 4, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x4_o2, y + 4 * pitch + 8, channels - 8), &constants[2], range));
+    store(y + 5 * pitch, activate_channels(add_held(acc_x5_o0, y + 5 * pitch, LANES), &constants[0], range));
+    store(y + 5 * pitch + 4, activate_channels(add_held(acc_x5_o1, y + 5 * pitch + 4, LANES), &constants[1], range));
     store_first(y + 5 * pitch + 8, channels - 8,
-                activate(add_held(acc_x5_o2, y + 5 * pitch + 8, channels - 8), &constants[2], range));
-    store(y + 6 * pitch, activate(add_held(acc_x6_o0, y + 6 * pitch, LANES), &constants[0], range));
-    store(y + 6 * pitch + 4, activate(add_held(acc_x6_o1, y + 6 * pitch + 4, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x5_o2, y + 5 * pitch + 8, channels - 8), &constants[2], range));
+    store(y + 6 * pitch, activate_channels(add_held(acc_x6_o0, y + 6 * pitch, LANES), &constants[0], range));
+    store(y + 6 * pitch + 4, activate_channels(add_held(acc_x6_o1, y + 6 * pitch + 4, LANES), &constants[1], range));
     store_first(y + 6 * pitch + 8, channels - 8,
-                activate(add_held(acc_x6_o2, y + 6 * pitch + 8, channels - 8), &constants[2], range));
-    store(y + 7 * pitch, activate(add_held(acc_x7_o0, y + 7 * pitch, LANES), &constants[0], range));
-    store(y + 7 * pitch + 4, activate(add_held(acc_x7_o1, y + 7 * pitch + 4, LANES), &constants[1], range));
+                activate_channels(add_held(acc_x6_o2, y + 6 * pitch + 8, channels - 8), &constants[2], range));
+    store(y + 7 * pitch, activate_channels(add_held(acc_x7_o0, y + 7 * pitch, LANES), &constants[0], range));
+    store(y + 7 * pitch + 4, activate_channels(add_held(acc_x7_o1, y + 7 * pitch + 4, LANES), &constants[1], range));
     store_first(y + 7 * pitch + 8, channels - 8,
-                activate(add_held(acc_x7_o2, y + 7 * pitch + 8, channels - 8), &constants[2], range));
+                activate_channels(add_held(acc_x7_o2, y + 7 * pitch + 8, channels - 8), &constants[2], range));
   }
 }
 
@@ -923,21 +923,21 @@ static void tiles_spread_8x3(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x4_o0, y + 4 * pitch, channels), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x5_o0, y + 5 * pitch, channels), &constants[0], range));
     store_first(y + 6 * pitch, channels,
-                activate(add_held(acc_x6_o0, y + 6 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x6_o0, y + 6 * pitch, channels), &constants[0], range));
     store_first(y + 7 * pitch, channels,
-                activate(add_held(acc_x7_o0, y + 7 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x7_o0, y + 7 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -960,7 +960,7 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const float32x4_t acc_x0_o0 = vld1q_f32(sums + 0);
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
   }
 }
 
@@ -972,9 +972,9 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const float32x4_t acc_x0_o0 = vld1q_f32(sums + 0);
     const float32x4_t acc_x0_o1 = vld1q_f32(sums + 4);
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
     store_first(y + 4, channels - 4,
-                activate(add_held(acc_x0_o1, y + 4, channels - 4), &constants[1], range));
+                activate_channels(add_held(acc_x0_o1, y + 4, channels - 4), &constants[1], range));
   }
 }
 
@@ -987,10 +987,10 @@ static void finish_sums_12(const dot_panel *panel, const output_constants *outpu
     const float32x4_t acc_x0_o0 = vld1q_f32(sums + 0);
     const float32x4_t acc_x0_o1 = vld1q_f32(sums + 4);
     const float32x4_t acc_x0_o2 = vld1q_f32(sums + 8);
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
-    store(y + 4, activate(add_held(acc_x0_o1, y + 4, LANES), &constants[1], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y + 4, activate_channels(add_held(acc_x0_o1, y + 4, LANES), &constants[1], range));
     store_first(y + 8, channels - 8,
-                activate(add_held(acc_x0_o2, y + 8, channels - 8), &constants[2], range));
+                activate_channels(add_held(acc_x0_o2, y + 8, channels - 8), &constants[2], range));
   }
 }
 

@@ -45,13 +45,13 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
   }
 }
 
@@ -97,13 +97,13 @@ static void tiles_spread_4x1(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
   }
 }
 
@@ -149,18 +149,18 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
     } while (++step != end);
 
     const real_range range = output->range;
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 4, channels - 4,
-                activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
-    store(y + 1 * pitch, activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y + 1 * pitch, activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
-    store(y + 2 * pitch, activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
+    store(y + 2 * pitch, activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
-    store(y + 3 * pitch, activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
+    store(y + 3 * pitch, activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
   }
 }
 
@@ -215,13 +215,13 @@ static void tiles_spread_4x2(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
   }
 }
 
@@ -276,22 +276,22 @@ static void tiles_4x12(const dot_panel *panel, const output_constants *output, c
     } while (++step != end);
 
     const real_range range = output->range;
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
-    store(y + 4, activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y + 4, activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
     store_first(y + 8, channels - 8,
-                activate(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
-    store(y + 1 * pitch, activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
-    store(y + 1 * pitch + 4, activate(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
+    store(y + 1 * pitch, activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+    store(y + 1 * pitch + 4, activate_channels(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
     store_first(y + 1 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x1_o2, quants[1], &constants[2]), &constants[2], range));
-    store(y + 2 * pitch, activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
-    store(y + 2 * pitch + 4, activate(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x1_o2, quants[1], &constants[2]), &constants[2], range));
+    store(y + 2 * pitch, activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+    store(y + 2 * pitch + 4, activate_channels(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
     store_first(y + 2 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x2_o2, quants[2], &constants[2]), &constants[2], range));
-    store(y + 3 * pitch, activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
-    store(y + 3 * pitch + 4, activate(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x2_o2, quants[2], &constants[2]), &constants[2], range));
+    store(y + 3 * pitch, activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+    store(y + 3 * pitch + 4, activate_channels(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
     store_first(y + 3 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x3_o2, quants[3], &constants[2]), &constants[2], range));
+                activate_channels(scale_sum(acc_x3_o2, quants[3], &constants[2]), &constants[2], range));
   }
 }
 
@@ -355,13 +355,13 @@ static void tiles_spread_4x3(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
   }
 }
 
@@ -421,21 +421,21 @@ static void tiles_8x4(const dot_panel *panel, const output_constants *output, co
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
     store_first(y + 6 * pitch, channels,
-                activate(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
     store_first(y + 7 * pitch, channels,
-                activate(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
   }
 }
 
@@ -505,21 +505,21 @@ static void tiles_spread_8x1(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
     store_first(y + 6 * pitch, channels,
-                activate(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
     store_first(y + 7 * pitch, channels,
-                activate(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
   }
 }
 
@@ -589,30 +589,30 @@ static void tiles_8x8(const dot_panel *panel, const output_constants *output, co
     } while (++step != end);
 
     const real_range range = output->range;
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 4, channels - 4,
-                activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
-    store(y + 1 * pitch, activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y + 1 * pitch, activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
-    store(y + 2 * pitch, activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
+    store(y + 2 * pitch, activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
-    store(y + 3 * pitch, activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
+    store(y + 3 * pitch, activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
-    store(y + 4 * pitch, activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
+    store(y + 4 * pitch, activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
-    store(y + 5 * pitch, activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
+    store(y + 5 * pitch, activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
-    store(y + 6 * pitch, activate(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
+    store(y + 6 * pitch, activate_channels(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
     store_first(y + 6 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x6_o1, quants[6], &constants[1]), &constants[1], range));
-    store(y + 7 * pitch, activate(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x6_o1, quants[6], &constants[1]), &constants[1], range));
+    store(y + 7 * pitch, activate_channels(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
     store_first(y + 7 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x7_o1, quants[7], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x7_o1, quants[7], &constants[1]), &constants[1], range));
   }
 }
 
@@ -699,21 +699,21 @@ static void tiles_spread_8x2(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
     store_first(y + 6 * pitch, channels,
-                activate(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
     store_first(y + 7 * pitch, channels,
-                activate(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
   }
 }
 
@@ -800,38 +800,38 @@ static void tiles_8x12(const dot_panel *panel, const output_constants *output, c
     } while (++step != end);
 
     const real_range range = output->range;
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
-    store(y + 4, activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y + 4, activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
     store_first(y + 8, channels - 8,
-                activate(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
-    store(y + 1 * pitch, activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
-    store(y + 1 * pitch + 4, activate(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
+    store(y + 1 * pitch, activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+    store(y + 1 * pitch + 4, activate_channels(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
     store_first(y + 1 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x1_o2, quants[1], &constants[2]), &constants[2], range));
-    store(y + 2 * pitch, activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
-    store(y + 2 * pitch + 4, activate(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x1_o2, quants[1], &constants[2]), &constants[2], range));
+    store(y + 2 * pitch, activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+    store(y + 2 * pitch + 4, activate_channels(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
     store_first(y + 2 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x2_o2, quants[2], &constants[2]), &constants[2], range));
-    store(y + 3 * pitch, activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
-    store(y + 3 * pitch + 4, activate(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x2_o2, quants[2], &constants[2]), &constants[2], range));
+    store(y + 3 * pitch, activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+    store(y + 3 * pitch + 4, activate_channels(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
     store_first(y + 3 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x3_o2, quants[3], &constants[2]), &constants[2], range));
-    store(y + 4 * pitch, activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
-    store(y + 4 * pitch + 4, activate(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x3_o2, quants[3], &constants[2]), &constants[2], range));
+    store(y + 4 * pitch, activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+    store(y + 4 * pitch + 4, activate_channels(scale_sum(acc_x4_o1, quants[4], &constants[1]), &constants[1], range));
     store_first(y + 4 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x4_o2, quants[4], &constants[2]), &constants[2], range));
-    store(y + 5 * pitch, activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
-    store(y + 5 * pitch + 4, activate(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x4_o2, quants[4], &constants[2]), &constants[2], range));
+    store(y + 5 * pitch, activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+    store(y + 5 * pitch + 4, activate_channels(scale_sum(acc_x5_o1, quants[5], &constants[1]), &constants[1], range));
     store_first(y + 5 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x5_o2, quants[5], &constants[2]), &constants[2], range));
-    store(y + 6 * pitch, activate(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
-    store(y + 6 * pitch + 4, activate(scale_sum(acc_x6_o1, quants[6], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x5_o2, quants[5], &constants[2]), &constants[2], range));
+    store(y + 6 * pitch, activate_channels(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
+    store(y + 6 * pitch + 4, activate_channels(scale_sum(acc_x6_o1, quants[6], &constants[1]), &constants[1], range));
     store_first(y + 6 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x6_o2, quants[6], &constants[2]), &constants[2], range));
-    store(y + 7 * pitch, activate(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
-    store(y + 7 * pitch + 4, activate(scale_sum(acc_x7_o1, quants[7], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x6_o2, quants[6], &constants[2]), &constants[2], range));
+    store(y + 7 * pitch, activate_channels(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
+    store(y + 7 * pitch + 4, activate_channels(scale_sum(acc_x7_o1, quants[7], &constants[1]), &constants[1], range));
     store_first(y + 7 * pitch + 8, channels - 8,
-                activate(scale_sum(acc_x7_o2, quants[7], &constants[2]), &constants[2], range));
+                activate_channels(scale_sum(acc_x7_o2, quants[7], &constants[2]), &constants[2], range));
   }
 }
 
@@ -935,21 +935,21 @@ static void tiles_spread_8x3(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 4 * pitch, channels,
-                activate(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
     store_first(y + 5 * pitch, channels,
-                activate(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
     store_first(y + 6 * pitch, channels,
-                activate(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x6_o0, quants[6], &constants[0]), &constants[0], range));
     store_first(y + 7 * pitch, channels,
-                activate(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x7_o0, quants[7], &constants[0]), &constants[0], range));
   }
 }
 
@@ -970,10 +970,10 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   const channel_constants *constants = panel->constants;
   const row_quant *quants = panel->quants;
   const real_range range = output->range;
-  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants++) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants += 1) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
   }
 }
 
@@ -983,12 +983,12 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const channel_constants *constants = panel->constants;
   const row_quant *quants = panel->quants;
   const real_range range = output->range;
-  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants++) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants += 1) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 4, channels - 4,
-                activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
   }
 }
 
@@ -998,14 +998,14 @@ static void finish_sums_12(const dot_panel *panel, const output_constants *outpu
   const channel_constants *constants = panel->constants;
   const row_quant *quants = panel->quants;
   const real_range range = output->range;
-  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants++) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants += 1) {
     const int32x4_t acc_x0_o0 = vld1q_s32(sums + 0);
     const int32x4_t acc_x0_o1 = vld1q_s32(sums + 4);
     const int32x4_t acc_x0_o2 = vld1q_s32(sums + 8);
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
-    store(y + 4, activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y + 4, activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
     store_first(y + 8, channels - 8,
-                activate(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
+                activate_channels(scale_sum(acc_x0_o2, quants[0], &constants[2]), &constants[2], range));
   }
 }
 

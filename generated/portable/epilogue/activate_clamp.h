@@ -4,20 +4,14 @@
 #define KGEN_PORTABLE_EPILOGUE_ACTIVATE_CLAMP_H
 
 #include "../../common/channels.h"
-#include "../simd/floats.h"
+#include "formula_clamp.h"
 #include "../tile/types_float.h"
-
-// The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE vector_f32 clamp(vector_f32 v, vector_f32 min, vector_f32 max) {
-  return min_f32(max, max_f32(min, v));
-}
 
 // Only the residual epilogue adds what the output holds.
 #define add_held(v, held, count) (v)
 
-KGEN_INLINE vector_f32 activate(vector_f32 v, const channel_constants *constants, real_range range) {
-  (void)constants;
-  return clamp(v, splat_f32(range.min), splat_f32(range.max));
+KGEN_INLINE vector_f32 activate_channels(vector_f32 v, const channel_constants *constants, real_range range) {
+  return activate(v, constants->slope, range.min, range.max);
 }
 
 #endif  // KGEN_PORTABLE_EPILOGUE_ACTIVATE_CLAMP_H

@@ -4,21 +4,14 @@
 #define KGEN_PORTABLE_EPILOGUE_ACTIVATE_HSWISH_H
 
 #include "../../common/channels.h"
-#include "../simd/floats.h"
+#include "formula_hswish.h"
 #include "../tile/types_float.h"
-
-// The value comes second, which is the operand that min and max return if it is NaN.
-KGEN_INLINE vector_f32 clamp(vector_f32 v, vector_f32 min, vector_f32 max) {
-  return min_f32(max, max_f32(min, v));
-}
 
 // Only the residual epilogue adds what the output holds.
 #define add_held(v, held, count) (v)
 
-KGEN_INLINE vector_f32 activate(vector_f32 v, const channel_constants *constants, real_range range) {
-  (void)constants, (void)range;
-  const vector_f32 gate = clamp(add_f32(v, splat_f32(3.0f)), splat_f32(0.0f), splat_f32(6.0f));
-  return mul_f32(v, mul_f32(gate, splat_f32(1.0f / 6.0f)));
+KGEN_INLINE vector_f32 activate_channels(vector_f32 v, const channel_constants *constants, real_range range) {
+  return activate(v, constants->slope, range.min, range.max);
 }
 
 #endif  // KGEN_PORTABLE_EPILOGUE_ACTIVATE_HSWISH_H

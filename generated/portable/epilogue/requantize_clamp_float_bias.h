@@ -37,7 +37,7 @@ KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants
   };
 }
 
-// From sums to rounded outputs, still without their zero point. A clamp stands between every
+// From sums to rounded outputs, still without their zero point. A clamp or `rounded` stands between every
 // product and the addition after it, so that no compiler can fuse the two.
 KGEN_INLINE vector_i32 requantize(vector_i32 acc, channel_vectors channels, output_vectors range) {
   const vector_f32 product = min_f32(mul_f32(to_f32(acc), channels.scale), splat_f32(FLT_MAX));

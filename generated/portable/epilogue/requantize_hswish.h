@@ -6,12 +6,14 @@
 #include <float.h>
 
 #include "../../common/channels.h"
+#include "formula_hswish.h"
 #include "saturate.h"
 
 typedef uint8_t output_t;
 
 typedef struct {
   vector_f32 scale;
+  const float *slopes;
 } channel_vectors;
 
 typedef struct {
@@ -24,6 +26,7 @@ typedef struct {
 KGEN_INLINE channel_vectors load_channel_vectors(const channel_constants *constants) {
   return (channel_vectors){
       .scale = load_f32(constants->scale),
+      .slopes = constants->slope,
   };
 }
 
@@ -38,13 +41,11 @@ KGEN_INLINE output_vectors load_output_vectors(const output_constants *constants
   };
 }
 
-// From sums to rounded outputs, still without their zero point. A clamp stands between every
+// From sums to rounded outputs, still without their zero point. A clamp or `rounded` stands between every
 // product and the addition after it, so that no compiler can fuse the two.
 KGEN_INLINE vector_i32 requantize(vector_i32 acc, channel_vectors channels, output_vectors range) {
-  const vector_f32 real = mul_f32(to_f32(acc), channels.scale);
-  const vector_f32 three = splat_f32(3.0f);
-  const vector_f32 gate = add_f32(min_f32(max_f32(real, splat_f32(-3.0f)), three), three);
-  const vector_f32 activated = mul_f32(mul_f32(real, gate), splat_f32(1.0f / 6.0f));
+  const vector_f32 real = rounded(mul_f32(to_f32(acc), channels.scale));
+  const vector_f32 activated = activate(real, channels.slopes, 0, 0);
   const vector_f32 scaled = mul_f32(activated, range.inverse_scale);
   return round_half_even(min_f32(scaled, splat_f32(1024.0f)));
 }

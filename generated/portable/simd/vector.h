@@ -70,7 +70,7 @@ KGEN_INLINE vector_i32 and_i32(vector_i32 a, vector_i32 b) {
 
 KGEN_INLINE vector_i32 sub_i32(vector_i32 a, vector_i32 b) {
   vector_i32 result;
-  for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] - b.lane[i];
+  for (int i = 0; i < 4; i++) result.lane[i] = (int32_t)((uint32_t)a.lane[i] - (uint32_t)b.lane[i]);
   return result;
 }
 
@@ -119,12 +119,6 @@ KGEN_INLINE vector_i32 bits_of(vector_f32 v) {
 KGEN_INLINE vector_f32 mask_f32(vector_f32 v, vector_i32 mask) {
   vector_f32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = mask.lane[i] ? v.lane[i] : 0.0f;
-  return result;
-}
-
-KGEN_INLINE vector_f32 to_exponent(vector_f32 v) {
-  vector_f32 result;
-  for (int i = 0; i < 4; i++) result.lane[i] = float_of_bits(bits_of_float(v.lane[i]) << 23);
   return result;
 }
 

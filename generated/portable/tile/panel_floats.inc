@@ -43,13 +43,13 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -94,13 +94,13 @@ static void tiles_spread_4x1(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -145,18 +145,18 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
     } while (++step != end);
 
     const real_range range = output->range;
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
     store_first(y + 4, channels - 4,
-                activate(add_held(acc_x0_o1, y + 4, channels - 4), &constants[1], range));
-    store(y + 1 * pitch, activate(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x0_o1, y + 4, channels - 4), &constants[1], range));
+    store(y + 1 * pitch, activate_channels(add_held(acc_x1_o0, y + 1 * pitch, LANES), &constants[0], range));
     store_first(y + 1 * pitch + 4, channels - 4,
-                activate(add_held(acc_x1_o1, y + 1 * pitch + 4, channels - 4), &constants[1], range));
-    store(y + 2 * pitch, activate(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x1_o1, y + 1 * pitch + 4, channels - 4), &constants[1], range));
+    store(y + 2 * pitch, activate_channels(add_held(acc_x2_o0, y + 2 * pitch, LANES), &constants[0], range));
     store_first(y + 2 * pitch + 4, channels - 4,
-                activate(add_held(acc_x2_o1, y + 2 * pitch + 4, channels - 4), &constants[1], range));
-    store(y + 3 * pitch, activate(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
+                activate_channels(add_held(acc_x2_o1, y + 2 * pitch + 4, channels - 4), &constants[1], range));
+    store(y + 3 * pitch, activate_channels(add_held(acc_x3_o0, y + 3 * pitch, LANES), &constants[0], range));
     store_first(y + 3 * pitch + 4, channels - 4,
-                activate(add_held(acc_x3_o1, y + 3 * pitch + 4, channels - 4), &constants[1], range));
+                activate_channels(add_held(acc_x3_o1, y + 3 * pitch + 4, channels - 4), &constants[1], range));
   }
 }
 
@@ -210,13 +210,13 @@ static void tiles_spread_4x2(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x1_o0, y + 1 * pitch, channels), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x2_o0, y + 2 * pitch, channels), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
+                activate_channels(add_held(acc_x3_o0, y + 3 * pitch, channels), &constants[0], range));
   }
 }
 
@@ -237,7 +237,7 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const vector_f32 acc_x0_o0 = load_f32(sums + 0);
     store_first(y, channels,
-                activate(add_held(acc_x0_o0, y, channels), &constants[0], range));
+                activate_channels(add_held(acc_x0_o0, y, channels), &constants[0], range));
   }
 }
 
@@ -249,9 +249,9 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch) {
     const vector_f32 acc_x0_o0 = load_f32(sums + 0);
     const vector_f32 acc_x0_o1 = load_f32(sums + 4);
-    store(y, activate(add_held(acc_x0_o0, y, LANES), &constants[0], range));
+    store(y, activate_channels(add_held(acc_x0_o0, y, LANES), &constants[0], range));
     store_first(y + 4, channels - 4,
-                activate(add_held(acc_x0_o1, y + 4, channels - 4), &constants[1], range));
+                activate_channels(add_held(acc_x0_o1, y + 4, channels - 4), &constants[1], range));
   }
 }
 

@@ -44,13 +44,13 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
   }
 }
 
@@ -96,13 +96,13 @@ static void tiles_spread_4x1(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
   }
 }
 
@@ -148,18 +148,18 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
     } while (++step != end);
 
     const real_range range = output->range;
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 4, channels - 4,
-                activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
-    store(y + 1 * pitch, activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+    store(y + 1 * pitch, activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
-    store(y + 2 * pitch, activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o1, quants[1], &constants[1]), &constants[1], range));
+    store(y + 2 * pitch, activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
-    store(y + 3 * pitch, activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o1, quants[2], &constants[1]), &constants[1], range));
+    store(y + 3 * pitch, activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch + 4, channels - 4,
-                activate(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x3_o1, quants[3], &constants[1]), &constants[1], range));
   }
 }
 
@@ -214,13 +214,13 @@ static void tiles_spread_4x2(const dot_panel *panel, const output_constants *out
 
     const real_range range = output->range;
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 1 * pitch, channels,
-                activate(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
     store_first(y + 2 * pitch, channels,
-                activate(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
     store_first(y + 3 * pitch, channels,
-                activate(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
   }
 }
 
@@ -239,10 +239,10 @@ static void finish_sums_4(const dot_panel *panel, const output_constants *output
   const channel_constants *constants = panel->constants;
   const row_quant *quants = panel->quants;
   const real_range range = output->range;
-  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants++) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants += 1) {
     const vector_i32 acc_x0_o0 = load_i32(sums + 0);
     store_first(y, channels,
-                activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
   }
 }
 
@@ -252,12 +252,12 @@ static void finish_sums_8(const dot_panel *panel, const output_constants *output
   const channel_constants *constants = panel->constants;
   const row_quant *quants = panel->quants;
   const real_range range = output->range;
-  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants++) {
+  for (; count >= 1; count -= 1, sums += 1 * TILE_CHANNELS, y += 1 * pitch, quants += 1) {
     const vector_i32 acc_x0_o0 = load_i32(sums + 0);
     const vector_i32 acc_x0_o1 = load_i32(sums + 4);
-    store(y, activate(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
+    store(y, activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
     store_first(y + 4, channels - 4,
-                activate(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
+                activate_channels(scale_sum(acc_x0_o1, quants[0], &constants[1]), &constants[1], range));
   }
 }
 

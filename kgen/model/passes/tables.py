@@ -7,14 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kgen.expression.evaluate import evaluate
 from kgen.model.constants import all_bytes, dequantize_constant, quantize_constant
 from kgen.model.graph import Graph, Node, Origin, Value
 from kgen.model.operations import Activate, Binary, Concat, Dequantize, Quantize, Reshape, Table
 from kgen.model.passes.rewrite import Rewriter, rewrite
-from kgen.ops.activations import Clamp
 from kgen.ops.types import Array
-
-f32 = np.float32
 
 
 class _Function(NamedTuple):
@@ -23,16 +21,6 @@ class _Function(NamedTuple):
     base: Value
     values: Array  # indexed by the bits of `base`
     origin: Origin
-
-
-def _activated(x: Array, operation: Activate) -> Array:
-    x, activation = x * f32(operation.scale) + f32(operation.bias), operation.activation
-    if isinstance(activation, Clamp):
-        return np.asarray(np.clip(x, f32(activation.lo), f32(activation.hi)))
-    if activation == "hswish":
-        return np.asarray(x * np.clip(x * f32(1 / 6) + f32(0.5), f32(0), f32(1)))
-    assert activation == "sigmoid"
-    return np.asarray(1 / (1 + np.exp(-x.astype(np.float64))), f32)
 
 
 class _Tables:
@@ -82,7 +70,7 @@ class _Tables:
             case Quantize(quant) if quant.axis is None:
                 return _Function(base, quantize_constant(values, quant), origin)
             case Activate():
-                return _Function(base, _activated(values, operation), node.origin)
+                return _Function(base, evaluate(operation.form, values), node.origin)
             case Binary(name) if (other := self._operand(node.inputs[1], base)) is not None:
                 return _Function(base, values + other if name == "add" else values * other, node.origin)
         return None

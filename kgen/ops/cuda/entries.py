@@ -11,7 +11,7 @@ from kgen.runtime.bindings import declare_header, ffi
 from kgen.runtime.cuda.driver import Constant, Gpu, Start
 from kgen.targets import BLOCK_THREADS
 
-_ADDRESSES = 2 * ffi.sizeof("void *")  # the input and the output, with which every kernel's arguments begin
+_WORD = ffi.sizeof("void *")
 
 
 def divisor(value: int) -> tuple[int, int, int]:
@@ -36,11 +36,12 @@ class Entry:
     threads: int
     c_type: str
     fields: dict[str, Any]
+    words: int = 2  # the addresses with which its arguments begin
 
     def prepare(self, gpu: Gpu, source: str) -> Start:
         declare_header("cuda/common/arguments.cuh")
-        arguments = ffi.buffer(ffi.new(f"{self.c_type} *", self.fields))[_ADDRESSES:]
-        return gpu.prepare(source, self.name, -(-self.threads // BLOCK_THREADS), arguments)
+        arguments = ffi.buffer(ffi.new(f"{self.c_type} *", self.fields))[self.words * _WORD :]
+        return gpu.prepare(source, self.name, -(-self.threads // BLOCK_THREADS), arguments, self.words)
 
 
 @dataclass(frozen=True, eq=False)

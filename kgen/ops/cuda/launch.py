@@ -1,6 +1,6 @@
 """One CUDA kernel on one shape, launched on the caller's stream."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import ref
@@ -26,34 +26,55 @@ from kgen.runtime.cuda.streams import current_streams, order
 from kgen.runtime.sources import source_of
 
 WIDEST_ACCESS = 16
+OTHER_GPU = "out: is on another GPU than the input; give one on the same"
 
 # It may depend on the arrays' strides, and on whether both are aligned to WIDEST_ACCESS.
 Plan = Callable[[Gpu, DeviceArray, DeviceArray], list[Entry]]
 
 
-def _located(array: DeviceArray) -> Gpu:
+def located(array: DeviceArray) -> Gpu:
     """Asks the driver for the device of another library's array, and notes it there."""
-    gpu = gpu_holding(array.address) if array.address else current_gpu()
-    array.ordinal = gpu.ordinal
-    return gpu
+    if array.ordinal == UNKNOWN_DEVICE:
+        array.ordinal = (gpu_holding(array.address) if array.address else current_gpu()).ordinal
+    return gpus[array.ordinal]
 
 
-def _callers_stream(gpu: Gpu, x: DeviceArray, y: DeviceArray) -> int:
-    """What another library's array names, or else that library's current stream, or else the input's."""
-    x_is_ours, y_is_ours = type(x.owner) is Memory, type(y.owner) is Memory
-    if x_is_ours and y_is_ours:
-        # The default streams have the least handles, and are current where nobody has chosen one.
-        return max(streams) if (streams := current_streams(gpu.ordinal)) else x.stream
-    return y.stream if x_is_ours or (x.stream == LEGACY_STREAM and not y_is_ours) else x.stream
+def callers_stream(gpu: Gpu, *arrays: DeviceArray) -> int:
+    """What another library's array names, or else that library's current one, or else the first input's."""
+    stream = 0
+    for array in arrays:
+        if type(array.owner) is not Memory and stream <= LEGACY_STREAM:
+            stream = array.stream
+    # The default streams have the least handles, and are current where nobody has chosen one.
+    return stream or max(current_streams(gpu.ordinal), default=arrays[0].stream)
 
 
-def _keeper_of(stream: int, gpu: Gpu, x: DeviceArray) -> object:
+def keeper_of(stream: int, gpu: Gpu, *arrays: DeviceArray) -> object:
     """By the CUDA array interface, an array keeps the stream that it names. CuPy's do not."""
     if stream in (streams := {LEGACY_STREAM: None} | current_streams(gpu.ordinal)):
         return streams[stream]
-    if isinstance(x.owner, Memory):
-        return x.owner.keeper
-    return x.owner() if isinstance(x.owner, ref) else x.owner
+    owner = next(array.owner for array in arrays if array.stream == stream)
+    return owner.keeper if isinstance(owner, Memory) else owner() if isinstance(owner, ref) else owner
+
+
+def launch_in_order(
+    gpu: Gpu, starts: list[Start], words: Sequence[int], stream: int, *arrays: DeviceArray
+) -> None:
+    """The kernel waits for an array's other stream, and that for the kernel, so neither sees stale memory."""
+    others = []
+    for array in arrays:
+        if array.stream != stream and array.stream not in others:
+            others.append(array.stream)
+            order(gpu, array.stream, stream)
+    for start in starts:
+        gpu.launch(start, words, stream)
+    for other in others:
+        order(gpu, stream, other)
+
+
+def overlapping(x: DeviceArray, y: DeviceArray) -> range:
+    """The distances from the first one's address to the second's at which the two would overlap."""
+    return range(x.reach.start - y.reach.stop + 1, x.reach.stop - y.reach.start)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +82,7 @@ class _Prepared:
     """For arrays on one device, with certain strides and alignment."""
 
     starts: list[Start]
-    overlapping: (
-        range  # the distances from the input's address to the output's at which the two would overlap
-    )
+    overlapping: range
 
 
 class CudaLaunch:
@@ -76,25 +95,18 @@ class CudaLaunch:
         """The result is where `x` is. `x` has the shape and dtype that this was made for."""
         if not isinstance(x, DeviceArray):
             return self._run_from_host(x, out)
-        gpu = _located(x) if x.ordinal == UNKNOWN_DEVICE else gpus[x.ordinal]
+        gpu = located(x)
         if out is None:
-            stream = _callers_stream(gpu, x, x)
-            y = out = DeviceArray.empty(gpu, self._shape, self._dtype, stream, _keeper_of(stream, gpu, x))
+            stream = callers_stream(gpu, x)
+            y = out = DeviceArray.empty(gpu, self._shape, self._dtype, stream, keeper_of(stream, gpu, x))
         else:
             y = self._checked(x, out if type(out) is DeviceArray else as_output_operand(out))
-            stream = _callers_stream(gpu, x, y)
+            stream = callers_stream(gpu, x, y)
         key = (gpu, x.strides, y.strides, (x.address | y.address) % WIDEST_ACCESS == 0)
         prepared = self._prepared.get(key) or remember(self._prepared, key, self._prepare(gpu, x, y))
         if y.address - x.address in prepared.overlapping:
             raise ValueError(OVERLAP)
-        # The kernel waits for an array's other stream, and that for the kernel, so neither sees stale memory.
-        others = () if x.stream == y.stream == stream else {x.stream, y.stream} - {stream}
-        for other in others:
-            order(gpu, other, stream)
-        for start in prepared.starts:
-            gpu.launch(start, x.address, y.address, stream)
-        for other in others:
-            order(gpu, stream, other)
+        launch_in_order(gpu, prepared.starts, (x.address, y.address), stream, x, y)
         return out
 
     def _checked(self, x: DeviceArray, y: Array | DeviceArray) -> DeviceArray:
@@ -104,8 +116,8 @@ class CudaLaunch:
             raise TypeError("out: got an array on the CPU; give one on the GPU, where the input is")
         if y.read_only:
             raise ValueError(READ_ONLY)
-        if y.ordinal != x.ordinal and x.address and y.address and _located(y).ordinal != x.ordinal:
-            raise ValueError("out: is on another GPU than the input; give one on the same")
+        if y.ordinal != x.ordinal and x.address and y.address and located(y).ordinal != x.ordinal:
+            raise ValueError(OTHER_GPU)
         return y
 
     def _prepare(self, gpu: Gpu, x: DeviceArray, y: DeviceArray) -> _Prepared:
@@ -113,8 +125,7 @@ class CudaLaunch:
             return _Prepared([], range(0))
         require_distinct_elements(y)
         starts = [entry.prepare(gpu, source_of(self.spec)) for entry in self._plan(gpu, x, y)]
-        read, written = x.reach, y.reach
-        return _Prepared(starts, range(read.start - written.stop + 1, read.stop - written.start))
+        return _Prepared(starts, overlapping(x, y))
 
     def _run_from_host(self, x: Array, out: Any) -> Any:
         y = None if out is None else as_output_operand(out)

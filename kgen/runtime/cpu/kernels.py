@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from kgen.families import spec_of_symbol
 from kgen.families.spec import Spec
 from kgen.public import public
 from kgen.runtime.bindings import TYPES_HEADER, declare, declare_header, ffi
 from kgen.runtime.cpu.host import host, require_runnable
 from kgen.runtime.cpu.libraries import Bundle, find_libraries
 from kgen.runtime.sources import Sources, sources_of
-from kgen.runtime.table import checked_folder
+from kgen.runtime.table import checked_folder, spec_named
 from kgen.targets import CUDA, TARGETS
 
 
@@ -45,7 +44,7 @@ class Kernel:
         return f"kgen.kernel({self.symbol!r})"
 
 
-_loaded: dict[str, Kernel] = {}  # by symbol
+_loaded: dict[str, Kernel] = {}  # by their spec's identity
 _loaded_from_folders: dict[str, Kernel] = {}  # by the key of their bundle
 
 
@@ -71,7 +70,7 @@ def _declare_functions(specs: Iterable[Spec]) -> None:
 
 def load_kernels(specs: Iterable[Spec], shows_progress: bool = True) -> None:
     """For specs of one target. What they lack is compiled side by side."""
-    missing = list({spec.symbol: spec for spec in specs if spec.symbol not in _loaded}.values())
+    missing = list({spec.identity: spec for spec in specs if spec.identity not in _loaded}.values())
     if not missing:
         return
     _require_loadable(missing[0])
@@ -79,13 +78,13 @@ def load_kernels(specs: Iterable[Spec], shows_progress: bool = True) -> None:
     _declare_functions(missing)
     libraries = {path: ffi.dlopen(str(path)) for path in set(paths)}
     for spec, path in zip(missing, paths, strict=True):
-        _loaded.setdefault(spec.symbol, Kernel(spec, sources_of(spec), libraries[path]))
+        _loaded.setdefault(spec.identity, Kernel(spec, sources_of(spec), libraries[path]))
 
 
 def kernel_of(spec: Spec) -> Kernel:
-    if spec.symbol not in _loaded:
+    if spec.identity not in _loaded:
         load_kernels([spec], shows_progress=False)
-    return _loaded[spec.symbol]
+    return _loaded[spec.identity]
 
 
 def _kernel_in(folder: Path, spec: Spec) -> Kernel:
@@ -113,5 +112,5 @@ def kernel(symbol: str, folder: str | os.PathLike[str] | None = None) -> Kernel:
     if not isinstance(symbol, str):
         raise TypeError(f"symbol: got {type(symbol).__name__}; give a str, such as kgen.lookup(...).symbol")
     if folder is not None:
-        return _kernel_in(checked_folder(folder), spec_of_symbol(symbol))
-    return _loaded.get(symbol) or kernel_of(spec_of_symbol(symbol))
+        return _kernel_in(checked_folder(folder), spec_named(symbol, checked_folder(folder)))
+    return _loaded.get(symbol) or kernel_of(spec_named(symbol))

@@ -6,7 +6,7 @@ of a function, so all that happens on a caller's stream goes through cuda-bindin
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -63,7 +63,7 @@ class Constant:
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """An entry point with its grid and all its arguments but the first two, which are addresses."""
+    """An entry point with its grid and all its arguments but the first few words, which are addresses."""
 
     function: Any
     blocks: int
@@ -155,14 +155,14 @@ class Gpu:
                 self._modules[source] = checked(*self.driver.cuModuleLoadData(cubin))
             return checked(*self.driver.cuModuleGetFunction(self._modules[source], name.encode()))
 
-    def prepare(self, source: str, name: str, blocks: int, other_arguments: bytes) -> Start:
+    def prepare(self, source: str, name: str, blocks: int, other_arguments: bytes, words: int = 2) -> Start:
         return Start(
-            self._function(source, name), blocks, Struct(f"PP{len(other_arguments)}s"), other_arguments
+            self._function(source, name), blocks, Struct(f"{words}P{len(other_arguments)}s"), other_arguments
         )
 
-    def launch(self, start: Start, x: int, y: int, stream: int) -> None:
+    def launch(self, start: Start, words: Sequence[int], stream: int) -> None:
         driver, arguments = self.driver, _arguments
-        start.format.pack_into(arguments.memory, 0, x, y, start.other_arguments)
+        start.format.pack_into(arguments.memory, 0, *words, start.other_arguments)
         driver.cuCtxPushCurrent(self.context)
         try:
             (status,) = driver.cuLaunchKernel(

@@ -1,6 +1,7 @@
 // As much of CUDA as the kernels use, to run them on a CPU one thread after another.
 // Each function follows the CUDA Math API's or the PTX ISA's account of it, NaN included.
 #include <math.h>
+#include <stdint.h>
 #include <string.h>
 #include <limits>
 
@@ -31,10 +32,10 @@ template <typename To, typename From> To same_bits(From from) {
 inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
 
-inline float rounded(volatile float value) { return value; }
-inline float __fadd_rn(float a, float b) { return rounded(a + b); }
-inline float __fmul_rn(float a, float b) { return rounded(a * b); }
-inline float __fdiv_rn(float a, float b) { return rounded(a / b); }
+inline float in_memory(volatile float value) { return value; }
+inline float __fadd_rn(float a, float b) { return in_memory(a + b); }
+inline float __fmul_rn(float a, float b) { return in_memory(a * b); }
+inline float __fdiv_rn(float a, float b) { return in_memory(a / b); }
 
 template <typename T> T saturated(long double value, T for_nan) {
   typedef std::numeric_limits<T> limits;

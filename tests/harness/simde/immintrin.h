@@ -34,9 +34,11 @@
 #define TO_INT32(x) ((x) > -2147483649.0 && (x) < 2147483648.0 ? (int32_t)(x) : INT32_MIN)
 #define NEAREST(x) (__builtin_fabsf(x) < 0x1p23f ? (double)(x) + 0x1.8p52 - 0x1.8p52 : (x))
 #define TO_INT64(x) ((x) >= -0x1p63 && (x) < 0x1p63 ? (int64_t)(x) : INT64_MIN)
+#define POWER_OF_TWO(n) (union { int64_t bits; double value; }){((n) == (n) ? (int64_t)(n) + 1023 : 0) << 52}.value
 #define FROM_HALF(x) simde_mm_cvtss_f32(simde_mm_cvtph_ps(simde_mm_set1_epi16(x)))
 #define TO_HALF(x) simde_mm_cvtsi128_si32(simde_mm_cvtps_ph(simde_mm_set1_ps(x), SIMDE_MM_FROUND_TO_NEAREST_INT))
 
+LANEWISE(i32_to_i8, simde__m128i, int8_t, simde__m512i, int32_t, x)
 LANEWISE(i32_to_i16, simde__m256i, int16_t, simde__m512i, int32_t, x)
 LANEWISE(i32_to_i64_lanes, simde__m512i, int64_t, simde__m256i, int32_t, x)
 LANEWISE(i32_to_double, simde__m512d, double, simde__m256i, int32_t, x)
@@ -53,6 +55,7 @@ LANEWISE(round_floats, simde__m512i, int32_t, simde__m512, float, TO_INT32(NEARE
 LANEWISE(truncate_floats, simde__m512i, int32_t, simde__m512, float, mask >> i & 1 ? TO_INT32(x) : 0, int mask)
 LANEWISE(truncate_doubles, simde__m256i, int32_t, simde__m512d, double, mask >> i & 1 ? TO_INT32(x) : 0, int mask)
 LANEWISE(truncate_to_i64, simde__m512i, int64_t, simde__m512d, double, mask >> i & 1 ? TO_INT64(x) : 0, int mask)
+LANEWISE(scale_floats, simde__m512, float, simde__m512, float, x * POWER_OF_TWO(((float *)&n)[i]), simde__m512 n)
 LANEWISE(shift_signed, simde__m512i, int32_t, simde__m512i, int32_t, x >> count, int count)
 
 // Written in place, this makes gcc warn of the comparison that follows it.
@@ -72,6 +75,7 @@ EMULATED void store_masked(void *to, uint64_t mask, const void *from, size_t lan
 
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #define _mm256_dpwssd_avx_epi32(acc, a, b) simde_mm256_add_epi32(acc, simde_mm256_madd_epi16(a, b))
+#define _mm512_cvtepi32_epi8 i32_to_i8
 #define _mm512_cvtepi32_epi16 i32_to_i16
 #define _mm512_cvtepi32_epi64 i32_to_i64_lanes
 #define _mm512_cvtepi32_pd i32_to_double
@@ -100,9 +104,11 @@ EMULATED void store_masked(void *to, uint64_t mask, const void *from, size_t lan
 // The compiler's own header may have these as macros.
 #undef _mm512_cvtps_ph
 #undef _mm512_extractf32x8_ps
+#undef _mm512_scalef_ps
 #undef _mm512_srai_epi32
 #define _mm512_cvtps_ph(v, rounding) float_to_half(v)
 #define _mm512_extractf32x8_ps(v, half) simde_mm256_castsi256_ps(simde_mm512_extracti64x4_epi64(simde_mm512_castps_si512(v), half))
+#define _mm512_scalef_ps(v, n) scale_floats(v, n)
 #define _mm512_srai_epi32 shift_signed
 
 #define __mmask8 uint8_t

@@ -1,0 +1,56 @@
+"""Activations in float64, and how far a kernel's may be from that.
+
+One of a user's own is anything whose attribute `form` is an expression.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kgen.reference.conv import Array
+from kgen.reference.expression import Range, erf, results_of
+
+_SMOOTH: dict[str, Callable[[Array], Array]] = {
+    "sigmoid": lambda v: (1 + np.tanh(v / 2)) / 2,
+    "tanh": np.tanh,
+    "silu": lambda v: v * (1 + np.tanh(v / 2)) / 2,
+    "gelu": lambda v: v * (1 + erf(v / np.sqrt(2))) / 2,
+    "gelu_tanh": lambda v: v * (1 + np.tanh(np.sqrt(2 / np.pi) * (v + 0.044715 * v**3))) / 2,
+}
+
+
+def is_inexact(activation: Any) -> bool:
+    return hasattr(activation, "form") or activation in _SMOOTH
+
+
+def clamp_ends(activation: Any) -> tuple[float, float]:
+    if hasattr(activation, "lo"):
+        return activation.lo, activation.hi
+    return {"relu": (0, np.inf), "relu6": (0, 6)}.get(activation, (-np.inf, np.inf))
+
+
+def activate(v: Array, activation: Any) -> Array:
+    if hasattr(activation, "slope"):
+        return np.where(v < 0, v * activation.slope.reshape(-1), v)
+    if hasattr(activation, "form"):
+        return np.broadcast_to(results_of(activation.form, [v], {})[0].low, v.shape).astype(np.float64)
+    if activation in _SMOOTH:
+        return _SMOOTH[activation](v)
+    return np.asarray(
+        v * np.clip(v + 3, 0, 6) / 6 if activation == "hswish" else np.clip(v, *clamp_ends(activation))
+    )
+
+
+def activation_error(v: Array, error: Any, activation: Any) -> Array:
+    """For an argument that is within `error` of `v`. It is infinite where the result may be anything."""
+    if hasattr(activation, "form"):
+        (low, high, is_open), *_ = results_of(activation.form, [Range(v - error, v + error)])
+        exact = activate(v, activation)
+        with np.errstate(invalid="ignore"):
+            return np.where(
+                is_open, np.inf, np.nan_to_num(np.maximum(high - exact, exact - low), posinf=np.inf)
+            )
+    steepest = np.maximum(1.5, np.abs(activation.slope).reshape(-1)) if hasattr(activation, "slope") else 1.5
+    size = 1 if activation in ("sigmoid", "tanh") else np.abs(v) if activation in _SMOOTH else 0
+    return np.asarray(steepest * error + 1e-6 * size)
