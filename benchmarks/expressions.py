@@ -219,7 +219,7 @@ def plain_copy(formula: Formula, setting: Setting) -> Entry:
     return Entry(partial(np.copyto, to, source), None)
 
 
-def _linear(activation: str | None, problem: object, setting: Setting) -> Entry:
+def _linear(activation: Any, problem: object, setting: Setting) -> Entry:
     rng = np.random.default_rng(0)
     x, weight = rng.standard_normal((128, 384), np.float32), rng.standard_normal((1536, 384), np.float32) / 16
     op = kgen.Linear(weight, weight[:, 0], activation=activation)

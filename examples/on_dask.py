@@ -13,7 +13,8 @@ import kgen
 @kgen.fuse
 def gelu(x: np.ndarray) -> np.ndarray:
     real = x / 32
-    return real / 2 * (1 + kgen.erf(real * 0.5**0.5))
+    result: np.ndarray = real / 2 * (1 + kgen.erf(real * 0.5**0.5))
+    return result
 
 
 def main() -> None:

@@ -66,9 +66,8 @@ def test_only_its_kernels_and_none_of_its_names(cli, tmp_path):
     path = graph.save(tmp_path / "secret.onnx", graph.Conv("x", graph.random(8, 8, 3, 3), name=name))
     assert cli("export", path, "--target", "avx2", "--out", tmp_path / "out", "--name", "net").exit_code == 0
     files = [file for file in (tmp_path / "out").rglob("*") if file.is_file()]
-    kernels = {
-        file.name for file in files if file.suffix == ".c" and re.search(r"_call\(|ENTRY", file.read_text())
-    }
+    sources = [file for file in files if file.suffix == ".c"]
+    kernels = {file.name for file in sources if re.search(r"_call\(|DEFINE_ENTRY_POINTS", file.read_text())}
     assert kernels == {"net.c", "f32_3x3_s1_clamp.c", "x32.c"}
     assert not [file for file in files if "evil" in file.read_text()]
     assert [file.name for file in files if "secret" in file.read_text()] == ["MANIFEST"]

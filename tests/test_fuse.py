@@ -384,3 +384,17 @@ def test_an_activation_may_ignore_its_argument():
 
 def test_every_built_in_activation_has_its_name_in_the_type():
     assert set(get_args(ActivationName)) == {"relu", "relu6", *BUILT_IN} - {"clamp", "prelu"}
+
+
+def test_costly_work_on_a_broadcast_input_is_done_once_with_the_same_bits():
+    @kgen.fuse
+    def rotated(x, angle, scale):
+        return x * np.cos(angle * scale) + x * x * np.sin(angle), x > np.exp(angle)
+
+    x = np.tile(X, (200, 1))
+    small = rotated(X, ROW, 0.5)
+    assert "cos(" in rotated.source
+    for out in (None, None, (np.empty_like(x), np.empty(x.shape, bool))):
+        for result, expected in zip(rotated(x, ROW, 0.5, out=out), small, strict=True):
+            assert np.array_equal(result, np.tile(expected, (200, 1)))
+    assert "cos(" not in rotated.source

@@ -22,7 +22,7 @@ from kgen.ops.arrays import require_size
 from kgen.ops.cuda.arrays import DeviceArray
 from kgen.ops.cuda.fuse import CudaFuseLaunch
 from kgen.ops.cuda.operands import as_operand, as_output_operand
-from kgen.ops.fuse_launch import FuseLaunch
+from kgen.ops.fuse_launch import FuseLaunch, cpu_launch
 from kgen.ops.launch import WORTH_ALIGNING, remember
 from kgen.ops.pytorch import is_compiling, uncompiled
 from kgen.ops.tracing import Recording, Traceable, is_setting, record
@@ -201,7 +201,7 @@ class Fused(Traceable):
         spec = _spec_of(form, CUDA if on_gpu else choose_target(self._target))
         if spec.target == CUDA:
             return remember(self._launches, key, CudaFuseLaunch(spec, inputs))
-        return remember(self._launches, key, FuseLaunch(spec, recording.dropped, inputs, outs))
+        return remember(self._launches, key, cpu_launch(spec, recording.dropped, inputs, outs))
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """It travels as its function does, and is traced again where it arrives."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import empty
 
+from kgen.expression.hoist import Part, hoisted
 from kgen.families.fuse import MAX_FUSE_AXES, FuseSpec
 from kgen.ops.arrangement import NUMBER, Arrangement, Layout, Shape
 from kgen.ops.arrays import aligned_empty, numpy_dtype, require_size
@@ -91,3 +92,34 @@ class FuseLaunch:
         anew = FuseLaunch(self.spec, self._dropped, copies, ())
         for y, computed in zip(results, anew.run(copies, ()), strict=True):
             y[...] = computed
+
+
+class HoistedLaunch:
+    """One kernel computes what depends on broadcast inputs alone, and another the rest."""
+
+    def __init__(
+        self, parts: tuple[Part, Part], target: str, inputs: Sequence[Any], outs: Sequence[Array]
+    ) -> None:
+        first, second = self._parts = parts
+        dropped = [False] * len(first.form.outputs)
+        self._first = FuseLaunch(FuseSpec.of(first.form, target), dropped, _taken_by(first, inputs), ())
+        values = [allocate() for allocate in self._first.allocators]
+        self.spec, dropped = FuseSpec.of(second.form, target), [False] * len(second.form.outputs)
+        self._second = FuseLaunch(self.spec, dropped, _taken_by(second, [*inputs, *values]), outs)
+
+    def run(self, inputs: Sequence[Any], outs: Sequence[Array]) -> Sequence[Array]:
+        first, second = self._parts
+        values = self._first.run(_taken_by(first, inputs), ())
+        return self._second.run(_taken_by(second, [*inputs, *values]), outs)
+
+
+def _taken_by(part: Part, values: Sequence[Any]) -> list[Any]:
+    return [values[index] for index in part.inputs]
+
+
+def cpu_launch(
+    spec: FuseSpec, dropped: Sequence[bool], inputs: Sequence[Any], outs: Sequence[Array]
+) -> FuseLaunch | HoistedLaunch:
+    if parts := hoisted(spec.form, [getattr(x, "shape", ()) for x in inputs]):
+        return HoistedLaunch(parts, spec.target, inputs, outs)
+    return FuseLaunch(spec, dropped, inputs, outs)
