@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import conv, conversions, depthwise, dynamic, expressions, latency, matmul, scaling
+from benchmarks import conv, conversions, depthwise, dynamic, expressions, latency, matmul, scaling, unusual
 from benchmarks.race import Setting
 from kgen.cli.options import TARGET
 from kgen.runtime.cpu.host import choose_target
@@ -26,6 +26,7 @@ SUITES: dict[str, Callable[[Setting, int], None]] = {
     "casts": conversions.casts,
     "quantize": conversions.quantization,
     "relayout": conversions.layouts,
+    "unusual": unusual.main,
     "scaling": scaling.main,
     "latency": latency.main,
 }

@@ -9,6 +9,7 @@ from typing import Any, cast
 from benchmarks.chart import draw
 from benchmarks.layers import Layer, kgen_conv
 from benchmarks.peers.ncnn import ncnn_conv
+from benchmarks.peers.openvino import openvino_conv
 from benchmarks.peers.ort import ort_conv, ort_u8u8_conv
 from benchmarks.peers.torch import onednn_conv
 from benchmarks.peers.xnnpack import xnnpack_conv
@@ -75,7 +76,7 @@ def _forced(layer: Layer, setting: Setting, family: str, **keys: Any) -> Entry |
         "winograd": layer.filter > 1,
         "strassen": (layer.filter, layer.layout) == (1, "nhwc"),
     }
-    if not (suits[family] and FAMILIES[family].runs_on(setting.target)):
+    if not (suits[family] and FAMILIES[family].suits(setting.target, {"dtype": layer.dtype})):
         return None
     arguments = dict(layer.arguments)
     padding, x = arguments.pop("padding"), to_layout(layer.data.x, layer.layout)
@@ -109,6 +110,6 @@ def floats(setting: Setting, seed: int) -> None:
             for title, layers in suites.items()
         },
         kgen_conv,
-        {"XNNPACK": xnnpack_conv, "oneDNN": onednn_conv},
+        {"XNNPACK": xnnpack_conv, "oneDNN": onednn_conv, "ncnn": ncnn_conv, "OpenVINO": openvino_conv},
         setting,
     )

@@ -11,7 +11,7 @@ from benchmarks.race import Entry, Setting
 from kgen.ops.layouts import Layout
 from kgen.ops.types import Array
 from kgen.reference.conv import to_layout
-from kgen.reference.layer import conv2d, float_error_bound
+from kgen.reference.layer import conv2d, float_error_bound, winograd_error_bound
 
 INPUT_SCALE = 0.03125
 
@@ -107,10 +107,10 @@ class Layer:
         expected = to_layout(conv2d(self.data.x, **self.arguments), layout)
         bound: Any = 0 if exact else 1
         if self.dtype != "int8":
+            may_take_winograd = self.filter > 1 and self.groups == self.dilation == 1
+            own_bound = winograd_error_bound if may_take_winograd else float_error_bound
             bound = (
-                to_layout(float_error_bound(self.data.x, **self.arguments), layout)
-                if exact
-                else expected.max() / 100
+                to_layout(own_bound(self.data.x, **self.arguments), layout) if exact else expected.max() / 100
             )
         return float(np.mean(np.abs(result.astype(np.float64) - expected) > bound))
 

@@ -1,4 +1,4 @@
-"""python -m benchmarks.models PHOTOS.npy MODEL.onnx...: whole models against ONNX Runtime, at batch 1."""
+"""python -m benchmarks.models PHOTOS.npy MODEL.onnx...: whole models against their peers, at batch 1."""
 
 import subprocess
 import sys
@@ -15,7 +15,8 @@ import click
 import numpy as np
 
 import kgen
-from benchmarks.race import Entry, Race, Setting
+from benchmarks.peers.openvino import openvino_request
+from benchmarks.race import Entry, Outcome, Race, Setting
 from kgen.cli.options import TARGET
 from kgen.ops.types import Array
 from kgen.runtime.cpu.host import choose_target
@@ -53,12 +54,30 @@ class Network:
         return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
 
 
-def kgen_model(network: Network, setting: Setting) -> Entry:
-    return network.entry(kgen.load(network.path))
+def kgen_model(network: Network, setting: Setting, precision: Any = None) -> Entry:
+    return network.entry(kgen.load(network.path, precision=precision))
 
 
 def ort_model(network: Network, setting: Setting, exact: bool) -> Entry:
     return network.entry(_session(network.path, setting.threads, exact))
+
+
+def openvino_model(network: Network, setting: Setting, precision: str) -> Entry | None:
+    if not (request := openvino_request(network.path.read_bytes(), setting, precision)):
+        return None
+    return network.entry(lambda x: request.infer([x], share_inputs=True)[0])
+
+
+def _speed_up(outcomes: dict[str, Outcome], bfloat16: bool) -> float:
+    """A right peer is at most twice as far off as kgen, ONNX Runtime's exact mode, or the type allows."""
+    allowed = 2 * max(
+        outcomes["kgen"].share_wrong, outcomes["ORT exact"].share_wrong, 0.05 if bfloat16 else 1e-4
+    )
+    peers = [outcome for name, outcome in outcomes.items() if not name.startswith("kgen")]
+    return (
+        min(peer.microseconds for peer in peers if peer.share_wrong <= allowed)
+        / outcomes["kgen"].microseconds
+    )
 
 
 def _load_seconds(path: Path, target: str) -> list[float]:
@@ -94,8 +113,15 @@ def _mixed_batches(path: Path, photos: Path) -> float:
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
 @click.option("--loading", is_flag=True, help="Also time kgen.load.")
 @click.option("--batches", is_flag=True, help="Also time batches in a random order, which must be free.")
+@click.option("--bfloat16", is_flag=True, help="Let kgen and OpenVINO multiply in that type.")
 def main(
-    photos: Path, models: tuple[Path, ...], target: str | None, threads: int, loading: bool, batches: bool
+    photos: Path,
+    models: tuple[Path, ...],
+    target: str | None,
+    threads: int,
+    loading: bool,
+    batches: bool,
+    bfloat16: bool,
 ) -> None:
     """PHOTOS holds a batch of the models' inputs. Each cell has milliseconds, and the error of the logits."""
     setting = Setting(choose_target(target), threads)
@@ -103,7 +129,11 @@ def main(
         "kgen": (kgen_model, setting),
         "ORT exact": (partial(ort_model, exact=True), setting),
         "ORT default": (partial(ort_model, exact=False), setting),
+        "OpenVINO": (partial(openvino_model, precision="f32"), setting),
     }
+    if bfloat16:
+        contenders["kgen"] = (partial(kgen_model, precision="bfloat16"), setting)
+        contenders["OpenVINO"] = (partial(openvino_model, precision="bf16"), setting)
     if threads > 1:
         contenders["kgen, 1 thread"] = (kgen_model, Setting(setting.target, 1))
     with Race(contenders) as race:
@@ -112,7 +142,7 @@ def main(
             cells = [
                 f"{name} {o.microseconds / 1e3:.2f} ({o.share_wrong:.2%})" for name, o in outcomes.items()
             ]
-            cells.append(f"speed-up {outcomes['ORT exact'].microseconds / outcomes['kgen'].microseconds:.2f}")
+            cells.append(f"speed-up {_speed_up(outcomes, bfloat16):.2f}")
             if loading:
                 cells.append(
                     "loads in {:.1f} s cold, {:.2f} s warm".format(*_load_seconds(path, setting.target))

@@ -26,8 +26,9 @@ endfunction()
 
 # Plain C is compiled once, without any target's flags, and goes into each target's library.
 kgen_add_library(common OBJECT SOURCES
-  constants.c conv/facts.c conv/run.c depthwise/facts.c depthwise/run.c dynamic/facts.c fuse/plan.c fuse/run.c
-  linear/facts.c pack.c strassen/facts.c strassen/pack.c winograd/facts.c winograd/pack.c winograd/run.c)
+  constants.c conv/facts.c conv/pack.c conv/run.c depthwise/facts.c depthwise/run.c dynamic/facts.c fuse/plan.c
+  fuse/run.c linear/facts.c pack.c strassen/facts.c strassen/pack.c winograd/facts.c winograd/pack.c
+  winograd/run.c)
 
 unset(flags)
 if(KGEN_ON_x86_64)
@@ -93,17 +94,22 @@ if(DEFINED flags)
     quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c simd/transpose.c softmax/f32.c
     strassen/q8_1x1_s1_clamp.c strassen/q8_1x1_s1_hswish.c strassen/q8_1x1_s1_residual.c strassen/q8_1x1_s2_clamp.c
     strassen/q8_1x1_s2_hswish.c strassen/q8_1x1_s2_residual.c strassen/run.c table/u8.c tile/dot_float.c
-    tile/dot_q8.c tile/pairs.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c tile/panel_float32_clamp.c
-    tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c
-    tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c
-    winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c winograd/q8_3x3_s1_hswish.c
-    winograd/q8_3x3_s1_residual.c winograd/q8_3x3_s1_t2x4_clamp.c winograd/q8_3x3_s1_t2x4_residual.c
-    winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c winograd/q8_3x3_s2_t2x4_clamp.c
-    winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c
-    winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c winograd/q8_7x7_s1_t2x4_clamp.c
-    winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage.c
-    winograd/tiles_f2_2_by_f4_2.c winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c
-    winograd/tiles_f4_3_by_f4_3.c)
+    tile/dot_q8.c tile/listed_float.c tile/listed_pairs.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
+    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
+    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
+    tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
+    winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
+    winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
+    winograd/f32_7x7_s2_clamp.c winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c
+    winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s1_residual.c winograd/q8_3x3_s1_t2x4_clamp.c
+    winograd/q8_3x3_s1_t2x4_residual.c winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c
+    winograd/q8_3x3_s2_t2x4_clamp.c winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c
+    winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c
+    winograd/q8_7x7_s1_t2x4_clamp.c winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c
+    winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage_float32.c winograd/stage_q8.c winograd/tiles_f2_2_by_f4_2.c
+    winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c winograd/tiles_f4_3_by_f4_3.c
+    winograd/tiles_float_f2_3_by_f2_3.c winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c
+    winograd/tiles_float_f4_3_by_f4_3.c)
   target_sources(kgen_avx2 PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_avx2)
 endif()
@@ -114,33 +120,36 @@ if(KGEN_ON_x86_64)
 endif()
 if(DEFINED flags)
   kgen_add_library(avx512vnni STATIC FLAGS ${flags} SOURCES
-    binary/f32_add.c binary/f32_mul.c binary/i8_add.c binary/i8_mul.c binary/u8_add.c binary/u8_mul.c
-    cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c cast/bf16_to_f32.c cast/bf16_to_f64.c
-    cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c cast/bool_to_bf16.c
-    cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c cast/bool_to_i32.c
-    cast/bool_to_i64.c cast/bool_to_i8.c cast/bool_to_u8.c cast/f16_to_bf16.c cast/f16_to_bool.c cast/f16_to_f16.c
-    cast/f16_to_f32.c cast/f16_to_f64.c cast/f16_to_i32.c cast/f16_to_i64.c cast/f16_to_i8.c cast/f16_to_u8.c
-    cast/f32_to_bf16.c cast/f32_to_bool.c cast/f32_to_f16.c cast/f32_to_f32.c cast/f32_to_f64.c cast/f32_to_i32.c
-    cast/f32_to_i64.c cast/f32_to_i8.c cast/f32_to_u8.c cast/f64_to_bf16.c cast/f64_to_bool.c cast/f64_to_f16.c
-    cast/f64_to_f32.c cast/f64_to_f64.c cast/f64_to_i32.c cast/f64_to_i64.c cast/f64_to_i8.c cast/f64_to_u8.c
-    cast/i32_to_bf16.c cast/i32_to_bool.c cast/i32_to_f16.c cast/i32_to_f32.c cast/i32_to_f64.c cast/i32_to_i32.c
-    cast/i32_to_i64.c cast/i32_to_i8.c cast/i32_to_u8.c cast/i64_to_bf16.c cast/i64_to_bool.c cast/i64_to_f16.c
-    cast/i64_to_f32.c cast/i64_to_f64.c cast/i64_to_i32.c cast/i64_to_i64.c cast/i64_to_i8.c cast/i64_to_u8.c
-    cast/i8_to_bf16.c cast/i8_to_bool.c cast/i8_to_f16.c cast/i8_to_f32.c cast/i8_to_f64.c cast/i8_to_i32.c
-    cast/i8_to_i64.c cast/i8_to_i8.c cast/i8_to_u8.c cast/u8_to_bf16.c cast/u8_to_bool.c cast/u8_to_f16.c
-    cast/u8_to_f32.c cast/u8_to_f64.c cast/u8_to_i32.c cast/u8_to_i64.c cast/u8_to_i8.c cast/u8_to_u8.c
-    conv/f32_1x1_s1_clamp.c conv/f32_1x1_s1_residual.c conv/f32_1x1_s2_clamp.c conv/f32_1x1_s2_residual.c
-    conv/f32_3x3_s1_clamp.c conv/f32_3x3_s1_residual.c conv/f32_3x3_s2_clamp.c conv/f32_3x3_s2_residual.c
-    conv/f32_5x5_s1_clamp.c conv/f32_5x5_s2_clamp.c conv/f32_7x7_s1_clamp.c conv/f32_7x7_s2_clamp.c
-    conv/q8_1x1_s1_clamp.c conv/q8_1x1_s1_hswish.c conv/q8_1x1_s1_int32.c conv/q8_1x1_s1_residual.c
-    conv/q8_1x1_s2_clamp.c conv/q8_1x1_s2_hswish.c conv/q8_1x1_s2_int32.c conv/q8_1x1_s2_residual.c
-    conv/q8_2x2_s1_clamp.c conv/q8_2x2_s1_hswish.c conv/q8_2x2_s1_int32.c conv/q8_2x2_s2_clamp.c
-    conv/q8_2x2_s2_hswish.c conv/q8_2x2_s2_int32.c conv/q8_3x3_s1_clamp.c conv/q8_3x3_s1_clamp_float_bias.c
-    conv/q8_3x3_s1_hswish.c conv/q8_3x3_s1_int32.c conv/q8_3x3_s1_residual.c conv/q8_3x3_s2_clamp.c
-    conv/q8_3x3_s2_hswish.c conv/q8_3x3_s2_int32.c conv/q8_3x3_s2_residual.c conv/q8_5x5_s1_clamp.c
-    conv/q8_5x5_s1_hswish.c conv/q8_5x5_s1_int32.c conv/q8_5x5_s2_clamp.c conv/q8_5x5_s2_hswish.c
-    conv/q8_5x5_s2_int32.c conv/q8_7x7_s1_clamp.c conv/q8_7x7_s1_hswish.c conv/q8_7x7_s1_int32.c
-    conv/q8_7x7_s2_clamp.c conv/q8_7x7_s2_hswish.c conv/q8_7x7_s2_int32.c conv/stage_float32.c conv/stage_q8.c
+    bfconv/bf16_1x1_s1_clamp.c bfconv/bf16_3x3_s1_clamp.c bfconv/f32_1x1_s1_clamp.c bfconv/f32_1x1_s1_residual.c
+    bfconv/f32_1x1_s2_clamp.c bfconv/f32_1x1_s2_residual.c bfconv/f32_3x3_s1_clamp.c bfconv/f32_3x3_s1_residual.c
+    bfconv/f32_3x3_s2_clamp.c bfconv/f32_3x3_s2_residual.c binary/f32_add.c binary/f32_mul.c binary/i8_add.c
+    binary/i8_mul.c binary/u8_add.c binary/u8_mul.c cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c
+    cast/bf16_to_f32.c cast/bf16_to_f64.c cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c
+    cast/bool_to_bf16.c cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c
+    cast/bool_to_i32.c cast/bool_to_i64.c cast/bool_to_i8.c cast/bool_to_u8.c cast/f16_to_bf16.c cast/f16_to_bool.c
+    cast/f16_to_f16.c cast/f16_to_f32.c cast/f16_to_f64.c cast/f16_to_i32.c cast/f16_to_i64.c cast/f16_to_i8.c
+    cast/f16_to_u8.c cast/f32_to_bf16.c cast/f32_to_bool.c cast/f32_to_f16.c cast/f32_to_f32.c cast/f32_to_f64.c
+    cast/f32_to_i32.c cast/f32_to_i64.c cast/f32_to_i8.c cast/f32_to_u8.c cast/f64_to_bf16.c cast/f64_to_bool.c
+    cast/f64_to_f16.c cast/f64_to_f32.c cast/f64_to_f64.c cast/f64_to_i32.c cast/f64_to_i64.c cast/f64_to_i8.c
+    cast/f64_to_u8.c cast/i32_to_bf16.c cast/i32_to_bool.c cast/i32_to_f16.c cast/i32_to_f32.c cast/i32_to_f64.c
+    cast/i32_to_i32.c cast/i32_to_i64.c cast/i32_to_i8.c cast/i32_to_u8.c cast/i64_to_bf16.c cast/i64_to_bool.c
+    cast/i64_to_f16.c cast/i64_to_f32.c cast/i64_to_f64.c cast/i64_to_i32.c cast/i64_to_i64.c cast/i64_to_i8.c
+    cast/i64_to_u8.c cast/i8_to_bf16.c cast/i8_to_bool.c cast/i8_to_f16.c cast/i8_to_f32.c cast/i8_to_f64.c
+    cast/i8_to_i32.c cast/i8_to_i64.c cast/i8_to_i8.c cast/i8_to_u8.c cast/u8_to_bf16.c cast/u8_to_bool.c
+    cast/u8_to_f16.c cast/u8_to_f32.c cast/u8_to_f64.c cast/u8_to_i32.c cast/u8_to_i64.c cast/u8_to_i8.c
+    cast/u8_to_u8.c conv/f32_1x1_s1_clamp.c conv/f32_1x1_s1_residual.c conv/f32_1x1_s2_clamp.c
+    conv/f32_1x1_s2_residual.c conv/f32_3x3_s1_clamp.c conv/f32_3x3_s1_residual.c conv/f32_3x3_s2_clamp.c
+    conv/f32_3x3_s2_residual.c conv/f32_5x5_s1_clamp.c conv/f32_5x5_s2_clamp.c conv/f32_7x7_s1_clamp.c
+    conv/f32_7x7_s2_clamp.c conv/q8_1x1_s1_clamp.c conv/q8_1x1_s1_hswish.c conv/q8_1x1_s1_int32.c
+    conv/q8_1x1_s1_residual.c conv/q8_1x1_s2_clamp.c conv/q8_1x1_s2_hswish.c conv/q8_1x1_s2_int32.c
+    conv/q8_1x1_s2_residual.c conv/q8_2x2_s1_clamp.c conv/q8_2x2_s1_hswish.c conv/q8_2x2_s1_int32.c
+    conv/q8_2x2_s2_clamp.c conv/q8_2x2_s2_hswish.c conv/q8_2x2_s2_int32.c conv/q8_3x3_s1_clamp.c
+    conv/q8_3x3_s1_clamp_float_bias.c conv/q8_3x3_s1_hswish.c conv/q8_3x3_s1_int32.c conv/q8_3x3_s1_residual.c
+    conv/q8_3x3_s2_clamp.c conv/q8_3x3_s2_hswish.c conv/q8_3x3_s2_int32.c conv/q8_3x3_s2_residual.c
+    conv/q8_5x5_s1_clamp.c conv/q8_5x5_s1_hswish.c conv/q8_5x5_s1_int32.c conv/q8_5x5_s2_clamp.c
+    conv/q8_5x5_s2_hswish.c conv/q8_5x5_s2_int32.c conv/q8_7x7_s1_clamp.c conv/q8_7x7_s1_hswish.c
+    conv/q8_7x7_s1_int32.c conv/q8_7x7_s2_clamp.c conv/q8_7x7_s2_hswish.c conv/q8_7x7_s2_int32.c
+    conv/stage_bfloat16_bf16.c conv/stage_float32.c conv/stage_float32_bf16.c conv/stage_q8.c
     depthwise/bf16_3x3_s1_clamp.c depthwise/bf16_3x3_s1_hswish.c depthwise/bf16_3x3_s2_clamp.c
     depthwise/bf16_3x3_s2_hswish.c depthwise/bf16_5x5_s1_clamp.c depthwise/bf16_5x5_s1_hswish.c
     depthwise/bf16_5x5_s2_clamp.c depthwise/bf16_5x5_s2_hswish.c depthwise/bf16_7x7_s1_clamp.c
@@ -170,17 +179,24 @@ if(DEFINED flags)
     quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c
     quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
     quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c simd/transpose.c softmax/f32.c
-    table/u8.c tile/dot_float.c tile/dot_q8.c tile/pairs.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
-    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
+    table/u8.c tile/dot_bf16.c tile/dot_float.c tile/dot_q8.c tile/listed_float.c tile/listed_pairs.c
+    tile/panel_bfloat16_clamp.c tile/panel_bfloat16_clamp_of_bf16.c tile/panel_float16_clamp.c
+    tile/panel_float32_clamp.c tile/panel_float32_clamp_of_bf16.c tile/panel_float32_gelu.c
+    tile/panel_float32_residual.c tile/panel_float32_residual_of_bf16.c tile/panel_q8_clamp.c
     tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
-    tile/panel_q8_scaled_clamp.c winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c
+    tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
+    winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
+    winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
+    winograd/f32_7x7_s2_clamp.c winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c
     winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s1_residual.c winograd/q8_3x3_s1_t2x4_clamp.c
     winograd/q8_3x3_s1_t2x4_residual.c winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c
     winograd/q8_3x3_s2_t2x4_clamp.c winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c
     winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c
     winograd/q8_7x7_s1_t2x4_clamp.c winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c
-    winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage.c winograd/tiles_f2_2_by_f4_2.c winograd/tiles_f2_3_by_f4_3.c
-    winograd/tiles_f4_2_by_f4_2.c winograd/tiles_f4_3_by_f4_3.c)
+    winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage_float32.c winograd/stage_q8.c winograd/tiles_f2_2_by_f4_2.c
+    winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c winograd/tiles_f4_3_by_f4_3.c
+    winograd/tiles_float_f2_3_by_f2_3.c winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c
+    winograd/tiles_float_f4_3_by_f4_3.c)
   target_sources(kgen_avx512vnni PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_avx512vnni)
 endif()
@@ -249,10 +265,14 @@ if(DEFINED flags)
     quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c
     quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
     quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c simd/transpose.c softmax/f32.c
-    table/u8.c tile/dot_float.c tile/dot_q8.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
-    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
-    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
-    tile/panel_q8_scaled_clamp.c)
+    table/u8.c tile/dot_float.c tile/dot_q8.c tile/listed_float.c tile/panel_bfloat16_clamp.c
+    tile/panel_float16_clamp.c tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c
+    tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c
+    tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
+    winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
+    winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
+    winograd/f32_7x7_s2_clamp.c winograd/stage_float32.c winograd/tiles_float_f2_3_by_f2_3.c
+    winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c winograd/tiles_float_f4_3_by_f4_3.c)
   target_sources(kgen_neondot PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_neondot)
 endif()
@@ -316,10 +336,14 @@ if(DEFINED flags)
     quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c
     quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
     quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c simd/transpose.c softmax/f32.c
-    table/u8.c tile/dot_float.c tile/dot_q8.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
-    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
-    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
-    tile/panel_q8_scaled_clamp.c)
+    table/u8.c tile/dot_float.c tile/dot_q8.c tile/listed_float.c tile/panel_bfloat16_clamp.c
+    tile/panel_float16_clamp.c tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c
+    tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c
+    tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
+    winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
+    winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
+    winograd/f32_7x7_s2_clamp.c winograd/stage_float32.c winograd/tiles_float_f2_3_by_f2_3.c
+    winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c winograd/tiles_float_f4_3_by_f4_3.c)
   target_sources(kgen_portable PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_portable)
 endif()

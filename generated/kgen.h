@@ -10,5327 +10,1072 @@
 extern "C" {
 #endif
 
-// avx2/binary/f32_add.c
-kgen_binary_run_fn kgen_binary_f32_add_avx2_run;
-kgen_call_fn kgen_binary_f32_add_avx2_call;
-
-// avx2/binary/i8_add.c
-kgen_binary_run_fn kgen_binary_i8_add_avx2_run;
-kgen_call_fn kgen_binary_i8_add_avx2_call;
-
-// avx2/binary/u8_add.c
-kgen_binary_run_fn kgen_binary_u8_add_avx2_run;
-kgen_call_fn kgen_binary_u8_add_avx2_call;
-
-// avx2/binary/f32_mul.c
-kgen_binary_run_fn kgen_binary_f32_mul_avx2_run;
-kgen_call_fn kgen_binary_f32_mul_avx2_call;
-
-// avx2/binary/i8_mul.c
-kgen_binary_run_fn kgen_binary_i8_mul_avx2_run;
-kgen_call_fn kgen_binary_i8_mul_avx2_call;
-
-// avx2/binary/u8_mul.c
-kgen_binary_run_fn kgen_binary_u8_mul_avx2_run;
-kgen_call_fn kgen_binary_u8_mul_avx2_call;
-
-// avx512vnni/binary/f32_add.c
-kgen_binary_run_fn kgen_binary_f32_add_avx512vnni_run;
-kgen_call_fn kgen_binary_f32_add_avx512vnni_call;
-
-// avx512vnni/binary/i8_add.c
-kgen_binary_run_fn kgen_binary_i8_add_avx512vnni_run;
-kgen_call_fn kgen_binary_i8_add_avx512vnni_call;
-
-// avx512vnni/binary/u8_add.c
-kgen_binary_run_fn kgen_binary_u8_add_avx512vnni_run;
-kgen_call_fn kgen_binary_u8_add_avx512vnni_call;
-
-// avx512vnni/binary/f32_mul.c
-kgen_binary_run_fn kgen_binary_f32_mul_avx512vnni_run;
-kgen_call_fn kgen_binary_f32_mul_avx512vnni_call;
-
-// avx512vnni/binary/i8_mul.c
-kgen_binary_run_fn kgen_binary_i8_mul_avx512vnni_run;
-kgen_call_fn kgen_binary_i8_mul_avx512vnni_call;
-
-// avx512vnni/binary/u8_mul.c
-kgen_binary_run_fn kgen_binary_u8_mul_avx512vnni_run;
-kgen_call_fn kgen_binary_u8_mul_avx512vnni_call;
-
-// neondot/binary/f32_add.c
-kgen_binary_run_fn kgen_binary_f32_add_neondot_run;
-kgen_call_fn kgen_binary_f32_add_neondot_call;
-
-// neondot/binary/i8_add.c
-kgen_binary_run_fn kgen_binary_i8_add_neondot_run;
-kgen_call_fn kgen_binary_i8_add_neondot_call;
-
-// neondot/binary/u8_add.c
-kgen_binary_run_fn kgen_binary_u8_add_neondot_run;
-kgen_call_fn kgen_binary_u8_add_neondot_call;
-
-// neondot/binary/f32_mul.c
-kgen_binary_run_fn kgen_binary_f32_mul_neondot_run;
-kgen_call_fn kgen_binary_f32_mul_neondot_call;
-
-// neondot/binary/i8_mul.c
-kgen_binary_run_fn kgen_binary_i8_mul_neondot_run;
-kgen_call_fn kgen_binary_i8_mul_neondot_call;
-
-// neondot/binary/u8_mul.c
-kgen_binary_run_fn kgen_binary_u8_mul_neondot_run;
-kgen_call_fn kgen_binary_u8_mul_neondot_call;
-
-// portable/binary/f32_add.c
-kgen_binary_run_fn kgen_binary_f32_add_portable_run;
-kgen_call_fn kgen_binary_f32_add_portable_call;
-
-// portable/binary/i8_add.c
-kgen_binary_run_fn kgen_binary_i8_add_portable_run;
-kgen_call_fn kgen_binary_i8_add_portable_call;
-
-// portable/binary/u8_add.c
-kgen_binary_run_fn kgen_binary_u8_add_portable_run;
-kgen_call_fn kgen_binary_u8_add_portable_call;
-
-// portable/binary/f32_mul.c
-kgen_binary_run_fn kgen_binary_f32_mul_portable_run;
-kgen_call_fn kgen_binary_f32_mul_portable_call;
-
-// portable/binary/i8_mul.c
-kgen_binary_run_fn kgen_binary_i8_mul_portable_run;
-kgen_call_fn kgen_binary_i8_mul_portable_call;
-
-// portable/binary/u8_mul.c
-kgen_binary_run_fn kgen_binary_u8_mul_portable_run;
-kgen_call_fn kgen_binary_u8_mul_portable_call;
-
-// avx2/cast/bf16_to_bf16.c
-kgen_cast_run_fn kgen_cast_bf16_to_bf16_avx2_run;
-kgen_call_fn kgen_cast_bf16_to_bf16_avx2_call;
-
-// avx2/cast/bf16_to_bool.c
-kgen_cast_run_fn kgen_cast_bf16_to_bool_avx2_run;
-kgen_call_fn kgen_cast_bf16_to_bool_avx2_call;
-
-// avx2/cast/bf16_to_f16.c
-kgen_cast_run_fn kgen_cast_bf16_to_f16_avx2_run;
-kgen_call_fn kgen_cast_bf16_to_f16_avx2_call;
-
-// avx2/cast/bf16_to_f32.c
-kgen_cast_run_fn kgen_cast_bf16_to_f32_avx2_run;
-kgen_call_fn kgen_cast_bf16_to_f32_avx2_call;
-
-// avx2/cast/bf16_to_f64.c
-kgen_cast_run_fn kgen_cast_bf16_to_f64_avx2_run;
-kgen_call_fn kgen_cast_bf16_to_f64_avx2_call;
-
-// avx2/cast/bf16_to_i32.c
-kgen_cast_run_fn kgen_cast_bf16_to_i32_avx2_run;
-kgen_call_fn kgen_cast_bf16_to_i32_avx2_call;
-
-// avx2/cast/bf16_to_i64.c
-kgen_cast_run_fn kgen_cast_bf16_to_i64_avx2_run;
-kgen_call_fn kgen_cast_bf16_to_i64_avx2_call;
-
-// avx2/cast/bf16_to_i8.c
-kgen_cast_run_fn kgen_cast_bf16_to_i8_avx2_run;
-kgen_call_fn kgen_cast_bf16_to_i8_avx2_call;
-
-// avx2/cast/bf16_to_u8.c
-kgen_cast_run_fn kgen_cast_bf16_to_u8_avx2_run;
-kgen_call_fn kgen_cast_bf16_to_u8_avx2_call;
-
-// avx2/cast/bool_to_bf16.c
-kgen_cast_run_fn kgen_cast_bool_to_bf16_avx2_run;
-kgen_call_fn kgen_cast_bool_to_bf16_avx2_call;
-
-// avx2/cast/bool_to_bool.c
-kgen_cast_run_fn kgen_cast_bool_to_bool_avx2_run;
-kgen_call_fn kgen_cast_bool_to_bool_avx2_call;
-
-// avx2/cast/bool_to_f16.c
-kgen_cast_run_fn kgen_cast_bool_to_f16_avx2_run;
-kgen_call_fn kgen_cast_bool_to_f16_avx2_call;
-
-// avx2/cast/bool_to_f32.c
-kgen_cast_run_fn kgen_cast_bool_to_f32_avx2_run;
-kgen_call_fn kgen_cast_bool_to_f32_avx2_call;
-
-// avx2/cast/bool_to_f64.c
-kgen_cast_run_fn kgen_cast_bool_to_f64_avx2_run;
-kgen_call_fn kgen_cast_bool_to_f64_avx2_call;
-
-// avx2/cast/bool_to_i32.c
-kgen_cast_run_fn kgen_cast_bool_to_i32_avx2_run;
-kgen_call_fn kgen_cast_bool_to_i32_avx2_call;
-
-// avx2/cast/bool_to_i64.c
-kgen_cast_run_fn kgen_cast_bool_to_i64_avx2_run;
-kgen_call_fn kgen_cast_bool_to_i64_avx2_call;
-
-// avx2/cast/bool_to_i8.c
-kgen_cast_run_fn kgen_cast_bool_to_i8_avx2_run;
-kgen_call_fn kgen_cast_bool_to_i8_avx2_call;
-
-// avx2/cast/bool_to_u8.c
-kgen_cast_run_fn kgen_cast_bool_to_u8_avx2_run;
-kgen_call_fn kgen_cast_bool_to_u8_avx2_call;
-
-// avx2/cast/f16_to_bf16.c
-kgen_cast_run_fn kgen_cast_f16_to_bf16_avx2_run;
-kgen_call_fn kgen_cast_f16_to_bf16_avx2_call;
-
-// avx2/cast/f16_to_bool.c
-kgen_cast_run_fn kgen_cast_f16_to_bool_avx2_run;
-kgen_call_fn kgen_cast_f16_to_bool_avx2_call;
-
-// avx2/cast/f16_to_f16.c
-kgen_cast_run_fn kgen_cast_f16_to_f16_avx2_run;
-kgen_call_fn kgen_cast_f16_to_f16_avx2_call;
-
-// avx2/cast/f16_to_f32.c
-kgen_cast_run_fn kgen_cast_f16_to_f32_avx2_run;
-kgen_call_fn kgen_cast_f16_to_f32_avx2_call;
-
-// avx2/cast/f16_to_f64.c
-kgen_cast_run_fn kgen_cast_f16_to_f64_avx2_run;
-kgen_call_fn kgen_cast_f16_to_f64_avx2_call;
-
-// avx2/cast/f16_to_i32.c
-kgen_cast_run_fn kgen_cast_f16_to_i32_avx2_run;
-kgen_call_fn kgen_cast_f16_to_i32_avx2_call;
-
-// avx2/cast/f16_to_i64.c
-kgen_cast_run_fn kgen_cast_f16_to_i64_avx2_run;
-kgen_call_fn kgen_cast_f16_to_i64_avx2_call;
-
-// avx2/cast/f16_to_i8.c
-kgen_cast_run_fn kgen_cast_f16_to_i8_avx2_run;
-kgen_call_fn kgen_cast_f16_to_i8_avx2_call;
-
-// avx2/cast/f16_to_u8.c
-kgen_cast_run_fn kgen_cast_f16_to_u8_avx2_run;
-kgen_call_fn kgen_cast_f16_to_u8_avx2_call;
-
-// avx2/cast/f32_to_bf16.c
-kgen_cast_run_fn kgen_cast_f32_to_bf16_avx2_run;
-kgen_call_fn kgen_cast_f32_to_bf16_avx2_call;
-
-// avx2/cast/f32_to_bool.c
-kgen_cast_run_fn kgen_cast_f32_to_bool_avx2_run;
-kgen_call_fn kgen_cast_f32_to_bool_avx2_call;
-
-// avx2/cast/f32_to_f16.c
-kgen_cast_run_fn kgen_cast_f32_to_f16_avx2_run;
-kgen_call_fn kgen_cast_f32_to_f16_avx2_call;
-
-// avx2/cast/f32_to_f32.c
-kgen_cast_run_fn kgen_cast_f32_to_f32_avx2_run;
-kgen_call_fn kgen_cast_f32_to_f32_avx2_call;
-
-// avx2/cast/f32_to_f64.c
-kgen_cast_run_fn kgen_cast_f32_to_f64_avx2_run;
-kgen_call_fn kgen_cast_f32_to_f64_avx2_call;
-
-// avx2/cast/f32_to_i32.c
-kgen_cast_run_fn kgen_cast_f32_to_i32_avx2_run;
-kgen_call_fn kgen_cast_f32_to_i32_avx2_call;
-
-// avx2/cast/f32_to_i64.c
-kgen_cast_run_fn kgen_cast_f32_to_i64_avx2_run;
-kgen_call_fn kgen_cast_f32_to_i64_avx2_call;
-
-// avx2/cast/f32_to_i8.c
-kgen_cast_run_fn kgen_cast_f32_to_i8_avx2_run;
-kgen_call_fn kgen_cast_f32_to_i8_avx2_call;
-
-// avx2/cast/f32_to_u8.c
-kgen_cast_run_fn kgen_cast_f32_to_u8_avx2_run;
-kgen_call_fn kgen_cast_f32_to_u8_avx2_call;
-
-// avx2/cast/f64_to_bf16.c
-kgen_cast_run_fn kgen_cast_f64_to_bf16_avx2_run;
-kgen_call_fn kgen_cast_f64_to_bf16_avx2_call;
-
-// avx2/cast/f64_to_bool.c
-kgen_cast_run_fn kgen_cast_f64_to_bool_avx2_run;
-kgen_call_fn kgen_cast_f64_to_bool_avx2_call;
-
-// avx2/cast/f64_to_f16.c
-kgen_cast_run_fn kgen_cast_f64_to_f16_avx2_run;
-kgen_call_fn kgen_cast_f64_to_f16_avx2_call;
-
-// avx2/cast/f64_to_f32.c
-kgen_cast_run_fn kgen_cast_f64_to_f32_avx2_run;
-kgen_call_fn kgen_cast_f64_to_f32_avx2_call;
-
-// avx2/cast/f64_to_f64.c
-kgen_cast_run_fn kgen_cast_f64_to_f64_avx2_run;
-kgen_call_fn kgen_cast_f64_to_f64_avx2_call;
-
-// avx2/cast/f64_to_i32.c
-kgen_cast_run_fn kgen_cast_f64_to_i32_avx2_run;
-kgen_call_fn kgen_cast_f64_to_i32_avx2_call;
-
-// avx2/cast/f64_to_i64.c
-kgen_cast_run_fn kgen_cast_f64_to_i64_avx2_run;
-kgen_call_fn kgen_cast_f64_to_i64_avx2_call;
-
-// avx2/cast/f64_to_i8.c
-kgen_cast_run_fn kgen_cast_f64_to_i8_avx2_run;
-kgen_call_fn kgen_cast_f64_to_i8_avx2_call;
-
-// avx2/cast/f64_to_u8.c
-kgen_cast_run_fn kgen_cast_f64_to_u8_avx2_run;
-kgen_call_fn kgen_cast_f64_to_u8_avx2_call;
-
-// avx2/cast/i32_to_bf16.c
-kgen_cast_run_fn kgen_cast_i32_to_bf16_avx2_run;
-kgen_call_fn kgen_cast_i32_to_bf16_avx2_call;
-
-// avx2/cast/i32_to_bool.c
-kgen_cast_run_fn kgen_cast_i32_to_bool_avx2_run;
-kgen_call_fn kgen_cast_i32_to_bool_avx2_call;
-
-// avx2/cast/i32_to_f16.c
-kgen_cast_run_fn kgen_cast_i32_to_f16_avx2_run;
-kgen_call_fn kgen_cast_i32_to_f16_avx2_call;
-
-// avx2/cast/i32_to_f32.c
-kgen_cast_run_fn kgen_cast_i32_to_f32_avx2_run;
-kgen_call_fn kgen_cast_i32_to_f32_avx2_call;
-
-// avx2/cast/i32_to_f64.c
-kgen_cast_run_fn kgen_cast_i32_to_f64_avx2_run;
-kgen_call_fn kgen_cast_i32_to_f64_avx2_call;
-
-// avx2/cast/i32_to_i32.c
-kgen_cast_run_fn kgen_cast_i32_to_i32_avx2_run;
-kgen_call_fn kgen_cast_i32_to_i32_avx2_call;
-
-// avx2/cast/i32_to_i64.c
-kgen_cast_run_fn kgen_cast_i32_to_i64_avx2_run;
-kgen_call_fn kgen_cast_i32_to_i64_avx2_call;
-
-// avx2/cast/i32_to_i8.c
-kgen_cast_run_fn kgen_cast_i32_to_i8_avx2_run;
-kgen_call_fn kgen_cast_i32_to_i8_avx2_call;
-
-// avx2/cast/i32_to_u8.c
-kgen_cast_run_fn kgen_cast_i32_to_u8_avx2_run;
-kgen_call_fn kgen_cast_i32_to_u8_avx2_call;
-
-// avx2/cast/i64_to_bf16.c
-kgen_cast_run_fn kgen_cast_i64_to_bf16_avx2_run;
-kgen_call_fn kgen_cast_i64_to_bf16_avx2_call;
-
-// avx2/cast/i64_to_bool.c
-kgen_cast_run_fn kgen_cast_i64_to_bool_avx2_run;
-kgen_call_fn kgen_cast_i64_to_bool_avx2_call;
-
-// avx2/cast/i64_to_f16.c
-kgen_cast_run_fn kgen_cast_i64_to_f16_avx2_run;
-kgen_call_fn kgen_cast_i64_to_f16_avx2_call;
-
-// avx2/cast/i64_to_f32.c
-kgen_cast_run_fn kgen_cast_i64_to_f32_avx2_run;
-kgen_call_fn kgen_cast_i64_to_f32_avx2_call;
-
-// avx2/cast/i64_to_f64.c
-kgen_cast_run_fn kgen_cast_i64_to_f64_avx2_run;
-kgen_call_fn kgen_cast_i64_to_f64_avx2_call;
-
-// avx2/cast/i64_to_i32.c
-kgen_cast_run_fn kgen_cast_i64_to_i32_avx2_run;
-kgen_call_fn kgen_cast_i64_to_i32_avx2_call;
-
-// avx2/cast/i64_to_i64.c
-kgen_cast_run_fn kgen_cast_i64_to_i64_avx2_run;
-kgen_call_fn kgen_cast_i64_to_i64_avx2_call;
-
-// avx2/cast/i64_to_i8.c
-kgen_cast_run_fn kgen_cast_i64_to_i8_avx2_run;
-kgen_call_fn kgen_cast_i64_to_i8_avx2_call;
-
-// avx2/cast/i64_to_u8.c
-kgen_cast_run_fn kgen_cast_i64_to_u8_avx2_run;
-kgen_call_fn kgen_cast_i64_to_u8_avx2_call;
-
-// avx2/cast/i8_to_bf16.c
-kgen_cast_run_fn kgen_cast_i8_to_bf16_avx2_run;
-kgen_call_fn kgen_cast_i8_to_bf16_avx2_call;
-
-// avx2/cast/i8_to_bool.c
-kgen_cast_run_fn kgen_cast_i8_to_bool_avx2_run;
-kgen_call_fn kgen_cast_i8_to_bool_avx2_call;
-
-// avx2/cast/i8_to_f16.c
-kgen_cast_run_fn kgen_cast_i8_to_f16_avx2_run;
-kgen_call_fn kgen_cast_i8_to_f16_avx2_call;
-
-// avx2/cast/i8_to_f32.c
-kgen_cast_run_fn kgen_cast_i8_to_f32_avx2_run;
-kgen_call_fn kgen_cast_i8_to_f32_avx2_call;
-
-// avx2/cast/i8_to_f64.c
-kgen_cast_run_fn kgen_cast_i8_to_f64_avx2_run;
-kgen_call_fn kgen_cast_i8_to_f64_avx2_call;
-
-// avx2/cast/i8_to_i32.c
-kgen_cast_run_fn kgen_cast_i8_to_i32_avx2_run;
-kgen_call_fn kgen_cast_i8_to_i32_avx2_call;
-
-// avx2/cast/i8_to_i64.c
-kgen_cast_run_fn kgen_cast_i8_to_i64_avx2_run;
-kgen_call_fn kgen_cast_i8_to_i64_avx2_call;
-
-// avx2/cast/i8_to_i8.c
-kgen_cast_run_fn kgen_cast_i8_to_i8_avx2_run;
-kgen_call_fn kgen_cast_i8_to_i8_avx2_call;
-
-// avx2/cast/i8_to_u8.c
-kgen_cast_run_fn kgen_cast_i8_to_u8_avx2_run;
-kgen_call_fn kgen_cast_i8_to_u8_avx2_call;
-
-// avx2/cast/u8_to_bf16.c
-kgen_cast_run_fn kgen_cast_u8_to_bf16_avx2_run;
-kgen_call_fn kgen_cast_u8_to_bf16_avx2_call;
-
-// avx2/cast/u8_to_bool.c
-kgen_cast_run_fn kgen_cast_u8_to_bool_avx2_run;
-kgen_call_fn kgen_cast_u8_to_bool_avx2_call;
-
-// avx2/cast/u8_to_f16.c
-kgen_cast_run_fn kgen_cast_u8_to_f16_avx2_run;
-kgen_call_fn kgen_cast_u8_to_f16_avx2_call;
-
-// avx2/cast/u8_to_f32.c
-kgen_cast_run_fn kgen_cast_u8_to_f32_avx2_run;
-kgen_call_fn kgen_cast_u8_to_f32_avx2_call;
-
-// avx2/cast/u8_to_f64.c
-kgen_cast_run_fn kgen_cast_u8_to_f64_avx2_run;
-kgen_call_fn kgen_cast_u8_to_f64_avx2_call;
-
-// avx2/cast/u8_to_i32.c
-kgen_cast_run_fn kgen_cast_u8_to_i32_avx2_run;
-kgen_call_fn kgen_cast_u8_to_i32_avx2_call;
-
-// avx2/cast/u8_to_i64.c
-kgen_cast_run_fn kgen_cast_u8_to_i64_avx2_run;
-kgen_call_fn kgen_cast_u8_to_i64_avx2_call;
-
-// avx2/cast/u8_to_i8.c
-kgen_cast_run_fn kgen_cast_u8_to_i8_avx2_run;
-kgen_call_fn kgen_cast_u8_to_i8_avx2_call;
-
-// avx2/cast/u8_to_u8.c
-kgen_cast_run_fn kgen_cast_u8_to_u8_avx2_run;
-kgen_call_fn kgen_cast_u8_to_u8_avx2_call;
-
-// avx512vnni/cast/bf16_to_bf16.c
-kgen_cast_run_fn kgen_cast_bf16_to_bf16_avx512vnni_run;
-kgen_call_fn kgen_cast_bf16_to_bf16_avx512vnni_call;
-
-// avx512vnni/cast/bf16_to_bool.c
-kgen_cast_run_fn kgen_cast_bf16_to_bool_avx512vnni_run;
-kgen_call_fn kgen_cast_bf16_to_bool_avx512vnni_call;
-
-// avx512vnni/cast/bf16_to_f16.c
-kgen_cast_run_fn kgen_cast_bf16_to_f16_avx512vnni_run;
-kgen_call_fn kgen_cast_bf16_to_f16_avx512vnni_call;
-
-// avx512vnni/cast/bf16_to_f32.c
-kgen_cast_run_fn kgen_cast_bf16_to_f32_avx512vnni_run;
-kgen_call_fn kgen_cast_bf16_to_f32_avx512vnni_call;
-
-// avx512vnni/cast/bf16_to_f64.c
-kgen_cast_run_fn kgen_cast_bf16_to_f64_avx512vnni_run;
-kgen_call_fn kgen_cast_bf16_to_f64_avx512vnni_call;
-
-// avx512vnni/cast/bf16_to_i32.c
-kgen_cast_run_fn kgen_cast_bf16_to_i32_avx512vnni_run;
-kgen_call_fn kgen_cast_bf16_to_i32_avx512vnni_call;
-
-// avx512vnni/cast/bf16_to_i64.c
-kgen_cast_run_fn kgen_cast_bf16_to_i64_avx512vnni_run;
-kgen_call_fn kgen_cast_bf16_to_i64_avx512vnni_call;
-
-// avx512vnni/cast/bf16_to_i8.c
-kgen_cast_run_fn kgen_cast_bf16_to_i8_avx512vnni_run;
-kgen_call_fn kgen_cast_bf16_to_i8_avx512vnni_call;
-
-// avx512vnni/cast/bf16_to_u8.c
-kgen_cast_run_fn kgen_cast_bf16_to_u8_avx512vnni_run;
-kgen_call_fn kgen_cast_bf16_to_u8_avx512vnni_call;
-
-// avx512vnni/cast/bool_to_bf16.c
-kgen_cast_run_fn kgen_cast_bool_to_bf16_avx512vnni_run;
-kgen_call_fn kgen_cast_bool_to_bf16_avx512vnni_call;
-
-// avx512vnni/cast/bool_to_bool.c
-kgen_cast_run_fn kgen_cast_bool_to_bool_avx512vnni_run;
-kgen_call_fn kgen_cast_bool_to_bool_avx512vnni_call;
-
-// avx512vnni/cast/bool_to_f16.c
-kgen_cast_run_fn kgen_cast_bool_to_f16_avx512vnni_run;
-kgen_call_fn kgen_cast_bool_to_f16_avx512vnni_call;
-
-// avx512vnni/cast/bool_to_f32.c
-kgen_cast_run_fn kgen_cast_bool_to_f32_avx512vnni_run;
-kgen_call_fn kgen_cast_bool_to_f32_avx512vnni_call;
-
-// avx512vnni/cast/bool_to_f64.c
-kgen_cast_run_fn kgen_cast_bool_to_f64_avx512vnni_run;
-kgen_call_fn kgen_cast_bool_to_f64_avx512vnni_call;
-
-// avx512vnni/cast/bool_to_i32.c
-kgen_cast_run_fn kgen_cast_bool_to_i32_avx512vnni_run;
-kgen_call_fn kgen_cast_bool_to_i32_avx512vnni_call;
-
-// avx512vnni/cast/bool_to_i64.c
-kgen_cast_run_fn kgen_cast_bool_to_i64_avx512vnni_run;
-kgen_call_fn kgen_cast_bool_to_i64_avx512vnni_call;
-
-// avx512vnni/cast/bool_to_i8.c
-kgen_cast_run_fn kgen_cast_bool_to_i8_avx512vnni_run;
-kgen_call_fn kgen_cast_bool_to_i8_avx512vnni_call;
-
-// avx512vnni/cast/bool_to_u8.c
-kgen_cast_run_fn kgen_cast_bool_to_u8_avx512vnni_run;
-kgen_call_fn kgen_cast_bool_to_u8_avx512vnni_call;
-
-// avx512vnni/cast/f16_to_bf16.c
-kgen_cast_run_fn kgen_cast_f16_to_bf16_avx512vnni_run;
-kgen_call_fn kgen_cast_f16_to_bf16_avx512vnni_call;
-
-// avx512vnni/cast/f16_to_bool.c
-kgen_cast_run_fn kgen_cast_f16_to_bool_avx512vnni_run;
-kgen_call_fn kgen_cast_f16_to_bool_avx512vnni_call;
-
-// avx512vnni/cast/f16_to_f16.c
-kgen_cast_run_fn kgen_cast_f16_to_f16_avx512vnni_run;
-kgen_call_fn kgen_cast_f16_to_f16_avx512vnni_call;
-
-// avx512vnni/cast/f16_to_f32.c
-kgen_cast_run_fn kgen_cast_f16_to_f32_avx512vnni_run;
-kgen_call_fn kgen_cast_f16_to_f32_avx512vnni_call;
-
-// avx512vnni/cast/f16_to_f64.c
-kgen_cast_run_fn kgen_cast_f16_to_f64_avx512vnni_run;
-kgen_call_fn kgen_cast_f16_to_f64_avx512vnni_call;
-
-// avx512vnni/cast/f16_to_i32.c
-kgen_cast_run_fn kgen_cast_f16_to_i32_avx512vnni_run;
-kgen_call_fn kgen_cast_f16_to_i32_avx512vnni_call;
-
-// avx512vnni/cast/f16_to_i64.c
-kgen_cast_run_fn kgen_cast_f16_to_i64_avx512vnni_run;
-kgen_call_fn kgen_cast_f16_to_i64_avx512vnni_call;
-
-// avx512vnni/cast/f16_to_i8.c
-kgen_cast_run_fn kgen_cast_f16_to_i8_avx512vnni_run;
-kgen_call_fn kgen_cast_f16_to_i8_avx512vnni_call;
-
-// avx512vnni/cast/f16_to_u8.c
-kgen_cast_run_fn kgen_cast_f16_to_u8_avx512vnni_run;
-kgen_call_fn kgen_cast_f16_to_u8_avx512vnni_call;
-
-// avx512vnni/cast/f32_to_bf16.c
-kgen_cast_run_fn kgen_cast_f32_to_bf16_avx512vnni_run;
-kgen_call_fn kgen_cast_f32_to_bf16_avx512vnni_call;
-
-// avx512vnni/cast/f32_to_bool.c
-kgen_cast_run_fn kgen_cast_f32_to_bool_avx512vnni_run;
-kgen_call_fn kgen_cast_f32_to_bool_avx512vnni_call;
-
-// avx512vnni/cast/f32_to_f16.c
-kgen_cast_run_fn kgen_cast_f32_to_f16_avx512vnni_run;
-kgen_call_fn kgen_cast_f32_to_f16_avx512vnni_call;
-
-// avx512vnni/cast/f32_to_f32.c
-kgen_cast_run_fn kgen_cast_f32_to_f32_avx512vnni_run;
-kgen_call_fn kgen_cast_f32_to_f32_avx512vnni_call;
-
-// avx512vnni/cast/f32_to_f64.c
-kgen_cast_run_fn kgen_cast_f32_to_f64_avx512vnni_run;
-kgen_call_fn kgen_cast_f32_to_f64_avx512vnni_call;
-
-// avx512vnni/cast/f32_to_i32.c
-kgen_cast_run_fn kgen_cast_f32_to_i32_avx512vnni_run;
-kgen_call_fn kgen_cast_f32_to_i32_avx512vnni_call;
-
-// avx512vnni/cast/f32_to_i64.c
-kgen_cast_run_fn kgen_cast_f32_to_i64_avx512vnni_run;
-kgen_call_fn kgen_cast_f32_to_i64_avx512vnni_call;
-
-// avx512vnni/cast/f32_to_i8.c
-kgen_cast_run_fn kgen_cast_f32_to_i8_avx512vnni_run;
-kgen_call_fn kgen_cast_f32_to_i8_avx512vnni_call;
-
-// avx512vnni/cast/f32_to_u8.c
-kgen_cast_run_fn kgen_cast_f32_to_u8_avx512vnni_run;
-kgen_call_fn kgen_cast_f32_to_u8_avx512vnni_call;
-
-// avx512vnni/cast/f64_to_bf16.c
-kgen_cast_run_fn kgen_cast_f64_to_bf16_avx512vnni_run;
-kgen_call_fn kgen_cast_f64_to_bf16_avx512vnni_call;
-
-// avx512vnni/cast/f64_to_bool.c
-kgen_cast_run_fn kgen_cast_f64_to_bool_avx512vnni_run;
-kgen_call_fn kgen_cast_f64_to_bool_avx512vnni_call;
-
-// avx512vnni/cast/f64_to_f16.c
-kgen_cast_run_fn kgen_cast_f64_to_f16_avx512vnni_run;
-kgen_call_fn kgen_cast_f64_to_f16_avx512vnni_call;
-
-// avx512vnni/cast/f64_to_f32.c
-kgen_cast_run_fn kgen_cast_f64_to_f32_avx512vnni_run;
-kgen_call_fn kgen_cast_f64_to_f32_avx512vnni_call;
-
-// avx512vnni/cast/f64_to_f64.c
-kgen_cast_run_fn kgen_cast_f64_to_f64_avx512vnni_run;
-kgen_call_fn kgen_cast_f64_to_f64_avx512vnni_call;
-
-// avx512vnni/cast/f64_to_i32.c
-kgen_cast_run_fn kgen_cast_f64_to_i32_avx512vnni_run;
-kgen_call_fn kgen_cast_f64_to_i32_avx512vnni_call;
-
-// avx512vnni/cast/f64_to_i64.c
-kgen_cast_run_fn kgen_cast_f64_to_i64_avx512vnni_run;
-kgen_call_fn kgen_cast_f64_to_i64_avx512vnni_call;
-
-// avx512vnni/cast/f64_to_i8.c
-kgen_cast_run_fn kgen_cast_f64_to_i8_avx512vnni_run;
-kgen_call_fn kgen_cast_f64_to_i8_avx512vnni_call;
-
-// avx512vnni/cast/f64_to_u8.c
-kgen_cast_run_fn kgen_cast_f64_to_u8_avx512vnni_run;
-kgen_call_fn kgen_cast_f64_to_u8_avx512vnni_call;
-
-// avx512vnni/cast/i32_to_bf16.c
-kgen_cast_run_fn kgen_cast_i32_to_bf16_avx512vnni_run;
-kgen_call_fn kgen_cast_i32_to_bf16_avx512vnni_call;
-
-// avx512vnni/cast/i32_to_bool.c
-kgen_cast_run_fn kgen_cast_i32_to_bool_avx512vnni_run;
-kgen_call_fn kgen_cast_i32_to_bool_avx512vnni_call;
-
-// avx512vnni/cast/i32_to_f16.c
-kgen_cast_run_fn kgen_cast_i32_to_f16_avx512vnni_run;
-kgen_call_fn kgen_cast_i32_to_f16_avx512vnni_call;
-
-// avx512vnni/cast/i32_to_f32.c
-kgen_cast_run_fn kgen_cast_i32_to_f32_avx512vnni_run;
-kgen_call_fn kgen_cast_i32_to_f32_avx512vnni_call;
-
-// avx512vnni/cast/i32_to_f64.c
-kgen_cast_run_fn kgen_cast_i32_to_f64_avx512vnni_run;
-kgen_call_fn kgen_cast_i32_to_f64_avx512vnni_call;
-
-// avx512vnni/cast/i32_to_i32.c
-kgen_cast_run_fn kgen_cast_i32_to_i32_avx512vnni_run;
-kgen_call_fn kgen_cast_i32_to_i32_avx512vnni_call;
-
-// avx512vnni/cast/i32_to_i64.c
-kgen_cast_run_fn kgen_cast_i32_to_i64_avx512vnni_run;
-kgen_call_fn kgen_cast_i32_to_i64_avx512vnni_call;
-
-// avx512vnni/cast/i32_to_i8.c
-kgen_cast_run_fn kgen_cast_i32_to_i8_avx512vnni_run;
-kgen_call_fn kgen_cast_i32_to_i8_avx512vnni_call;
-
-// avx512vnni/cast/i32_to_u8.c
-kgen_cast_run_fn kgen_cast_i32_to_u8_avx512vnni_run;
-kgen_call_fn kgen_cast_i32_to_u8_avx512vnni_call;
-
-// avx512vnni/cast/i64_to_bf16.c
-kgen_cast_run_fn kgen_cast_i64_to_bf16_avx512vnni_run;
-kgen_call_fn kgen_cast_i64_to_bf16_avx512vnni_call;
-
-// avx512vnni/cast/i64_to_bool.c
-kgen_cast_run_fn kgen_cast_i64_to_bool_avx512vnni_run;
-kgen_call_fn kgen_cast_i64_to_bool_avx512vnni_call;
-
-// avx512vnni/cast/i64_to_f16.c
-kgen_cast_run_fn kgen_cast_i64_to_f16_avx512vnni_run;
-kgen_call_fn kgen_cast_i64_to_f16_avx512vnni_call;
-
-// avx512vnni/cast/i64_to_f32.c
-kgen_cast_run_fn kgen_cast_i64_to_f32_avx512vnni_run;
-kgen_call_fn kgen_cast_i64_to_f32_avx512vnni_call;
-
-// avx512vnni/cast/i64_to_f64.c
-kgen_cast_run_fn kgen_cast_i64_to_f64_avx512vnni_run;
-kgen_call_fn kgen_cast_i64_to_f64_avx512vnni_call;
-
-// avx512vnni/cast/i64_to_i32.c
-kgen_cast_run_fn kgen_cast_i64_to_i32_avx512vnni_run;
-kgen_call_fn kgen_cast_i64_to_i32_avx512vnni_call;
-
-// avx512vnni/cast/i64_to_i64.c
-kgen_cast_run_fn kgen_cast_i64_to_i64_avx512vnni_run;
-kgen_call_fn kgen_cast_i64_to_i64_avx512vnni_call;
-
-// avx512vnni/cast/i64_to_i8.c
-kgen_cast_run_fn kgen_cast_i64_to_i8_avx512vnni_run;
-kgen_call_fn kgen_cast_i64_to_i8_avx512vnni_call;
-
-// avx512vnni/cast/i64_to_u8.c
-kgen_cast_run_fn kgen_cast_i64_to_u8_avx512vnni_run;
-kgen_call_fn kgen_cast_i64_to_u8_avx512vnni_call;
-
-// avx512vnni/cast/i8_to_bf16.c
-kgen_cast_run_fn kgen_cast_i8_to_bf16_avx512vnni_run;
-kgen_call_fn kgen_cast_i8_to_bf16_avx512vnni_call;
-
-// avx512vnni/cast/i8_to_bool.c
-kgen_cast_run_fn kgen_cast_i8_to_bool_avx512vnni_run;
-kgen_call_fn kgen_cast_i8_to_bool_avx512vnni_call;
-
-// avx512vnni/cast/i8_to_f16.c
-kgen_cast_run_fn kgen_cast_i8_to_f16_avx512vnni_run;
-kgen_call_fn kgen_cast_i8_to_f16_avx512vnni_call;
-
-// avx512vnni/cast/i8_to_f32.c
-kgen_cast_run_fn kgen_cast_i8_to_f32_avx512vnni_run;
-kgen_call_fn kgen_cast_i8_to_f32_avx512vnni_call;
-
-// avx512vnni/cast/i8_to_f64.c
-kgen_cast_run_fn kgen_cast_i8_to_f64_avx512vnni_run;
-kgen_call_fn kgen_cast_i8_to_f64_avx512vnni_call;
-
-// avx512vnni/cast/i8_to_i32.c
-kgen_cast_run_fn kgen_cast_i8_to_i32_avx512vnni_run;
-kgen_call_fn kgen_cast_i8_to_i32_avx512vnni_call;
-
-// avx512vnni/cast/i8_to_i64.c
-kgen_cast_run_fn kgen_cast_i8_to_i64_avx512vnni_run;
-kgen_call_fn kgen_cast_i8_to_i64_avx512vnni_call;
-
-// avx512vnni/cast/i8_to_i8.c
-kgen_cast_run_fn kgen_cast_i8_to_i8_avx512vnni_run;
-kgen_call_fn kgen_cast_i8_to_i8_avx512vnni_call;
-
-// avx512vnni/cast/i8_to_u8.c
-kgen_cast_run_fn kgen_cast_i8_to_u8_avx512vnni_run;
-kgen_call_fn kgen_cast_i8_to_u8_avx512vnni_call;
-
-// avx512vnni/cast/u8_to_bf16.c
-kgen_cast_run_fn kgen_cast_u8_to_bf16_avx512vnni_run;
-kgen_call_fn kgen_cast_u8_to_bf16_avx512vnni_call;
-
-// avx512vnni/cast/u8_to_bool.c
-kgen_cast_run_fn kgen_cast_u8_to_bool_avx512vnni_run;
-kgen_call_fn kgen_cast_u8_to_bool_avx512vnni_call;
-
-// avx512vnni/cast/u8_to_f16.c
-kgen_cast_run_fn kgen_cast_u8_to_f16_avx512vnni_run;
-kgen_call_fn kgen_cast_u8_to_f16_avx512vnni_call;
-
-// avx512vnni/cast/u8_to_f32.c
-kgen_cast_run_fn kgen_cast_u8_to_f32_avx512vnni_run;
-kgen_call_fn kgen_cast_u8_to_f32_avx512vnni_call;
-
-// avx512vnni/cast/u8_to_f64.c
-kgen_cast_run_fn kgen_cast_u8_to_f64_avx512vnni_run;
-kgen_call_fn kgen_cast_u8_to_f64_avx512vnni_call;
-
-// avx512vnni/cast/u8_to_i32.c
-kgen_cast_run_fn kgen_cast_u8_to_i32_avx512vnni_run;
-kgen_call_fn kgen_cast_u8_to_i32_avx512vnni_call;
-
-// avx512vnni/cast/u8_to_i64.c
-kgen_cast_run_fn kgen_cast_u8_to_i64_avx512vnni_run;
-kgen_call_fn kgen_cast_u8_to_i64_avx512vnni_call;
-
-// avx512vnni/cast/u8_to_i8.c
-kgen_cast_run_fn kgen_cast_u8_to_i8_avx512vnni_run;
-kgen_call_fn kgen_cast_u8_to_i8_avx512vnni_call;
-
-// avx512vnni/cast/u8_to_u8.c
-kgen_cast_run_fn kgen_cast_u8_to_u8_avx512vnni_run;
-kgen_call_fn kgen_cast_u8_to_u8_avx512vnni_call;
-
-// neondot/cast/bf16_to_bf16.c
-kgen_cast_run_fn kgen_cast_bf16_to_bf16_neondot_run;
-kgen_call_fn kgen_cast_bf16_to_bf16_neondot_call;
-
-// neondot/cast/bf16_to_bool.c
-kgen_cast_run_fn kgen_cast_bf16_to_bool_neondot_run;
-kgen_call_fn kgen_cast_bf16_to_bool_neondot_call;
-
-// neondot/cast/bf16_to_f16.c
-kgen_cast_run_fn kgen_cast_bf16_to_f16_neondot_run;
-kgen_call_fn kgen_cast_bf16_to_f16_neondot_call;
-
-// neondot/cast/bf16_to_f32.c
-kgen_cast_run_fn kgen_cast_bf16_to_f32_neondot_run;
-kgen_call_fn kgen_cast_bf16_to_f32_neondot_call;
-
-// neondot/cast/bf16_to_f64.c
-kgen_cast_run_fn kgen_cast_bf16_to_f64_neondot_run;
-kgen_call_fn kgen_cast_bf16_to_f64_neondot_call;
-
-// neondot/cast/bf16_to_i32.c
-kgen_cast_run_fn kgen_cast_bf16_to_i32_neondot_run;
-kgen_call_fn kgen_cast_bf16_to_i32_neondot_call;
-
-// neondot/cast/bf16_to_i64.c
-kgen_cast_run_fn kgen_cast_bf16_to_i64_neondot_run;
-kgen_call_fn kgen_cast_bf16_to_i64_neondot_call;
-
-// neondot/cast/bf16_to_i8.c
-kgen_cast_run_fn kgen_cast_bf16_to_i8_neondot_run;
-kgen_call_fn kgen_cast_bf16_to_i8_neondot_call;
-
-// neondot/cast/bf16_to_u8.c
-kgen_cast_run_fn kgen_cast_bf16_to_u8_neondot_run;
-kgen_call_fn kgen_cast_bf16_to_u8_neondot_call;
-
-// neondot/cast/bool_to_bf16.c
-kgen_cast_run_fn kgen_cast_bool_to_bf16_neondot_run;
-kgen_call_fn kgen_cast_bool_to_bf16_neondot_call;
-
-// neondot/cast/bool_to_bool.c
-kgen_cast_run_fn kgen_cast_bool_to_bool_neondot_run;
-kgen_call_fn kgen_cast_bool_to_bool_neondot_call;
-
-// neondot/cast/bool_to_f16.c
-kgen_cast_run_fn kgen_cast_bool_to_f16_neondot_run;
-kgen_call_fn kgen_cast_bool_to_f16_neondot_call;
-
-// neondot/cast/bool_to_f32.c
-kgen_cast_run_fn kgen_cast_bool_to_f32_neondot_run;
-kgen_call_fn kgen_cast_bool_to_f32_neondot_call;
-
-// neondot/cast/bool_to_f64.c
-kgen_cast_run_fn kgen_cast_bool_to_f64_neondot_run;
-kgen_call_fn kgen_cast_bool_to_f64_neondot_call;
-
-// neondot/cast/bool_to_i32.c
-kgen_cast_run_fn kgen_cast_bool_to_i32_neondot_run;
-kgen_call_fn kgen_cast_bool_to_i32_neondot_call;
-
-// neondot/cast/bool_to_i64.c
-kgen_cast_run_fn kgen_cast_bool_to_i64_neondot_run;
-kgen_call_fn kgen_cast_bool_to_i64_neondot_call;
-
-// neondot/cast/bool_to_i8.c
-kgen_cast_run_fn kgen_cast_bool_to_i8_neondot_run;
-kgen_call_fn kgen_cast_bool_to_i8_neondot_call;
-
-// neondot/cast/bool_to_u8.c
-kgen_cast_run_fn kgen_cast_bool_to_u8_neondot_run;
-kgen_call_fn kgen_cast_bool_to_u8_neondot_call;
-
-// neondot/cast/f16_to_bf16.c
-kgen_cast_run_fn kgen_cast_f16_to_bf16_neondot_run;
-kgen_call_fn kgen_cast_f16_to_bf16_neondot_call;
-
-// neondot/cast/f16_to_bool.c
-kgen_cast_run_fn kgen_cast_f16_to_bool_neondot_run;
-kgen_call_fn kgen_cast_f16_to_bool_neondot_call;
-
-// neondot/cast/f16_to_f16.c
-kgen_cast_run_fn kgen_cast_f16_to_f16_neondot_run;
-kgen_call_fn kgen_cast_f16_to_f16_neondot_call;
-
-// neondot/cast/f16_to_f32.c
-kgen_cast_run_fn kgen_cast_f16_to_f32_neondot_run;
-kgen_call_fn kgen_cast_f16_to_f32_neondot_call;
-
-// neondot/cast/f16_to_f64.c
-kgen_cast_run_fn kgen_cast_f16_to_f64_neondot_run;
-kgen_call_fn kgen_cast_f16_to_f64_neondot_call;
-
-// neondot/cast/f16_to_i32.c
-kgen_cast_run_fn kgen_cast_f16_to_i32_neondot_run;
-kgen_call_fn kgen_cast_f16_to_i32_neondot_call;
-
-// neondot/cast/f16_to_i64.c
-kgen_cast_run_fn kgen_cast_f16_to_i64_neondot_run;
-kgen_call_fn kgen_cast_f16_to_i64_neondot_call;
-
-// neondot/cast/f16_to_i8.c
-kgen_cast_run_fn kgen_cast_f16_to_i8_neondot_run;
-kgen_call_fn kgen_cast_f16_to_i8_neondot_call;
-
-// neondot/cast/f16_to_u8.c
-kgen_cast_run_fn kgen_cast_f16_to_u8_neondot_run;
-kgen_call_fn kgen_cast_f16_to_u8_neondot_call;
-
-// neondot/cast/f32_to_bf16.c
-kgen_cast_run_fn kgen_cast_f32_to_bf16_neondot_run;
-kgen_call_fn kgen_cast_f32_to_bf16_neondot_call;
-
-// neondot/cast/f32_to_bool.c
-kgen_cast_run_fn kgen_cast_f32_to_bool_neondot_run;
-kgen_call_fn kgen_cast_f32_to_bool_neondot_call;
-
-// neondot/cast/f32_to_f16.c
-kgen_cast_run_fn kgen_cast_f32_to_f16_neondot_run;
-kgen_call_fn kgen_cast_f32_to_f16_neondot_call;
-
-// neondot/cast/f32_to_f32.c
-kgen_cast_run_fn kgen_cast_f32_to_f32_neondot_run;
-kgen_call_fn kgen_cast_f32_to_f32_neondot_call;
-
-// neondot/cast/f32_to_f64.c
-kgen_cast_run_fn kgen_cast_f32_to_f64_neondot_run;
-kgen_call_fn kgen_cast_f32_to_f64_neondot_call;
-
-// neondot/cast/f32_to_i32.c
-kgen_cast_run_fn kgen_cast_f32_to_i32_neondot_run;
-kgen_call_fn kgen_cast_f32_to_i32_neondot_call;
-
-// neondot/cast/f32_to_i64.c
-kgen_cast_run_fn kgen_cast_f32_to_i64_neondot_run;
-kgen_call_fn kgen_cast_f32_to_i64_neondot_call;
-
-// neondot/cast/f32_to_i8.c
-kgen_cast_run_fn kgen_cast_f32_to_i8_neondot_run;
-kgen_call_fn kgen_cast_f32_to_i8_neondot_call;
-
-// neondot/cast/f32_to_u8.c
-kgen_cast_run_fn kgen_cast_f32_to_u8_neondot_run;
-kgen_call_fn kgen_cast_f32_to_u8_neondot_call;
-
-// neondot/cast/f64_to_bf16.c
-kgen_cast_run_fn kgen_cast_f64_to_bf16_neondot_run;
-kgen_call_fn kgen_cast_f64_to_bf16_neondot_call;
-
-// neondot/cast/f64_to_bool.c
-kgen_cast_run_fn kgen_cast_f64_to_bool_neondot_run;
-kgen_call_fn kgen_cast_f64_to_bool_neondot_call;
-
-// neondot/cast/f64_to_f16.c
-kgen_cast_run_fn kgen_cast_f64_to_f16_neondot_run;
-kgen_call_fn kgen_cast_f64_to_f16_neondot_call;
-
-// neondot/cast/f64_to_f32.c
-kgen_cast_run_fn kgen_cast_f64_to_f32_neondot_run;
-kgen_call_fn kgen_cast_f64_to_f32_neondot_call;
-
-// neondot/cast/f64_to_f64.c
-kgen_cast_run_fn kgen_cast_f64_to_f64_neondot_run;
-kgen_call_fn kgen_cast_f64_to_f64_neondot_call;
-
-// neondot/cast/f64_to_i32.c
-kgen_cast_run_fn kgen_cast_f64_to_i32_neondot_run;
-kgen_call_fn kgen_cast_f64_to_i32_neondot_call;
-
-// neondot/cast/f64_to_i64.c
-kgen_cast_run_fn kgen_cast_f64_to_i64_neondot_run;
-kgen_call_fn kgen_cast_f64_to_i64_neondot_call;
-
-// neondot/cast/f64_to_i8.c
-kgen_cast_run_fn kgen_cast_f64_to_i8_neondot_run;
-kgen_call_fn kgen_cast_f64_to_i8_neondot_call;
-
-// neondot/cast/f64_to_u8.c
-kgen_cast_run_fn kgen_cast_f64_to_u8_neondot_run;
-kgen_call_fn kgen_cast_f64_to_u8_neondot_call;
-
-// neondot/cast/i32_to_bf16.c
-kgen_cast_run_fn kgen_cast_i32_to_bf16_neondot_run;
-kgen_call_fn kgen_cast_i32_to_bf16_neondot_call;
-
-// neondot/cast/i32_to_bool.c
-kgen_cast_run_fn kgen_cast_i32_to_bool_neondot_run;
-kgen_call_fn kgen_cast_i32_to_bool_neondot_call;
-
-// neondot/cast/i32_to_f16.c
-kgen_cast_run_fn kgen_cast_i32_to_f16_neondot_run;
-kgen_call_fn kgen_cast_i32_to_f16_neondot_call;
-
-// neondot/cast/i32_to_f32.c
-kgen_cast_run_fn kgen_cast_i32_to_f32_neondot_run;
-kgen_call_fn kgen_cast_i32_to_f32_neondot_call;
-
-// neondot/cast/i32_to_f64.c
-kgen_cast_run_fn kgen_cast_i32_to_f64_neondot_run;
-kgen_call_fn kgen_cast_i32_to_f64_neondot_call;
-
-// neondot/cast/i32_to_i32.c
-kgen_cast_run_fn kgen_cast_i32_to_i32_neondot_run;
-kgen_call_fn kgen_cast_i32_to_i32_neondot_call;
-
-// neondot/cast/i32_to_i64.c
-kgen_cast_run_fn kgen_cast_i32_to_i64_neondot_run;
-kgen_call_fn kgen_cast_i32_to_i64_neondot_call;
-
-// neondot/cast/i32_to_i8.c
-kgen_cast_run_fn kgen_cast_i32_to_i8_neondot_run;
-kgen_call_fn kgen_cast_i32_to_i8_neondot_call;
-
-// neondot/cast/i32_to_u8.c
-kgen_cast_run_fn kgen_cast_i32_to_u8_neondot_run;
-kgen_call_fn kgen_cast_i32_to_u8_neondot_call;
-
-// neondot/cast/i64_to_bf16.c
-kgen_cast_run_fn kgen_cast_i64_to_bf16_neondot_run;
-kgen_call_fn kgen_cast_i64_to_bf16_neondot_call;
-
-// neondot/cast/i64_to_bool.c
-kgen_cast_run_fn kgen_cast_i64_to_bool_neondot_run;
-kgen_call_fn kgen_cast_i64_to_bool_neondot_call;
-
-// neondot/cast/i64_to_f16.c
-kgen_cast_run_fn kgen_cast_i64_to_f16_neondot_run;
-kgen_call_fn kgen_cast_i64_to_f16_neondot_call;
-
-// neondot/cast/i64_to_f32.c
-kgen_cast_run_fn kgen_cast_i64_to_f32_neondot_run;
-kgen_call_fn kgen_cast_i64_to_f32_neondot_call;
-
-// neondot/cast/i64_to_f64.c
-kgen_cast_run_fn kgen_cast_i64_to_f64_neondot_run;
-kgen_call_fn kgen_cast_i64_to_f64_neondot_call;
-
-// neondot/cast/i64_to_i32.c
-kgen_cast_run_fn kgen_cast_i64_to_i32_neondot_run;
-kgen_call_fn kgen_cast_i64_to_i32_neondot_call;
-
-// neondot/cast/i64_to_i64.c
-kgen_cast_run_fn kgen_cast_i64_to_i64_neondot_run;
-kgen_call_fn kgen_cast_i64_to_i64_neondot_call;
-
-// neondot/cast/i64_to_i8.c
-kgen_cast_run_fn kgen_cast_i64_to_i8_neondot_run;
-kgen_call_fn kgen_cast_i64_to_i8_neondot_call;
-
-// neondot/cast/i64_to_u8.c
-kgen_cast_run_fn kgen_cast_i64_to_u8_neondot_run;
-kgen_call_fn kgen_cast_i64_to_u8_neondot_call;
-
-// neondot/cast/i8_to_bf16.c
-kgen_cast_run_fn kgen_cast_i8_to_bf16_neondot_run;
-kgen_call_fn kgen_cast_i8_to_bf16_neondot_call;
-
-// neondot/cast/i8_to_bool.c
-kgen_cast_run_fn kgen_cast_i8_to_bool_neondot_run;
-kgen_call_fn kgen_cast_i8_to_bool_neondot_call;
-
-// neondot/cast/i8_to_f16.c
-kgen_cast_run_fn kgen_cast_i8_to_f16_neondot_run;
-kgen_call_fn kgen_cast_i8_to_f16_neondot_call;
-
-// neondot/cast/i8_to_f32.c
-kgen_cast_run_fn kgen_cast_i8_to_f32_neondot_run;
-kgen_call_fn kgen_cast_i8_to_f32_neondot_call;
-
-// neondot/cast/i8_to_f64.c
-kgen_cast_run_fn kgen_cast_i8_to_f64_neondot_run;
-kgen_call_fn kgen_cast_i8_to_f64_neondot_call;
-
-// neondot/cast/i8_to_i32.c
-kgen_cast_run_fn kgen_cast_i8_to_i32_neondot_run;
-kgen_call_fn kgen_cast_i8_to_i32_neondot_call;
-
-// neondot/cast/i8_to_i64.c
-kgen_cast_run_fn kgen_cast_i8_to_i64_neondot_run;
-kgen_call_fn kgen_cast_i8_to_i64_neondot_call;
-
-// neondot/cast/i8_to_i8.c
-kgen_cast_run_fn kgen_cast_i8_to_i8_neondot_run;
-kgen_call_fn kgen_cast_i8_to_i8_neondot_call;
-
-// neondot/cast/i8_to_u8.c
-kgen_cast_run_fn kgen_cast_i8_to_u8_neondot_run;
-kgen_call_fn kgen_cast_i8_to_u8_neondot_call;
-
-// neondot/cast/u8_to_bf16.c
-kgen_cast_run_fn kgen_cast_u8_to_bf16_neondot_run;
-kgen_call_fn kgen_cast_u8_to_bf16_neondot_call;
-
-// neondot/cast/u8_to_bool.c
-kgen_cast_run_fn kgen_cast_u8_to_bool_neondot_run;
-kgen_call_fn kgen_cast_u8_to_bool_neondot_call;
-
-// neondot/cast/u8_to_f16.c
-kgen_cast_run_fn kgen_cast_u8_to_f16_neondot_run;
-kgen_call_fn kgen_cast_u8_to_f16_neondot_call;
-
-// neondot/cast/u8_to_f32.c
-kgen_cast_run_fn kgen_cast_u8_to_f32_neondot_run;
-kgen_call_fn kgen_cast_u8_to_f32_neondot_call;
-
-// neondot/cast/u8_to_f64.c
-kgen_cast_run_fn kgen_cast_u8_to_f64_neondot_run;
-kgen_call_fn kgen_cast_u8_to_f64_neondot_call;
-
-// neondot/cast/u8_to_i32.c
-kgen_cast_run_fn kgen_cast_u8_to_i32_neondot_run;
-kgen_call_fn kgen_cast_u8_to_i32_neondot_call;
-
-// neondot/cast/u8_to_i64.c
-kgen_cast_run_fn kgen_cast_u8_to_i64_neondot_run;
-kgen_call_fn kgen_cast_u8_to_i64_neondot_call;
-
-// neondot/cast/u8_to_i8.c
-kgen_cast_run_fn kgen_cast_u8_to_i8_neondot_run;
-kgen_call_fn kgen_cast_u8_to_i8_neondot_call;
-
-// neondot/cast/u8_to_u8.c
-kgen_cast_run_fn kgen_cast_u8_to_u8_neondot_run;
-kgen_call_fn kgen_cast_u8_to_u8_neondot_call;
-
-// portable/cast/bf16_to_bf16.c
-kgen_cast_run_fn kgen_cast_bf16_to_bf16_portable_run;
-kgen_call_fn kgen_cast_bf16_to_bf16_portable_call;
-
-// portable/cast/bf16_to_bool.c
-kgen_cast_run_fn kgen_cast_bf16_to_bool_portable_run;
-kgen_call_fn kgen_cast_bf16_to_bool_portable_call;
-
-// portable/cast/bf16_to_f16.c
-kgen_cast_run_fn kgen_cast_bf16_to_f16_portable_run;
-kgen_call_fn kgen_cast_bf16_to_f16_portable_call;
-
-// portable/cast/bf16_to_f32.c
-kgen_cast_run_fn kgen_cast_bf16_to_f32_portable_run;
-kgen_call_fn kgen_cast_bf16_to_f32_portable_call;
-
-// portable/cast/bf16_to_f64.c
-kgen_cast_run_fn kgen_cast_bf16_to_f64_portable_run;
-kgen_call_fn kgen_cast_bf16_to_f64_portable_call;
-
-// portable/cast/bf16_to_i32.c
-kgen_cast_run_fn kgen_cast_bf16_to_i32_portable_run;
-kgen_call_fn kgen_cast_bf16_to_i32_portable_call;
-
-// portable/cast/bf16_to_i64.c
-kgen_cast_run_fn kgen_cast_bf16_to_i64_portable_run;
-kgen_call_fn kgen_cast_bf16_to_i64_portable_call;
-
-// portable/cast/bf16_to_i8.c
-kgen_cast_run_fn kgen_cast_bf16_to_i8_portable_run;
-kgen_call_fn kgen_cast_bf16_to_i8_portable_call;
-
-// portable/cast/bf16_to_u8.c
-kgen_cast_run_fn kgen_cast_bf16_to_u8_portable_run;
-kgen_call_fn kgen_cast_bf16_to_u8_portable_call;
-
-// portable/cast/bool_to_bf16.c
-kgen_cast_run_fn kgen_cast_bool_to_bf16_portable_run;
-kgen_call_fn kgen_cast_bool_to_bf16_portable_call;
-
-// portable/cast/bool_to_bool.c
-kgen_cast_run_fn kgen_cast_bool_to_bool_portable_run;
-kgen_call_fn kgen_cast_bool_to_bool_portable_call;
-
-// portable/cast/bool_to_f16.c
-kgen_cast_run_fn kgen_cast_bool_to_f16_portable_run;
-kgen_call_fn kgen_cast_bool_to_f16_portable_call;
-
-// portable/cast/bool_to_f32.c
-kgen_cast_run_fn kgen_cast_bool_to_f32_portable_run;
-kgen_call_fn kgen_cast_bool_to_f32_portable_call;
-
-// portable/cast/bool_to_f64.c
-kgen_cast_run_fn kgen_cast_bool_to_f64_portable_run;
-kgen_call_fn kgen_cast_bool_to_f64_portable_call;
-
-// portable/cast/bool_to_i32.c
-kgen_cast_run_fn kgen_cast_bool_to_i32_portable_run;
-kgen_call_fn kgen_cast_bool_to_i32_portable_call;
-
-// portable/cast/bool_to_i64.c
-kgen_cast_run_fn kgen_cast_bool_to_i64_portable_run;
-kgen_call_fn kgen_cast_bool_to_i64_portable_call;
-
-// portable/cast/bool_to_i8.c
-kgen_cast_run_fn kgen_cast_bool_to_i8_portable_run;
-kgen_call_fn kgen_cast_bool_to_i8_portable_call;
-
-// portable/cast/bool_to_u8.c
-kgen_cast_run_fn kgen_cast_bool_to_u8_portable_run;
-kgen_call_fn kgen_cast_bool_to_u8_portable_call;
-
-// portable/cast/f16_to_bf16.c
-kgen_cast_run_fn kgen_cast_f16_to_bf16_portable_run;
-kgen_call_fn kgen_cast_f16_to_bf16_portable_call;
-
-// portable/cast/f16_to_bool.c
-kgen_cast_run_fn kgen_cast_f16_to_bool_portable_run;
-kgen_call_fn kgen_cast_f16_to_bool_portable_call;
-
-// portable/cast/f16_to_f16.c
-kgen_cast_run_fn kgen_cast_f16_to_f16_portable_run;
-kgen_call_fn kgen_cast_f16_to_f16_portable_call;
-
-// portable/cast/f16_to_f32.c
-kgen_cast_run_fn kgen_cast_f16_to_f32_portable_run;
-kgen_call_fn kgen_cast_f16_to_f32_portable_call;
-
-// portable/cast/f16_to_f64.c
-kgen_cast_run_fn kgen_cast_f16_to_f64_portable_run;
-kgen_call_fn kgen_cast_f16_to_f64_portable_call;
-
-// portable/cast/f16_to_i32.c
-kgen_cast_run_fn kgen_cast_f16_to_i32_portable_run;
-kgen_call_fn kgen_cast_f16_to_i32_portable_call;
-
-// portable/cast/f16_to_i64.c
-kgen_cast_run_fn kgen_cast_f16_to_i64_portable_run;
-kgen_call_fn kgen_cast_f16_to_i64_portable_call;
-
-// portable/cast/f16_to_i8.c
-kgen_cast_run_fn kgen_cast_f16_to_i8_portable_run;
-kgen_call_fn kgen_cast_f16_to_i8_portable_call;
-
-// portable/cast/f16_to_u8.c
-kgen_cast_run_fn kgen_cast_f16_to_u8_portable_run;
-kgen_call_fn kgen_cast_f16_to_u8_portable_call;
-
-// portable/cast/f32_to_bf16.c
-kgen_cast_run_fn kgen_cast_f32_to_bf16_portable_run;
-kgen_call_fn kgen_cast_f32_to_bf16_portable_call;
-
-// portable/cast/f32_to_bool.c
-kgen_cast_run_fn kgen_cast_f32_to_bool_portable_run;
-kgen_call_fn kgen_cast_f32_to_bool_portable_call;
-
-// portable/cast/f32_to_f16.c
-kgen_cast_run_fn kgen_cast_f32_to_f16_portable_run;
-kgen_call_fn kgen_cast_f32_to_f16_portable_call;
-
-// portable/cast/f32_to_f32.c
-kgen_cast_run_fn kgen_cast_f32_to_f32_portable_run;
-kgen_call_fn kgen_cast_f32_to_f32_portable_call;
-
-// portable/cast/f32_to_f64.c
-kgen_cast_run_fn kgen_cast_f32_to_f64_portable_run;
-kgen_call_fn kgen_cast_f32_to_f64_portable_call;
-
-// portable/cast/f32_to_i32.c
-kgen_cast_run_fn kgen_cast_f32_to_i32_portable_run;
-kgen_call_fn kgen_cast_f32_to_i32_portable_call;
-
-// portable/cast/f32_to_i64.c
-kgen_cast_run_fn kgen_cast_f32_to_i64_portable_run;
-kgen_call_fn kgen_cast_f32_to_i64_portable_call;
-
-// portable/cast/f32_to_i8.c
-kgen_cast_run_fn kgen_cast_f32_to_i8_portable_run;
-kgen_call_fn kgen_cast_f32_to_i8_portable_call;
-
-// portable/cast/f32_to_u8.c
-kgen_cast_run_fn kgen_cast_f32_to_u8_portable_run;
-kgen_call_fn kgen_cast_f32_to_u8_portable_call;
-
-// portable/cast/f64_to_bf16.c
-kgen_cast_run_fn kgen_cast_f64_to_bf16_portable_run;
-kgen_call_fn kgen_cast_f64_to_bf16_portable_call;
-
-// portable/cast/f64_to_bool.c
-kgen_cast_run_fn kgen_cast_f64_to_bool_portable_run;
-kgen_call_fn kgen_cast_f64_to_bool_portable_call;
-
-// portable/cast/f64_to_f16.c
-kgen_cast_run_fn kgen_cast_f64_to_f16_portable_run;
-kgen_call_fn kgen_cast_f64_to_f16_portable_call;
-
-// portable/cast/f64_to_f32.c
-kgen_cast_run_fn kgen_cast_f64_to_f32_portable_run;
-kgen_call_fn kgen_cast_f64_to_f32_portable_call;
-
-// portable/cast/f64_to_f64.c
-kgen_cast_run_fn kgen_cast_f64_to_f64_portable_run;
-kgen_call_fn kgen_cast_f64_to_f64_portable_call;
-
-// portable/cast/f64_to_i32.c
-kgen_cast_run_fn kgen_cast_f64_to_i32_portable_run;
-kgen_call_fn kgen_cast_f64_to_i32_portable_call;
-
-// portable/cast/f64_to_i64.c
-kgen_cast_run_fn kgen_cast_f64_to_i64_portable_run;
-kgen_call_fn kgen_cast_f64_to_i64_portable_call;
-
-// portable/cast/f64_to_i8.c
-kgen_cast_run_fn kgen_cast_f64_to_i8_portable_run;
-kgen_call_fn kgen_cast_f64_to_i8_portable_call;
-
-// portable/cast/f64_to_u8.c
-kgen_cast_run_fn kgen_cast_f64_to_u8_portable_run;
-kgen_call_fn kgen_cast_f64_to_u8_portable_call;
-
-// portable/cast/i32_to_bf16.c
-kgen_cast_run_fn kgen_cast_i32_to_bf16_portable_run;
-kgen_call_fn kgen_cast_i32_to_bf16_portable_call;
-
-// portable/cast/i32_to_bool.c
-kgen_cast_run_fn kgen_cast_i32_to_bool_portable_run;
-kgen_call_fn kgen_cast_i32_to_bool_portable_call;
-
-// portable/cast/i32_to_f16.c
-kgen_cast_run_fn kgen_cast_i32_to_f16_portable_run;
-kgen_call_fn kgen_cast_i32_to_f16_portable_call;
-
-// portable/cast/i32_to_f32.c
-kgen_cast_run_fn kgen_cast_i32_to_f32_portable_run;
-kgen_call_fn kgen_cast_i32_to_f32_portable_call;
-
-// portable/cast/i32_to_f64.c
-kgen_cast_run_fn kgen_cast_i32_to_f64_portable_run;
-kgen_call_fn kgen_cast_i32_to_f64_portable_call;
-
-// portable/cast/i32_to_i32.c
-kgen_cast_run_fn kgen_cast_i32_to_i32_portable_run;
-kgen_call_fn kgen_cast_i32_to_i32_portable_call;
-
-// portable/cast/i32_to_i64.c
-kgen_cast_run_fn kgen_cast_i32_to_i64_portable_run;
-kgen_call_fn kgen_cast_i32_to_i64_portable_call;
-
-// portable/cast/i32_to_i8.c
-kgen_cast_run_fn kgen_cast_i32_to_i8_portable_run;
-kgen_call_fn kgen_cast_i32_to_i8_portable_call;
-
-// portable/cast/i32_to_u8.c
-kgen_cast_run_fn kgen_cast_i32_to_u8_portable_run;
-kgen_call_fn kgen_cast_i32_to_u8_portable_call;
-
-// portable/cast/i64_to_bf16.c
-kgen_cast_run_fn kgen_cast_i64_to_bf16_portable_run;
-kgen_call_fn kgen_cast_i64_to_bf16_portable_call;
-
-// portable/cast/i64_to_bool.c
-kgen_cast_run_fn kgen_cast_i64_to_bool_portable_run;
-kgen_call_fn kgen_cast_i64_to_bool_portable_call;
-
-// portable/cast/i64_to_f16.c
-kgen_cast_run_fn kgen_cast_i64_to_f16_portable_run;
-kgen_call_fn kgen_cast_i64_to_f16_portable_call;
-
-// portable/cast/i64_to_f32.c
-kgen_cast_run_fn kgen_cast_i64_to_f32_portable_run;
-kgen_call_fn kgen_cast_i64_to_f32_portable_call;
-
-// portable/cast/i64_to_f64.c
-kgen_cast_run_fn kgen_cast_i64_to_f64_portable_run;
-kgen_call_fn kgen_cast_i64_to_f64_portable_call;
-
-// portable/cast/i64_to_i32.c
-kgen_cast_run_fn kgen_cast_i64_to_i32_portable_run;
-kgen_call_fn kgen_cast_i64_to_i32_portable_call;
-
-// portable/cast/i64_to_i64.c
-kgen_cast_run_fn kgen_cast_i64_to_i64_portable_run;
-kgen_call_fn kgen_cast_i64_to_i64_portable_call;
-
-// portable/cast/i64_to_i8.c
-kgen_cast_run_fn kgen_cast_i64_to_i8_portable_run;
-kgen_call_fn kgen_cast_i64_to_i8_portable_call;
-
-// portable/cast/i64_to_u8.c
-kgen_cast_run_fn kgen_cast_i64_to_u8_portable_run;
-kgen_call_fn kgen_cast_i64_to_u8_portable_call;
-
-// portable/cast/i8_to_bf16.c
-kgen_cast_run_fn kgen_cast_i8_to_bf16_portable_run;
-kgen_call_fn kgen_cast_i8_to_bf16_portable_call;
-
-// portable/cast/i8_to_bool.c
-kgen_cast_run_fn kgen_cast_i8_to_bool_portable_run;
-kgen_call_fn kgen_cast_i8_to_bool_portable_call;
-
-// portable/cast/i8_to_f16.c
-kgen_cast_run_fn kgen_cast_i8_to_f16_portable_run;
-kgen_call_fn kgen_cast_i8_to_f16_portable_call;
-
-// portable/cast/i8_to_f32.c
-kgen_cast_run_fn kgen_cast_i8_to_f32_portable_run;
-kgen_call_fn kgen_cast_i8_to_f32_portable_call;
-
-// portable/cast/i8_to_f64.c
-kgen_cast_run_fn kgen_cast_i8_to_f64_portable_run;
-kgen_call_fn kgen_cast_i8_to_f64_portable_call;
-
-// portable/cast/i8_to_i32.c
-kgen_cast_run_fn kgen_cast_i8_to_i32_portable_run;
-kgen_call_fn kgen_cast_i8_to_i32_portable_call;
-
-// portable/cast/i8_to_i64.c
-kgen_cast_run_fn kgen_cast_i8_to_i64_portable_run;
-kgen_call_fn kgen_cast_i8_to_i64_portable_call;
-
-// portable/cast/i8_to_i8.c
-kgen_cast_run_fn kgen_cast_i8_to_i8_portable_run;
-kgen_call_fn kgen_cast_i8_to_i8_portable_call;
-
-// portable/cast/i8_to_u8.c
-kgen_cast_run_fn kgen_cast_i8_to_u8_portable_run;
-kgen_call_fn kgen_cast_i8_to_u8_portable_call;
-
-// portable/cast/u8_to_bf16.c
-kgen_cast_run_fn kgen_cast_u8_to_bf16_portable_run;
-kgen_call_fn kgen_cast_u8_to_bf16_portable_call;
-
-// portable/cast/u8_to_bool.c
-kgen_cast_run_fn kgen_cast_u8_to_bool_portable_run;
-kgen_call_fn kgen_cast_u8_to_bool_portable_call;
-
-// portable/cast/u8_to_f16.c
-kgen_cast_run_fn kgen_cast_u8_to_f16_portable_run;
-kgen_call_fn kgen_cast_u8_to_f16_portable_call;
-
-// portable/cast/u8_to_f32.c
-kgen_cast_run_fn kgen_cast_u8_to_f32_portable_run;
-kgen_call_fn kgen_cast_u8_to_f32_portable_call;
-
-// portable/cast/u8_to_f64.c
-kgen_cast_run_fn kgen_cast_u8_to_f64_portable_run;
-kgen_call_fn kgen_cast_u8_to_f64_portable_call;
-
-// portable/cast/u8_to_i32.c
-kgen_cast_run_fn kgen_cast_u8_to_i32_portable_run;
-kgen_call_fn kgen_cast_u8_to_i32_portable_call;
-
-// portable/cast/u8_to_i64.c
-kgen_cast_run_fn kgen_cast_u8_to_i64_portable_run;
-kgen_call_fn kgen_cast_u8_to_i64_portable_call;
-
-// portable/cast/u8_to_i8.c
-kgen_cast_run_fn kgen_cast_u8_to_i8_portable_run;
-kgen_call_fn kgen_cast_u8_to_i8_portable_call;
-
-// portable/cast/u8_to_u8.c
-kgen_cast_run_fn kgen_cast_u8_to_u8_portable_run;
-kgen_call_fn kgen_cast_u8_to_u8_portable_call;
-
-// avx2/conv/f32_1x1_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s1_clamp_avx2_run;
-kgen_call_fn kgen_conv_f32_1x1_s1_clamp_avx2_call;
-
-// avx2/conv/f32_1x1_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s1_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s1_residual_avx2_run;
-kgen_call_fn kgen_conv_f32_1x1_s1_residual_avx2_call;
-
-// avx2/conv/q8_1x1_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_hswish_avx2_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_hswish_avx2_call;
-
-// avx2/conv/q8_1x1_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_int32_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_int32_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_int32_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_int32_avx2_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_int32_avx2_call;
-
-// avx2/conv/q8_1x1_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_clamp_avx2_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_clamp_avx2_call;
-
-// avx2/conv/q8_1x1_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_residual_avx2_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_residual_avx2_call;
-
-// avx2/conv/f32_1x1_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s2_clamp_avx2_run;
-kgen_call_fn kgen_conv_f32_1x1_s2_clamp_avx2_call;
-
-// avx2/conv/f32_1x1_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s2_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s2_residual_avx2_run;
-kgen_call_fn kgen_conv_f32_1x1_s2_residual_avx2_call;
-
-// avx2/conv/q8_1x1_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_hswish_avx2_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_hswish_avx2_call;
-
-// avx2/conv/q8_1x1_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_int32_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_int32_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_int32_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_int32_avx2_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_int32_avx2_call;
-
-// avx2/conv/q8_1x1_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_clamp_avx2_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_clamp_avx2_call;
-
-// avx2/conv/q8_1x1_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_residual_avx2_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_residual_avx2_call;
-
-// avx2/conv/q8_2x2_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_hswish_avx2_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_hswish_avx2_call;
-
-// avx2/conv/q8_2x2_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_int32_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_int32_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_int32_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_int32_avx2_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_int32_avx2_call;
-
-// avx2/conv/q8_2x2_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_clamp_avx2_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_clamp_avx2_call;
-
-// avx2/conv/q8_2x2_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_hswish_avx2_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_hswish_avx2_call;
-
-// avx2/conv/q8_2x2_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_int32_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_int32_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_int32_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_int32_avx2_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_int32_avx2_call;
-
-// avx2/conv/q8_2x2_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_clamp_avx2_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_clamp_avx2_call;
-
-// avx2/conv/f32_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s1_clamp_avx2_run;
-kgen_call_fn kgen_conv_f32_3x3_s1_clamp_avx2_call;
-
-// avx2/conv/f32_3x3_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s1_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s1_residual_avx2_run;
-kgen_call_fn kgen_conv_f32_3x3_s1_residual_avx2_call;
-
-// avx2/conv/q8_3x3_s1_clamp_float_bias.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx2_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx2_call;
-
-// avx2/conv/q8_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_hswish_avx2_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_hswish_avx2_call;
-
-// avx2/conv/q8_3x3_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_int32_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_int32_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_int32_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_int32_avx2_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_int32_avx2_call;
-
-// avx2/conv/q8_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_avx2_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_clamp_avx2_call;
-
-// avx2/conv/q8_3x3_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_residual_avx2_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_residual_avx2_call;
-
-// avx2/conv/f32_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s2_clamp_avx2_run;
-kgen_call_fn kgen_conv_f32_3x3_s2_clamp_avx2_call;
-
-// avx2/conv/f32_3x3_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s2_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s2_residual_avx2_run;
-kgen_call_fn kgen_conv_f32_3x3_s2_residual_avx2_call;
-
-// avx2/conv/q8_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_hswish_avx2_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_hswish_avx2_call;
-
-// avx2/conv/q8_3x3_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_int32_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_int32_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_int32_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_int32_avx2_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_int32_avx2_call;
-
-// avx2/conv/q8_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_clamp_avx2_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_clamp_avx2_call;
-
-// avx2/conv/q8_3x3_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_residual_avx2_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_residual_avx2_call;
-
-// avx2/conv/f32_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_5x5_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_5x5_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_5x5_s1_clamp_avx2_run;
-kgen_call_fn kgen_conv_f32_5x5_s1_clamp_avx2_call;
-
-// avx2/conv/q8_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_hswish_avx2_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_hswish_avx2_call;
-
-// avx2/conv/q8_5x5_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_int32_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_int32_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_int32_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_int32_avx2_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_int32_avx2_call;
-
-// avx2/conv/q8_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_clamp_avx2_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_clamp_avx2_call;
-
-// avx2/conv/f32_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_5x5_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_5x5_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_5x5_s2_clamp_avx2_run;
-kgen_call_fn kgen_conv_f32_5x5_s2_clamp_avx2_call;
-
-// avx2/conv/q8_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_hswish_avx2_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_hswish_avx2_call;
-
-// avx2/conv/q8_5x5_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_int32_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_int32_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_int32_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_int32_avx2_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_int32_avx2_call;
-
-// avx2/conv/q8_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_clamp_avx2_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_clamp_avx2_call;
-
-// avx2/conv/f32_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_7x7_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_7x7_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_7x7_s1_clamp_avx2_run;
-kgen_call_fn kgen_conv_f32_7x7_s1_clamp_avx2_call;
-
-// avx2/conv/q8_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_hswish_avx2_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_hswish_avx2_call;
-
-// avx2/conv/q8_7x7_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_int32_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_int32_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_int32_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_int32_avx2_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_int32_avx2_call;
-
-// avx2/conv/q8_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_clamp_avx2_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_clamp_avx2_call;
-
-// avx2/conv/f32_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_7x7_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_7x7_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_7x7_s2_clamp_avx2_run;
-kgen_call_fn kgen_conv_f32_7x7_s2_clamp_avx2_call;
-
-// avx2/conv/q8_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_hswish_avx2_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_hswish_avx2_call;
-
-// avx2/conv/q8_7x7_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_int32_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_int32_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_int32_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_int32_avx2_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_int32_avx2_call;
-
-// avx2/conv/q8_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_clamp_avx2_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_clamp_avx2_call;
-
-// avx512vnni/conv/f32_1x1_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_1x1_s1_clamp_avx512vnni_call;
-
-// avx512vnni/conv/f32_1x1_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s1_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s1_residual_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_1x1_s1_residual_avx512vnni_call;
-
-// avx512vnni/conv/q8_1x1_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_hswish_avx512vnni_call;
-
-// avx512vnni/conv/q8_1x1_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_int32_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_int32_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_int32_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_int32_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_int32_avx512vnni_call;
-
-// avx512vnni/conv/q8_1x1_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_clamp_avx512vnni_call;
-
-// avx512vnni/conv/q8_1x1_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_residual_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_residual_avx512vnni_call;
-
-// avx512vnni/conv/f32_1x1_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_1x1_s2_clamp_avx512vnni_call;
-
-// avx512vnni/conv/f32_1x1_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s2_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s2_residual_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_1x1_s2_residual_avx512vnni_call;
-
-// avx512vnni/conv/q8_1x1_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_hswish_avx512vnni_call;
-
-// avx512vnni/conv/q8_1x1_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_int32_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_int32_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_int32_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_int32_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_int32_avx512vnni_call;
-
-// avx512vnni/conv/q8_1x1_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_clamp_avx512vnni_call;
-
-// avx512vnni/conv/q8_1x1_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_residual_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_residual_avx512vnni_call;
-
-// avx512vnni/conv/q8_2x2_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_hswish_avx512vnni_call;
-
-// avx512vnni/conv/q8_2x2_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_int32_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_int32_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_int32_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_int32_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_int32_avx512vnni_call;
-
-// avx512vnni/conv/q8_2x2_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_clamp_avx512vnni_call;
-
-// avx512vnni/conv/q8_2x2_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_hswish_avx512vnni_call;
-
-// avx512vnni/conv/q8_2x2_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_int32_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_int32_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_int32_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_int32_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_int32_avx512vnni_call;
-
-// avx512vnni/conv/q8_2x2_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_clamp_avx512vnni_call;
-
-// avx512vnni/conv/f32_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_3x3_s1_clamp_avx512vnni_call;
-
-// avx512vnni/conv/f32_3x3_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s1_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s1_residual_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_3x3_s1_residual_avx512vnni_call;
-
-// avx512vnni/conv/q8_3x3_s1_clamp_float_bias.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_clamp_float_bias_avx512vnni_call;
-
-// avx512vnni/conv/q8_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_hswish_avx512vnni_call;
-
-// avx512vnni/conv/q8_3x3_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_int32_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_int32_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_int32_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_int32_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_int32_avx512vnni_call;
-
-// avx512vnni/conv/q8_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_clamp_avx512vnni_call;
-
-// avx512vnni/conv/q8_3x3_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_residual_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_residual_avx512vnni_call;
-
-// avx512vnni/conv/f32_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_3x3_s2_clamp_avx512vnni_call;
-
-// avx512vnni/conv/f32_3x3_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s2_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s2_residual_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_3x3_s2_residual_avx512vnni_call;
-
-// avx512vnni/conv/q8_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_hswish_avx512vnni_call;
-
-// avx512vnni/conv/q8_3x3_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_int32_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_int32_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_int32_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_int32_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_int32_avx512vnni_call;
-
-// avx512vnni/conv/q8_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_clamp_avx512vnni_call;
-
-// avx512vnni/conv/q8_3x3_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_residual_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_residual_avx512vnni_call;
-
-// avx512vnni/conv/f32_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_5x5_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_5x5_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_5x5_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_5x5_s1_clamp_avx512vnni_call;
-
-// avx512vnni/conv/q8_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_hswish_avx512vnni_call;
-
-// avx512vnni/conv/q8_5x5_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_int32_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_int32_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_int32_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_int32_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_int32_avx512vnni_call;
-
-// avx512vnni/conv/q8_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_clamp_avx512vnni_call;
-
-// avx512vnni/conv/f32_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_5x5_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_5x5_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_5x5_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_5x5_s2_clamp_avx512vnni_call;
-
-// avx512vnni/conv/q8_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_hswish_avx512vnni_call;
-
-// avx512vnni/conv/q8_5x5_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_int32_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_int32_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_int32_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_int32_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_int32_avx512vnni_call;
-
-// avx512vnni/conv/q8_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_clamp_avx512vnni_call;
-
-// avx512vnni/conv/f32_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_7x7_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_7x7_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_7x7_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_7x7_s1_clamp_avx512vnni_call;
-
-// avx512vnni/conv/q8_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_hswish_avx512vnni_call;
-
-// avx512vnni/conv/q8_7x7_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_int32_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_int32_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_int32_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_int32_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_int32_avx512vnni_call;
-
-// avx512vnni/conv/q8_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_clamp_avx512vnni_call;
-
-// avx512vnni/conv/f32_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_7x7_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_7x7_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_7x7_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_f32_7x7_s2_clamp_avx512vnni_call;
-
-// avx512vnni/conv/q8_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_hswish_avx512vnni_call;
-
-// avx512vnni/conv/q8_7x7_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_int32_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_int32_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_int32_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_int32_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_int32_avx512vnni_call;
-
-// avx512vnni/conv/q8_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_clamp_avx512vnni_call;
-
-// neondot/conv/f32_1x1_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s1_clamp_neondot_run;
-kgen_call_fn kgen_conv_f32_1x1_s1_clamp_neondot_call;
-
-// neondot/conv/f32_1x1_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_residual_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s1_residual_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_residual_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s1_residual_neondot_run;
-kgen_call_fn kgen_conv_f32_1x1_s1_residual_neondot_call;
-
-// neondot/conv/q8_1x1_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_hswish_neondot_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_hswish_neondot_call;
-
-// neondot/conv/q8_1x1_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_int32_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_int32_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_int32_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_int32_neondot_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_int32_neondot_call;
-
-// neondot/conv/q8_1x1_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_clamp_neondot_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_clamp_neondot_call;
-
-// neondot/conv/q8_1x1_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_residual_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_residual_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_residual_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_residual_neondot_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_residual_neondot_call;
-
-// neondot/conv/f32_1x1_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s2_clamp_neondot_run;
-kgen_call_fn kgen_conv_f32_1x1_s2_clamp_neondot_call;
-
-// neondot/conv/f32_1x1_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_residual_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s2_residual_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_residual_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s2_residual_neondot_run;
-kgen_call_fn kgen_conv_f32_1x1_s2_residual_neondot_call;
-
-// neondot/conv/q8_1x1_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_hswish_neondot_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_hswish_neondot_call;
-
-// neondot/conv/q8_1x1_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_int32_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_int32_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_int32_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_int32_neondot_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_int32_neondot_call;
-
-// neondot/conv/q8_1x1_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_clamp_neondot_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_clamp_neondot_call;
-
-// neondot/conv/q8_1x1_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_residual_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_residual_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_residual_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_residual_neondot_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_residual_neondot_call;
-
-// neondot/conv/q8_2x2_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_hswish_neondot_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_hswish_neondot_call;
-
-// neondot/conv/q8_2x2_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_int32_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_int32_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_int32_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_int32_neondot_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_int32_neondot_call;
-
-// neondot/conv/q8_2x2_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_clamp_neondot_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_clamp_neondot_call;
-
-// neondot/conv/q8_2x2_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_hswish_neondot_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_hswish_neondot_call;
-
-// neondot/conv/q8_2x2_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_int32_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_int32_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_int32_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_int32_neondot_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_int32_neondot_call;
-
-// neondot/conv/q8_2x2_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_clamp_neondot_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_clamp_neondot_call;
-
-// neondot/conv/f32_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s1_clamp_neondot_run;
-kgen_call_fn kgen_conv_f32_3x3_s1_clamp_neondot_call;
-
-// neondot/conv/f32_3x3_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_residual_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s1_residual_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_residual_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s1_residual_neondot_run;
-kgen_call_fn kgen_conv_f32_3x3_s1_residual_neondot_call;
-
-// neondot/conv/q8_3x3_s1_clamp_float_bias.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_float_bias_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_float_bias_neondot_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_clamp_float_bias_neondot_call;
-
-// neondot/conv/q8_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_hswish_neondot_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_hswish_neondot_call;
-
-// neondot/conv/q8_3x3_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_int32_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_int32_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_int32_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_int32_neondot_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_int32_neondot_call;
-
-// neondot/conv/q8_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_neondot_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_clamp_neondot_call;
-
-// neondot/conv/q8_3x3_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_residual_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_residual_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_residual_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_residual_neondot_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_residual_neondot_call;
-
-// neondot/conv/f32_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s2_clamp_neondot_run;
-kgen_call_fn kgen_conv_f32_3x3_s2_clamp_neondot_call;
-
-// neondot/conv/f32_3x3_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_residual_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s2_residual_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_residual_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s2_residual_neondot_run;
-kgen_call_fn kgen_conv_f32_3x3_s2_residual_neondot_call;
-
-// neondot/conv/q8_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_hswish_neondot_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_hswish_neondot_call;
-
-// neondot/conv/q8_3x3_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_int32_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_int32_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_int32_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_int32_neondot_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_int32_neondot_call;
-
-// neondot/conv/q8_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_clamp_neondot_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_clamp_neondot_call;
-
-// neondot/conv/q8_3x3_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_residual_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_residual_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_residual_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_residual_neondot_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_residual_neondot_call;
-
-// neondot/conv/f32_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_5x5_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_5x5_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_5x5_s1_clamp_neondot_run;
-kgen_call_fn kgen_conv_f32_5x5_s1_clamp_neondot_call;
-
-// neondot/conv/q8_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_hswish_neondot_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_hswish_neondot_call;
-
-// neondot/conv/q8_5x5_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_int32_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_int32_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_int32_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_int32_neondot_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_int32_neondot_call;
-
-// neondot/conv/q8_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_clamp_neondot_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_clamp_neondot_call;
-
-// neondot/conv/f32_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_5x5_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_5x5_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_5x5_s2_clamp_neondot_run;
-kgen_call_fn kgen_conv_f32_5x5_s2_clamp_neondot_call;
-
-// neondot/conv/q8_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_hswish_neondot_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_hswish_neondot_call;
-
-// neondot/conv/q8_5x5_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_int32_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_int32_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_int32_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_int32_neondot_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_int32_neondot_call;
-
-// neondot/conv/q8_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_clamp_neondot_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_clamp_neondot_call;
-
-// neondot/conv/f32_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_7x7_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_7x7_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_7x7_s1_clamp_neondot_run;
-kgen_call_fn kgen_conv_f32_7x7_s1_clamp_neondot_call;
-
-// neondot/conv/q8_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_hswish_neondot_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_hswish_neondot_call;
-
-// neondot/conv/q8_7x7_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_int32_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_int32_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_int32_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_int32_neondot_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_int32_neondot_call;
-
-// neondot/conv/q8_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_clamp_neondot_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_clamp_neondot_call;
-
-// neondot/conv/f32_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_7x7_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_7x7_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_7x7_s2_clamp_neondot_run;
-kgen_call_fn kgen_conv_f32_7x7_s2_clamp_neondot_call;
-
-// neondot/conv/q8_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_hswish_neondot_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_hswish_neondot_call;
-
-// neondot/conv/q8_7x7_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_int32_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_int32_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_int32_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_int32_neondot_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_int32_neondot_call;
-
-// neondot/conv/q8_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_clamp_neondot_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_clamp_neondot_call;
-
-// portable/conv/f32_1x1_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s1_clamp_portable_run;
-kgen_call_fn kgen_conv_f32_1x1_s1_clamp_portable_call;
-
-// portable/conv/f32_1x1_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s1_residual_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s1_residual_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s1_residual_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s1_residual_portable_run;
-kgen_call_fn kgen_conv_f32_1x1_s1_residual_portable_call;
-
-// portable/conv/q8_1x1_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_hswish_portable_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_hswish_portable_call;
-
-// portable/conv/q8_1x1_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_int32_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_int32_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_int32_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_int32_portable_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_int32_portable_call;
-
-// portable/conv/q8_1x1_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_clamp_portable_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_clamp_portable_call;
-
-// portable/conv/q8_1x1_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s1_residual_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s1_residual_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s1_residual_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s1_residual_portable_run;
-kgen_call_fn kgen_conv_q8_1x1_s1_residual_portable_call;
-
-// portable/conv/f32_1x1_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s2_clamp_portable_run;
-kgen_call_fn kgen_conv_f32_1x1_s2_clamp_portable_call;
-
-// portable/conv/f32_1x1_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_1x1_s2_residual_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_1x1_s2_residual_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_1x1_s2_residual_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_1x1_s2_residual_portable_run;
-kgen_call_fn kgen_conv_f32_1x1_s2_residual_portable_call;
-
-// portable/conv/q8_1x1_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_hswish_portable_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_hswish_portable_call;
-
-// portable/conv/q8_1x1_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_int32_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_int32_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_int32_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_int32_portable_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_int32_portable_call;
-
-// portable/conv/q8_1x1_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_clamp_portable_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_clamp_portable_call;
-
-// portable/conv/q8_1x1_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_1x1_s2_residual_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_1x1_s2_residual_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_1x1_s2_residual_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_1x1_s2_residual_portable_run;
-kgen_call_fn kgen_conv_q8_1x1_s2_residual_portable_call;
-
-// portable/conv/q8_2x2_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_hswish_portable_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_hswish_portable_call;
-
-// portable/conv/q8_2x2_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_int32_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_int32_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_int32_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_int32_portable_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_int32_portable_call;
-
-// portable/conv/q8_2x2_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s1_clamp_portable_run;
-kgen_call_fn kgen_conv_q8_2x2_s1_clamp_portable_call;
-
-// portable/conv/q8_2x2_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_hswish_portable_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_hswish_portable_call;
-
-// portable/conv/q8_2x2_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_int32_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_int32_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_int32_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_int32_portable_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_int32_portable_call;
-
-// portable/conv/q8_2x2_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_2x2_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_2x2_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_2x2_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_2x2_s2_clamp_portable_run;
-kgen_call_fn kgen_conv_q8_2x2_s2_clamp_portable_call;
-
-// portable/conv/f32_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s1_clamp_portable_run;
-kgen_call_fn kgen_conv_f32_3x3_s1_clamp_portable_call;
-
-// portable/conv/f32_3x3_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s1_residual_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s1_residual_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s1_residual_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s1_residual_portable_run;
-kgen_call_fn kgen_conv_f32_3x3_s1_residual_portable_call;
-
-// portable/conv/q8_3x3_s1_clamp_float_bias.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_float_bias_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_float_bias_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_float_bias_portable_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_clamp_float_bias_portable_call;
-
-// portable/conv/q8_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_hswish_portable_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_hswish_portable_call;
-
-// portable/conv/q8_3x3_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_int32_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_int32_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_int32_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_int32_portable_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_int32_portable_call;
-
-// portable/conv/q8_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_clamp_portable_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_clamp_portable_call;
-
-// portable/conv/q8_3x3_s1_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s1_residual_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s1_residual_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s1_residual_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s1_residual_portable_run;
-kgen_call_fn kgen_conv_q8_3x3_s1_residual_portable_call;
-
-// portable/conv/f32_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s2_clamp_portable_run;
-kgen_call_fn kgen_conv_f32_3x3_s2_clamp_portable_call;
-
-// portable/conv/f32_3x3_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_f32_3x3_s2_residual_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_3x3_s2_residual_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_3x3_s2_residual_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_3x3_s2_residual_portable_run;
-kgen_call_fn kgen_conv_f32_3x3_s2_residual_portable_call;
-
-// portable/conv/q8_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_hswish_portable_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_hswish_portable_call;
-
-// portable/conv/q8_3x3_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_int32_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_int32_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_int32_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_int32_portable_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_int32_portable_call;
-
-// portable/conv/q8_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_clamp_portable_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_clamp_portable_call;
-
-// portable/conv/q8_3x3_s2_residual.c
-kgen_conv_packed_size_fn kgen_conv_q8_3x3_s2_residual_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_3x3_s2_residual_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_3x3_s2_residual_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_3x3_s2_residual_portable_run;
-kgen_call_fn kgen_conv_q8_3x3_s2_residual_portable_call;
-
-// portable/conv/f32_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_5x5_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_5x5_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_5x5_s1_clamp_portable_run;
-kgen_call_fn kgen_conv_f32_5x5_s1_clamp_portable_call;
-
-// portable/conv/q8_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_hswish_portable_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_hswish_portable_call;
-
-// portable/conv/q8_5x5_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_int32_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_int32_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_int32_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_int32_portable_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_int32_portable_call;
-
-// portable/conv/q8_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s1_clamp_portable_run;
-kgen_call_fn kgen_conv_q8_5x5_s1_clamp_portable_call;
-
-// portable/conv/f32_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_5x5_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_5x5_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_5x5_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_5x5_s2_clamp_portable_run;
-kgen_call_fn kgen_conv_f32_5x5_s2_clamp_portable_call;
-
-// portable/conv/q8_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_hswish_portable_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_hswish_portable_call;
-
-// portable/conv/q8_5x5_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_int32_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_int32_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_int32_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_int32_portable_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_int32_portable_call;
-
-// portable/conv/q8_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_5x5_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_5x5_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_5x5_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_5x5_s2_clamp_portable_run;
-kgen_call_fn kgen_conv_q8_5x5_s2_clamp_portable_call;
-
-// portable/conv/f32_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_7x7_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_7x7_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_7x7_s1_clamp_portable_run;
-kgen_call_fn kgen_conv_f32_7x7_s1_clamp_portable_call;
-
-// portable/conv/q8_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_hswish_portable_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_hswish_portable_call;
-
-// portable/conv/q8_7x7_s1_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_int32_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_int32_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_int32_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_int32_portable_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_int32_portable_call;
-
-// portable/conv/q8_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s1_clamp_portable_run;
-kgen_call_fn kgen_conv_q8_7x7_s1_clamp_portable_call;
-
-// portable/conv/f32_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_f32_7x7_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_f32_7x7_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_f32_7x7_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_f32_7x7_s2_clamp_portable_run;
-kgen_call_fn kgen_conv_f32_7x7_s2_clamp_portable_call;
-
-// portable/conv/q8_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_hswish_portable_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_hswish_portable_call;
-
-// portable/conv/q8_7x7_s2_int32.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_int32_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_int32_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_int32_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_int32_portable_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_int32_portable_call;
-
-// portable/conv/q8_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_conv_q8_7x7_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_conv_q8_7x7_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_conv_q8_7x7_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_conv_q8_7x7_s2_clamp_portable_run;
-kgen_call_fn kgen_conv_q8_7x7_s2_clamp_portable_call;
-
-// avx2/depthwise/bf16_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s1_hswish_avx2_call;
-
-// avx2/depthwise/bf16_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s1_clamp_avx2_call;
-
-// avx2/depthwise/f16_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s1_hswish_avx2_call;
-
-// avx2/depthwise/f16_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s1_clamp_avx2_call;
-
-// avx2/depthwise/f32_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s1_hswish_avx2_call;
-
-// avx2/depthwise/f32_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s1_clamp_avx2_call;
-
-// avx2/depthwise/q8_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_hswish_avx2_call;
-
-// avx2/depthwise/q8_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_clamp_avx2_call;
-
-// avx2/depthwise/q8_3x3_s1_silu.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_silu_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_silu_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_silu_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_silu_avx2_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_silu_avx2_call;
-
-// avx2/depthwise/bf16_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s2_hswish_avx2_call;
-
-// avx2/depthwise/bf16_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s2_clamp_avx2_call;
-
-// avx2/depthwise/f16_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s2_hswish_avx2_call;
-
-// avx2/depthwise/f16_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s2_clamp_avx2_call;
-
-// avx2/depthwise/f32_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s2_hswish_avx2_call;
-
-// avx2/depthwise/f32_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s2_clamp_avx2_call;
-
-// avx2/depthwise/q8_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s2_hswish_avx2_call;
-
-// avx2/depthwise/q8_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s2_clamp_avx2_call;
-
-// avx2/depthwise/bf16_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s1_hswish_avx2_call;
-
-// avx2/depthwise/bf16_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s1_clamp_avx2_call;
-
-// avx2/depthwise/f16_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s1_hswish_avx2_call;
-
-// avx2/depthwise/f16_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s1_clamp_avx2_call;
-
-// avx2/depthwise/f32_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s1_hswish_avx2_call;
-
-// avx2/depthwise/f32_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s1_clamp_avx2_call;
-
-// avx2/depthwise/q8_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s1_hswish_avx2_call;
-
-// avx2/depthwise/q8_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s1_clamp_avx2_call;
-
-// avx2/depthwise/bf16_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s2_hswish_avx2_call;
-
-// avx2/depthwise/bf16_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s2_clamp_avx2_call;
-
-// avx2/depthwise/f16_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s2_hswish_avx2_call;
-
-// avx2/depthwise/f16_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s2_clamp_avx2_call;
-
-// avx2/depthwise/f32_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s2_hswish_avx2_call;
-
-// avx2/depthwise/f32_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s2_clamp_avx2_call;
-
-// avx2/depthwise/q8_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s2_hswish_avx2_call;
-
-// avx2/depthwise/q8_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s2_clamp_avx2_call;
-
-// avx2/depthwise/bf16_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s1_hswish_avx2_call;
-
-// avx2/depthwise/bf16_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s1_clamp_avx2_call;
-
-// avx2/depthwise/f16_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s1_hswish_avx2_call;
-
-// avx2/depthwise/f16_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s1_clamp_avx2_call;
-
-// avx2/depthwise/f32_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s1_hswish_avx2_call;
-
-// avx2/depthwise/f32_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s1_clamp_avx2_call;
-
-// avx2/depthwise/q8_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s1_hswish_avx2_call;
-
-// avx2/depthwise/q8_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s1_clamp_avx2_call;
-
-// avx2/depthwise/bf16_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s2_hswish_avx2_call;
-
-// avx2/depthwise/bf16_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s2_clamp_avx2_call;
-
-// avx2/depthwise/f16_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s2_hswish_avx2_call;
-
-// avx2/depthwise/f16_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s2_clamp_avx2_call;
-
-// avx2/depthwise/f32_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s2_hswish_avx2_call;
-
-// avx2/depthwise/f32_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s2_clamp_avx2_call;
-
-// avx2/depthwise/q8_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_hswish_avx2_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s2_hswish_avx2_call;
-
-// avx2/depthwise/q8_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_clamp_avx2_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s2_clamp_avx2_call;
-
-// avx512vnni/depthwise/bf16_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/bf16_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_3x3_s1_silu.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_silu_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_silu_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_silu_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_silu_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_silu_avx512vnni_call;
-
-// avx512vnni/depthwise/bf16_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/bf16_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s2_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s2_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s2_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s2_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/bf16_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/bf16_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/bf16_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/bf16_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s2_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s2_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s2_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s2_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/bf16_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/bf16_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s1_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s1_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/bf16_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/bf16_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s2_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f16_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s2_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/f32_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s2_clamp_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s2_hswish_avx512vnni_call;
-
-// avx512vnni/depthwise/q8_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s2_clamp_avx512vnni_call;
-
-// neondot/depthwise/bf16_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s1_hswish_neondot_call;
-
-// neondot/depthwise/bf16_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s1_clamp_neondot_call;
-
-// neondot/depthwise/f16_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s1_hswish_neondot_call;
-
-// neondot/depthwise/f16_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s1_clamp_neondot_call;
-
-// neondot/depthwise/f32_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s1_hswish_neondot_call;
-
-// neondot/depthwise/f32_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s1_clamp_neondot_call;
-
-// neondot/depthwise/q8_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_hswish_neondot_call;
-
-// neondot/depthwise/q8_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_clamp_neondot_call;
-
-// neondot/depthwise/q8_3x3_s1_silu.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_silu_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_silu_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_silu_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_silu_neondot_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_silu_neondot_call;
-
-// neondot/depthwise/bf16_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s2_hswish_neondot_call;
-
-// neondot/depthwise/bf16_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s2_clamp_neondot_call;
-
-// neondot/depthwise/f16_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s2_hswish_neondot_call;
-
-// neondot/depthwise/f16_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s2_clamp_neondot_call;
-
-// neondot/depthwise/f32_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s2_hswish_neondot_call;
-
-// neondot/depthwise/f32_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s2_clamp_neondot_call;
-
-// neondot/depthwise/q8_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s2_hswish_neondot_call;
-
-// neondot/depthwise/q8_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s2_clamp_neondot_call;
-
-// neondot/depthwise/bf16_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s1_hswish_neondot_call;
-
-// neondot/depthwise/bf16_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s1_clamp_neondot_call;
-
-// neondot/depthwise/f16_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s1_hswish_neondot_call;
-
-// neondot/depthwise/f16_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s1_clamp_neondot_call;
-
-// neondot/depthwise/f32_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s1_hswish_neondot_call;
-
-// neondot/depthwise/f32_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s1_clamp_neondot_call;
-
-// neondot/depthwise/q8_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s1_hswish_neondot_call;
-
-// neondot/depthwise/q8_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s1_clamp_neondot_call;
-
-// neondot/depthwise/bf16_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s2_hswish_neondot_call;
-
-// neondot/depthwise/bf16_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s2_clamp_neondot_call;
-
-// neondot/depthwise/f16_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s2_hswish_neondot_call;
-
-// neondot/depthwise/f16_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s2_clamp_neondot_call;
-
-// neondot/depthwise/f32_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s2_hswish_neondot_call;
-
-// neondot/depthwise/f32_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s2_clamp_neondot_call;
-
-// neondot/depthwise/q8_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s2_hswish_neondot_call;
-
-// neondot/depthwise/q8_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s2_clamp_neondot_call;
-
-// neondot/depthwise/bf16_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s1_hswish_neondot_call;
-
-// neondot/depthwise/bf16_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s1_clamp_neondot_call;
-
-// neondot/depthwise/f16_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s1_hswish_neondot_call;
-
-// neondot/depthwise/f16_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s1_clamp_neondot_call;
-
-// neondot/depthwise/f32_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s1_hswish_neondot_call;
-
-// neondot/depthwise/f32_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s1_clamp_neondot_call;
-
-// neondot/depthwise/q8_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s1_hswish_neondot_call;
-
-// neondot/depthwise/q8_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s1_clamp_neondot_call;
-
-// neondot/depthwise/bf16_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s2_hswish_neondot_call;
-
-// neondot/depthwise/bf16_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s2_clamp_neondot_call;
-
-// neondot/depthwise/f16_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s2_hswish_neondot_call;
-
-// neondot/depthwise/f16_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s2_clamp_neondot_call;
-
-// neondot/depthwise/f32_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s2_hswish_neondot_call;
-
-// neondot/depthwise/f32_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s2_clamp_neondot_call;
-
-// neondot/depthwise/q8_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_hswish_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_hswish_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_hswish_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_hswish_neondot_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s2_hswish_neondot_call;
-
-// neondot/depthwise/q8_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_clamp_neondot_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s2_clamp_neondot_call;
-
-// portable/depthwise/bf16_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s1_hswish_portable_call;
-
-// portable/depthwise/bf16_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s1_clamp_portable_call;
-
-// portable/depthwise/f16_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s1_hswish_portable_call;
-
-// portable/depthwise/f16_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s1_clamp_portable_call;
-
-// portable/depthwise/f32_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s1_hswish_portable_call;
-
-// portable/depthwise/f32_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s1_clamp_portable_call;
-
-// portable/depthwise/q8_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_hswish_portable_call;
-
-// portable/depthwise/q8_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_clamp_portable_call;
-
-// portable/depthwise/q8_3x3_s1_silu.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s1_silu_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s1_silu_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s1_silu_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s1_silu_portable_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s1_silu_portable_call;
-
-// portable/depthwise/bf16_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s2_hswish_portable_call;
-
-// portable/depthwise/bf16_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_3x3_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_3x3_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_3x3_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_3x3_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_bf16_3x3_s2_clamp_portable_call;
-
-// portable/depthwise/f16_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s2_hswish_portable_call;
-
-// portable/depthwise/f16_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_3x3_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_3x3_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_3x3_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_3x3_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f16_3x3_s2_clamp_portable_call;
-
-// portable/depthwise/f32_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s2_hswish_portable_call;
-
-// portable/depthwise/f32_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_3x3_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_3x3_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_3x3_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_3x3_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f32_3x3_s2_clamp_portable_call;
-
-// portable/depthwise/q8_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s2_hswish_portable_call;
-
-// portable/depthwise/q8_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_3x3_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_3x3_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_3x3_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_3x3_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_q8_3x3_s2_clamp_portable_call;
-
-// portable/depthwise/bf16_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s1_hswish_portable_call;
-
-// portable/depthwise/bf16_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s1_clamp_portable_call;
-
-// portable/depthwise/f16_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s1_hswish_portable_call;
-
-// portable/depthwise/f16_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s1_clamp_portable_call;
-
-// portable/depthwise/f32_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s1_hswish_portable_call;
-
-// portable/depthwise/f32_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s1_clamp_portable_call;
-
-// portable/depthwise/q8_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s1_hswish_portable_call;
-
-// portable/depthwise/q8_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s1_clamp_portable_call;
-
-// portable/depthwise/bf16_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s2_hswish_portable_call;
-
-// portable/depthwise/bf16_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_5x5_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_5x5_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_5x5_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_5x5_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_bf16_5x5_s2_clamp_portable_call;
-
-// portable/depthwise/f16_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s2_hswish_portable_call;
-
-// portable/depthwise/f16_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_5x5_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_5x5_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_5x5_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_5x5_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f16_5x5_s2_clamp_portable_call;
-
-// portable/depthwise/f32_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s2_hswish_portable_call;
-
-// portable/depthwise/f32_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_5x5_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_5x5_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_5x5_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_5x5_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f32_5x5_s2_clamp_portable_call;
-
-// portable/depthwise/q8_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s2_hswish_portable_call;
-
-// portable/depthwise/q8_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_5x5_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_5x5_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_5x5_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_5x5_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_q8_5x5_s2_clamp_portable_call;
-
-// portable/depthwise/bf16_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s1_hswish_portable_call;
-
-// portable/depthwise/bf16_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s1_clamp_portable_call;
-
-// portable/depthwise/f16_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s1_hswish_portable_call;
-
-// portable/depthwise/f16_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s1_clamp_portable_call;
-
-// portable/depthwise/f32_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s1_hswish_portable_call;
-
-// portable/depthwise/f32_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s1_clamp_portable_call;
-
-// portable/depthwise/q8_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_hswish_portable_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s1_hswish_portable_call;
-
-// portable/depthwise/q8_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s1_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s1_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s1_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s1_clamp_portable_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s1_clamp_portable_call;
-
-// portable/depthwise/bf16_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s2_hswish_portable_call;
-
-// portable/depthwise/bf16_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_bf16_7x7_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_bf16_7x7_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_bf16_7x7_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_bf16_7x7_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_bf16_7x7_s2_clamp_portable_call;
-
-// portable/depthwise/f16_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s2_hswish_portable_call;
-
-// portable/depthwise/f16_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f16_7x7_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f16_7x7_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f16_7x7_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f16_7x7_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f16_7x7_s2_clamp_portable_call;
-
-// portable/depthwise/f32_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s2_hswish_portable_call;
-
-// portable/depthwise/f32_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_f32_7x7_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_f32_7x7_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_f32_7x7_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_f32_7x7_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_f32_7x7_s2_clamp_portable_call;
-
-// portable/depthwise/q8_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_hswish_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_hswish_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_hswish_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_hswish_portable_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s2_hswish_portable_call;
-
-// portable/depthwise/q8_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_depthwise_q8_7x7_s2_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_depthwise_q8_7x7_s2_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_depthwise_q8_7x7_s2_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_depthwise_q8_7x7_s2_clamp_portable_run;
-kgen_call_fn kgen_depthwise_q8_7x7_s2_clamp_portable_call;
-
-// avx2/dequantize/i8_to_bf16.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_bf16_avx2_run;
-kgen_call_fn kgen_dequantize_i8_to_bf16_avx2_call;
-
-// avx2/dequantize/i8_to_f16.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_f16_avx2_run;
-kgen_call_fn kgen_dequantize_i8_to_f16_avx2_call;
-
-// avx2/dequantize/i8_to_f32.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_f32_avx2_run;
-kgen_call_fn kgen_dequantize_i8_to_f32_avx2_call;
-
-// avx2/dequantize/u8_to_bf16.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_bf16_avx2_run;
-kgen_call_fn kgen_dequantize_u8_to_bf16_avx2_call;
-
-// avx2/dequantize/u8_to_f16.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_f16_avx2_run;
-kgen_call_fn kgen_dequantize_u8_to_f16_avx2_call;
-
-// avx2/dequantize/u8_to_f32.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_f32_avx2_run;
-kgen_call_fn kgen_dequantize_u8_to_f32_avx2_call;
-
-// avx512vnni/dequantize/i8_to_bf16.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_bf16_avx512vnni_run;
-kgen_call_fn kgen_dequantize_i8_to_bf16_avx512vnni_call;
-
-// avx512vnni/dequantize/i8_to_f16.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_f16_avx512vnni_run;
-kgen_call_fn kgen_dequantize_i8_to_f16_avx512vnni_call;
-
-// avx512vnni/dequantize/i8_to_f32.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_f32_avx512vnni_run;
-kgen_call_fn kgen_dequantize_i8_to_f32_avx512vnni_call;
-
-// avx512vnni/dequantize/u8_to_bf16.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_bf16_avx512vnni_run;
-kgen_call_fn kgen_dequantize_u8_to_bf16_avx512vnni_call;
-
-// avx512vnni/dequantize/u8_to_f16.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_f16_avx512vnni_run;
-kgen_call_fn kgen_dequantize_u8_to_f16_avx512vnni_call;
-
-// avx512vnni/dequantize/u8_to_f32.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_f32_avx512vnni_run;
-kgen_call_fn kgen_dequantize_u8_to_f32_avx512vnni_call;
-
-// neondot/dequantize/i8_to_bf16.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_bf16_neondot_run;
-kgen_call_fn kgen_dequantize_i8_to_bf16_neondot_call;
-
-// neondot/dequantize/i8_to_f16.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_f16_neondot_run;
-kgen_call_fn kgen_dequantize_i8_to_f16_neondot_call;
-
-// neondot/dequantize/i8_to_f32.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_f32_neondot_run;
-kgen_call_fn kgen_dequantize_i8_to_f32_neondot_call;
-
-// neondot/dequantize/u8_to_bf16.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_bf16_neondot_run;
-kgen_call_fn kgen_dequantize_u8_to_bf16_neondot_call;
-
-// neondot/dequantize/u8_to_f16.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_f16_neondot_run;
-kgen_call_fn kgen_dequantize_u8_to_f16_neondot_call;
-
-// neondot/dequantize/u8_to_f32.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_f32_neondot_run;
-kgen_call_fn kgen_dequantize_u8_to_f32_neondot_call;
-
-// portable/dequantize/i8_to_bf16.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_bf16_portable_run;
-kgen_call_fn kgen_dequantize_i8_to_bf16_portable_call;
-
-// portable/dequantize/i8_to_f16.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_f16_portable_run;
-kgen_call_fn kgen_dequantize_i8_to_f16_portable_call;
-
-// portable/dequantize/i8_to_f32.c
-kgen_quantize_run_fn kgen_dequantize_i8_to_f32_portable_run;
-kgen_call_fn kgen_dequantize_i8_to_f32_portable_call;
-
-// portable/dequantize/u8_to_bf16.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_bf16_portable_run;
-kgen_call_fn kgen_dequantize_u8_to_bf16_portable_call;
-
-// portable/dequantize/u8_to_f16.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_f16_portable_run;
-kgen_call_fn kgen_dequantize_u8_to_f16_portable_call;
-
-// portable/dequantize/u8_to_f32.c
-kgen_quantize_run_fn kgen_dequantize_u8_to_f32_portable_run;
-kgen_call_fn kgen_dequantize_u8_to_f32_portable_call;
-
-// avx2/dynamic/f32_clamp.c
-kgen_conv_packed_size_fn kgen_dynamic_f32_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_dynamic_f32_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_dynamic_f32_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_dynamic_f32_clamp_avx2_run;
-kgen_call_fn kgen_dynamic_f32_clamp_avx2_call;
-
-// avx512vnni/dynamic/f32_clamp.c
-kgen_conv_packed_size_fn kgen_dynamic_f32_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_dynamic_f32_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_dynamic_f32_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_dynamic_f32_clamp_avx512vnni_run;
-kgen_call_fn kgen_dynamic_f32_clamp_avx512vnni_call;
-
-// neondot/dynamic/f32_clamp.c
-kgen_conv_packed_size_fn kgen_dynamic_f32_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_dynamic_f32_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_dynamic_f32_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_dynamic_f32_clamp_neondot_run;
-kgen_call_fn kgen_dynamic_f32_clamp_neondot_call;
-
-// portable/dynamic/f32_clamp.c
-kgen_conv_packed_size_fn kgen_dynamic_f32_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_dynamic_f32_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_dynamic_f32_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_dynamic_f32_clamp_portable_run;
-kgen_call_fn kgen_dynamic_f32_clamp_portable_call;
-
-// avx2/fuse/layer_norm_f32_to_f32.c
-kgen_fuse_workspace_size_fn kgen_fuse_layer_norm_f32_to_f32_avx2_workspace_size;
-kgen_fuse_run_fn kgen_fuse_layer_norm_f32_to_f32_avx2_run;
-kgen_call_fn kgen_fuse_layer_norm_f32_to_f32_avx2_call;
-
-// avx2/fuse/normalize_u8_f32_to_f32.c
-kgen_fuse_workspace_size_fn kgen_fuse_normalize_u8_f32_to_f32_avx2_workspace_size;
-kgen_fuse_run_fn kgen_fuse_normalize_u8_f32_to_f32_avx2_run;
-kgen_call_fn kgen_fuse_normalize_u8_f32_to_f32_avx2_call;
-
-// avx512vnni/fuse/layer_norm_f32_to_f32.c
-kgen_fuse_workspace_size_fn kgen_fuse_layer_norm_f32_to_f32_avx512vnni_workspace_size;
-kgen_fuse_run_fn kgen_fuse_layer_norm_f32_to_f32_avx512vnni_run;
-kgen_call_fn kgen_fuse_layer_norm_f32_to_f32_avx512vnni_call;
-
-// avx512vnni/fuse/normalize_u8_f32_to_f32.c
-kgen_fuse_workspace_size_fn kgen_fuse_normalize_u8_f32_to_f32_avx512vnni_workspace_size;
-kgen_fuse_run_fn kgen_fuse_normalize_u8_f32_to_f32_avx512vnni_run;
-kgen_call_fn kgen_fuse_normalize_u8_f32_to_f32_avx512vnni_call;
-
-// neondot/fuse/layer_norm_f32_to_f32.c
-kgen_fuse_workspace_size_fn kgen_fuse_layer_norm_f32_to_f32_neondot_workspace_size;
-kgen_fuse_run_fn kgen_fuse_layer_norm_f32_to_f32_neondot_run;
-kgen_call_fn kgen_fuse_layer_norm_f32_to_f32_neondot_call;
-
-// neondot/fuse/normalize_u8_f32_to_f32.c
-kgen_fuse_workspace_size_fn kgen_fuse_normalize_u8_f32_to_f32_neondot_workspace_size;
-kgen_fuse_run_fn kgen_fuse_normalize_u8_f32_to_f32_neondot_run;
-kgen_call_fn kgen_fuse_normalize_u8_f32_to_f32_neondot_call;
-
-// portable/fuse/layer_norm_f32_to_f32.c
-kgen_fuse_workspace_size_fn kgen_fuse_layer_norm_f32_to_f32_portable_workspace_size;
-kgen_fuse_run_fn kgen_fuse_layer_norm_f32_to_f32_portable_run;
-kgen_call_fn kgen_fuse_layer_norm_f32_to_f32_portable_call;
-
-// portable/fuse/normalize_u8_f32_to_f32.c
-kgen_fuse_workspace_size_fn kgen_fuse_normalize_u8_f32_to_f32_portable_workspace_size;
-kgen_fuse_run_fn kgen_fuse_normalize_u8_f32_to_f32_portable_run;
-kgen_call_fn kgen_fuse_normalize_u8_f32_to_f32_portable_call;
-
-// avx2/linear/bf16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_bf16_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_linear_bf16_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_linear_bf16_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_linear_bf16_clamp_avx2_run;
-kgen_call_fn kgen_linear_bf16_clamp_avx2_call;
-
-// avx2/linear/f16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f16_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_linear_f16_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_linear_f16_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_linear_f16_clamp_avx2_run;
-kgen_call_fn kgen_linear_f16_clamp_avx2_call;
-
-// avx2/linear/f32_gelu.c
-kgen_conv_packed_size_fn kgen_linear_f32_gelu_avx2_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_gelu_avx2_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_gelu_avx2_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_gelu_avx2_run;
-kgen_call_fn kgen_linear_f32_gelu_avx2_call;
-
-// avx2/linear/f32_by_bf16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_by_bf16_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_by_bf16_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_by_bf16_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_by_bf16_clamp_avx2_run;
-kgen_call_fn kgen_linear_f32_by_bf16_clamp_avx2_call;
-
-// avx2/linear/f32_by_f16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_by_f16_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_by_f16_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_by_f16_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_by_f16_clamp_avx2_run;
-kgen_call_fn kgen_linear_f32_by_f16_clamp_avx2_call;
-
-// avx2/linear/f32_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_clamp_avx2_run;
-kgen_call_fn kgen_linear_f32_clamp_avx2_call;
-
-// avx2/linear/f32_residual.c
-kgen_conv_packed_size_fn kgen_linear_f32_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_residual_avx2_run;
-kgen_call_fn kgen_linear_f32_residual_avx2_call;
-
-// avx2/linear/q8_int32.c
-kgen_conv_packed_size_fn kgen_linear_q8_int32_avx2_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_int32_avx2_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_int32_avx2_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_int32_avx2_run;
-kgen_call_fn kgen_linear_q8_int32_avx2_call;
-
-// avx2/linear/q8_clamp.c
-kgen_conv_packed_size_fn kgen_linear_q8_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_clamp_avx2_run;
-kgen_call_fn kgen_linear_q8_clamp_avx2_call;
-
-// avx2/linear/q8_residual.c
-kgen_conv_packed_size_fn kgen_linear_q8_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_residual_avx2_run;
-kgen_call_fn kgen_linear_q8_residual_avx2_call;
-
-// avx512vnni/linear/bf16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_bf16_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_linear_bf16_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_linear_bf16_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_linear_bf16_clamp_avx512vnni_run;
-kgen_call_fn kgen_linear_bf16_clamp_avx512vnni_call;
-
-// avx512vnni/linear/f16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f16_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_linear_f16_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_linear_f16_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_linear_f16_clamp_avx512vnni_run;
-kgen_call_fn kgen_linear_f16_clamp_avx512vnni_call;
-
-// avx512vnni/linear/f32_gelu.c
-kgen_conv_packed_size_fn kgen_linear_f32_gelu_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_gelu_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_gelu_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_gelu_avx512vnni_run;
-kgen_call_fn kgen_linear_f32_gelu_avx512vnni_call;
-
-// avx512vnni/linear/f32_by_bf16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_by_bf16_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_by_bf16_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_by_bf16_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_by_bf16_clamp_avx512vnni_run;
-kgen_call_fn kgen_linear_f32_by_bf16_clamp_avx512vnni_call;
-
-// avx512vnni/linear/f32_by_f16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_by_f16_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_by_f16_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_by_f16_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_by_f16_clamp_avx512vnni_run;
-kgen_call_fn kgen_linear_f32_by_f16_clamp_avx512vnni_call;
-
-// avx512vnni/linear/f32_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_clamp_avx512vnni_run;
-kgen_call_fn kgen_linear_f32_clamp_avx512vnni_call;
-
-// avx512vnni/linear/f32_residual.c
-kgen_conv_packed_size_fn kgen_linear_f32_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_residual_avx512vnni_run;
-kgen_call_fn kgen_linear_f32_residual_avx512vnni_call;
-
-// avx512vnni/linear/q8_int32.c
-kgen_conv_packed_size_fn kgen_linear_q8_int32_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_int32_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_int32_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_int32_avx512vnni_run;
-kgen_call_fn kgen_linear_q8_int32_avx512vnni_call;
-
-// avx512vnni/linear/q8_clamp.c
-kgen_conv_packed_size_fn kgen_linear_q8_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_clamp_avx512vnni_run;
-kgen_call_fn kgen_linear_q8_clamp_avx512vnni_call;
-
-// avx512vnni/linear/q8_residual.c
-kgen_conv_packed_size_fn kgen_linear_q8_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_residual_avx512vnni_run;
-kgen_call_fn kgen_linear_q8_residual_avx512vnni_call;
-
-// neondot/linear/bf16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_bf16_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_linear_bf16_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_linear_bf16_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_linear_bf16_clamp_neondot_run;
-kgen_call_fn kgen_linear_bf16_clamp_neondot_call;
-
-// neondot/linear/f16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f16_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_linear_f16_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_linear_f16_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_linear_f16_clamp_neondot_run;
-kgen_call_fn kgen_linear_f16_clamp_neondot_call;
-
-// neondot/linear/f32_gelu.c
-kgen_conv_packed_size_fn kgen_linear_f32_gelu_neondot_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_gelu_neondot_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_gelu_neondot_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_gelu_neondot_run;
-kgen_call_fn kgen_linear_f32_gelu_neondot_call;
-
-// neondot/linear/f32_by_bf16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_by_bf16_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_by_bf16_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_by_bf16_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_by_bf16_clamp_neondot_run;
-kgen_call_fn kgen_linear_f32_by_bf16_clamp_neondot_call;
-
-// neondot/linear/f32_by_f16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_by_f16_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_by_f16_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_by_f16_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_by_f16_clamp_neondot_run;
-kgen_call_fn kgen_linear_f32_by_f16_clamp_neondot_call;
-
-// neondot/linear/f32_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_clamp_neondot_run;
-kgen_call_fn kgen_linear_f32_clamp_neondot_call;
-
-// neondot/linear/f32_residual.c
-kgen_conv_packed_size_fn kgen_linear_f32_residual_neondot_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_residual_neondot_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_residual_neondot_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_residual_neondot_run;
-kgen_call_fn kgen_linear_f32_residual_neondot_call;
-
-// neondot/linear/q8_int32.c
-kgen_conv_packed_size_fn kgen_linear_q8_int32_neondot_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_int32_neondot_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_int32_neondot_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_int32_neondot_run;
-kgen_call_fn kgen_linear_q8_int32_neondot_call;
-
-// neondot/linear/q8_clamp.c
-kgen_conv_packed_size_fn kgen_linear_q8_clamp_neondot_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_clamp_neondot_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_clamp_neondot_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_clamp_neondot_run;
-kgen_call_fn kgen_linear_q8_clamp_neondot_call;
-
-// neondot/linear/q8_residual.c
-kgen_conv_packed_size_fn kgen_linear_q8_residual_neondot_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_residual_neondot_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_residual_neondot_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_residual_neondot_run;
-kgen_call_fn kgen_linear_q8_residual_neondot_call;
-
-// portable/linear/bf16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_bf16_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_linear_bf16_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_linear_bf16_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_linear_bf16_clamp_portable_run;
-kgen_call_fn kgen_linear_bf16_clamp_portable_call;
-
-// portable/linear/f16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f16_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_linear_f16_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_linear_f16_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_linear_f16_clamp_portable_run;
-kgen_call_fn kgen_linear_f16_clamp_portable_call;
-
-// portable/linear/f32_gelu.c
-kgen_conv_packed_size_fn kgen_linear_f32_gelu_portable_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_gelu_portable_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_gelu_portable_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_gelu_portable_run;
-kgen_call_fn kgen_linear_f32_gelu_portable_call;
-
-// portable/linear/f32_by_bf16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_by_bf16_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_by_bf16_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_by_bf16_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_by_bf16_clamp_portable_run;
-kgen_call_fn kgen_linear_f32_by_bf16_clamp_portable_call;
-
-// portable/linear/f32_by_f16_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_by_f16_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_by_f16_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_by_f16_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_by_f16_clamp_portable_run;
-kgen_call_fn kgen_linear_f32_by_f16_clamp_portable_call;
-
-// portable/linear/f32_clamp.c
-kgen_conv_packed_size_fn kgen_linear_f32_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_clamp_portable_run;
-kgen_call_fn kgen_linear_f32_clamp_portable_call;
-
-// portable/linear/f32_residual.c
-kgen_conv_packed_size_fn kgen_linear_f32_residual_portable_packed_size;
-kgen_conv_pack_fn kgen_linear_f32_residual_portable_pack;
-kgen_conv_workspace_size_fn kgen_linear_f32_residual_portable_workspace_size;
-kgen_conv_run_fn kgen_linear_f32_residual_portable_run;
-kgen_call_fn kgen_linear_f32_residual_portable_call;
-
-// portable/linear/q8_int32.c
-kgen_conv_packed_size_fn kgen_linear_q8_int32_portable_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_int32_portable_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_int32_portable_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_int32_portable_run;
-kgen_call_fn kgen_linear_q8_int32_portable_call;
-
-// portable/linear/q8_clamp.c
-kgen_conv_packed_size_fn kgen_linear_q8_clamp_portable_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_clamp_portable_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_clamp_portable_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_clamp_portable_run;
-kgen_call_fn kgen_linear_q8_clamp_portable_call;
-
-// portable/linear/q8_residual.c
-kgen_conv_packed_size_fn kgen_linear_q8_residual_portable_packed_size;
-kgen_conv_pack_fn kgen_linear_q8_residual_portable_pack;
-kgen_conv_workspace_size_fn kgen_linear_q8_residual_portable_workspace_size;
-kgen_conv_run_fn kgen_linear_q8_residual_portable_run;
-kgen_call_fn kgen_linear_q8_residual_portable_call;
-
-// avx2/matmul/bf16_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_bf16_clamp_avx2_workspace_size;
-kgen_matmul_run_fn kgen_matmul_bf16_clamp_avx2_run;
-kgen_call_fn kgen_matmul_bf16_clamp_avx2_call;
-
-// avx2/matmul/f16_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_f16_clamp_avx2_workspace_size;
-kgen_matmul_run_fn kgen_matmul_f16_clamp_avx2_run;
-kgen_call_fn kgen_matmul_f16_clamp_avx2_call;
-
-// avx2/matmul/f32_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_avx2_workspace_size;
-kgen_matmul_run_fn kgen_matmul_f32_clamp_avx2_run;
-kgen_call_fn kgen_matmul_f32_clamp_avx2_call;
-
-// avx512vnni/matmul/bf16_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_bf16_clamp_avx512vnni_workspace_size;
-kgen_matmul_run_fn kgen_matmul_bf16_clamp_avx512vnni_run;
-kgen_call_fn kgen_matmul_bf16_clamp_avx512vnni_call;
-
-// avx512vnni/matmul/f16_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_f16_clamp_avx512vnni_workspace_size;
-kgen_matmul_run_fn kgen_matmul_f16_clamp_avx512vnni_run;
-kgen_call_fn kgen_matmul_f16_clamp_avx512vnni_call;
-
-// avx512vnni/matmul/f32_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_avx512vnni_workspace_size;
-kgen_matmul_run_fn kgen_matmul_f32_clamp_avx512vnni_run;
-kgen_call_fn kgen_matmul_f32_clamp_avx512vnni_call;
-
-// neondot/matmul/bf16_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_bf16_clamp_neondot_workspace_size;
-kgen_matmul_run_fn kgen_matmul_bf16_clamp_neondot_run;
-kgen_call_fn kgen_matmul_bf16_clamp_neondot_call;
-
-// neondot/matmul/f16_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_f16_clamp_neondot_workspace_size;
-kgen_matmul_run_fn kgen_matmul_f16_clamp_neondot_run;
-kgen_call_fn kgen_matmul_f16_clamp_neondot_call;
-
-// neondot/matmul/f32_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_neondot_workspace_size;
-kgen_matmul_run_fn kgen_matmul_f32_clamp_neondot_run;
-kgen_call_fn kgen_matmul_f32_clamp_neondot_call;
-
-// portable/matmul/bf16_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_bf16_clamp_portable_workspace_size;
-kgen_matmul_run_fn kgen_matmul_bf16_clamp_portable_run;
-kgen_call_fn kgen_matmul_bf16_clamp_portable_call;
-
-// portable/matmul/f16_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_f16_clamp_portable_workspace_size;
-kgen_matmul_run_fn kgen_matmul_f16_clamp_portable_run;
-kgen_call_fn kgen_matmul_f16_clamp_portable_call;
-
-// portable/matmul/f32_clamp.c
-kgen_matmul_workspace_size_fn kgen_matmul_f32_clamp_portable_workspace_size;
-kgen_matmul_run_fn kgen_matmul_f32_clamp_portable_run;
-kgen_call_fn kgen_matmul_f32_clamp_portable_call;
-
-// avx2/place/f32.c
-kgen_place_run_fn kgen_place_f32_avx2_run;
-kgen_call_fn kgen_place_f32_avx2_call;
-
-// avx2/place/i8.c
-kgen_place_run_fn kgen_place_i8_avx2_run;
-kgen_call_fn kgen_place_i8_avx2_call;
-
-// avx2/place/u8.c
-kgen_place_run_fn kgen_place_u8_avx2_run;
-kgen_call_fn kgen_place_u8_avx2_call;
-
-// avx512vnni/place/f32.c
-kgen_place_run_fn kgen_place_f32_avx512vnni_run;
-kgen_call_fn kgen_place_f32_avx512vnni_call;
-
-// avx512vnni/place/i8.c
-kgen_place_run_fn kgen_place_i8_avx512vnni_run;
-kgen_call_fn kgen_place_i8_avx512vnni_call;
-
-// avx512vnni/place/u8.c
-kgen_place_run_fn kgen_place_u8_avx512vnni_run;
-kgen_call_fn kgen_place_u8_avx512vnni_call;
-
-// neondot/place/f32.c
-kgen_place_run_fn kgen_place_f32_neondot_run;
-kgen_call_fn kgen_place_f32_neondot_call;
-
-// neondot/place/i8.c
-kgen_place_run_fn kgen_place_i8_neondot_run;
-kgen_call_fn kgen_place_i8_neondot_call;
-
-// neondot/place/u8.c
-kgen_place_run_fn kgen_place_u8_neondot_run;
-kgen_call_fn kgen_place_u8_neondot_call;
-
-// portable/place/f32.c
-kgen_place_run_fn kgen_place_f32_portable_run;
-kgen_call_fn kgen_place_f32_portable_call;
-
-// portable/place/i8.c
-kgen_place_run_fn kgen_place_i8_portable_run;
-kgen_call_fn kgen_place_i8_portable_call;
-
-// portable/place/u8.c
-kgen_place_run_fn kgen_place_u8_portable_run;
-kgen_call_fn kgen_place_u8_portable_call;
-
-// avx2/pool/f32_average.c
-kgen_pool_run_fn kgen_pool_f32_average_avx2_run;
-kgen_call_fn kgen_pool_f32_average_avx2_call;
-
-// avx2/pool/i8_average.c
-kgen_pool_run_fn kgen_pool_i8_average_avx2_run;
-kgen_call_fn kgen_pool_i8_average_avx2_call;
-
-// avx2/pool/u8_average.c
-kgen_pool_run_fn kgen_pool_u8_average_avx2_run;
-kgen_call_fn kgen_pool_u8_average_avx2_call;
-
-// avx2/pool/f32_max.c
-kgen_pool_run_fn kgen_pool_f32_max_avx2_run;
-kgen_call_fn kgen_pool_f32_max_avx2_call;
-
-// avx2/pool/i8_max.c
-kgen_pool_run_fn kgen_pool_i8_max_avx2_run;
-kgen_call_fn kgen_pool_i8_max_avx2_call;
-
-// avx2/pool/u8_max.c
-kgen_pool_run_fn kgen_pool_u8_max_avx2_run;
-kgen_call_fn kgen_pool_u8_max_avx2_call;
-
-// avx512vnni/pool/f32_average.c
-kgen_pool_run_fn kgen_pool_f32_average_avx512vnni_run;
-kgen_call_fn kgen_pool_f32_average_avx512vnni_call;
-
-// avx512vnni/pool/i8_average.c
-kgen_pool_run_fn kgen_pool_i8_average_avx512vnni_run;
-kgen_call_fn kgen_pool_i8_average_avx512vnni_call;
-
-// avx512vnni/pool/u8_average.c
-kgen_pool_run_fn kgen_pool_u8_average_avx512vnni_run;
-kgen_call_fn kgen_pool_u8_average_avx512vnni_call;
-
-// avx512vnni/pool/f32_max.c
-kgen_pool_run_fn kgen_pool_f32_max_avx512vnni_run;
-kgen_call_fn kgen_pool_f32_max_avx512vnni_call;
-
-// avx512vnni/pool/i8_max.c
-kgen_pool_run_fn kgen_pool_i8_max_avx512vnni_run;
-kgen_call_fn kgen_pool_i8_max_avx512vnni_call;
-
-// avx512vnni/pool/u8_max.c
-kgen_pool_run_fn kgen_pool_u8_max_avx512vnni_run;
-kgen_call_fn kgen_pool_u8_max_avx512vnni_call;
-
-// neondot/pool/f32_average.c
-kgen_pool_run_fn kgen_pool_f32_average_neondot_run;
-kgen_call_fn kgen_pool_f32_average_neondot_call;
-
-// neondot/pool/i8_average.c
-kgen_pool_run_fn kgen_pool_i8_average_neondot_run;
-kgen_call_fn kgen_pool_i8_average_neondot_call;
-
-// neondot/pool/u8_average.c
-kgen_pool_run_fn kgen_pool_u8_average_neondot_run;
-kgen_call_fn kgen_pool_u8_average_neondot_call;
-
-// neondot/pool/f32_max.c
-kgen_pool_run_fn kgen_pool_f32_max_neondot_run;
-kgen_call_fn kgen_pool_f32_max_neondot_call;
-
-// neondot/pool/i8_max.c
-kgen_pool_run_fn kgen_pool_i8_max_neondot_run;
-kgen_call_fn kgen_pool_i8_max_neondot_call;
-
-// neondot/pool/u8_max.c
-kgen_pool_run_fn kgen_pool_u8_max_neondot_run;
-kgen_call_fn kgen_pool_u8_max_neondot_call;
-
-// portable/pool/f32_average.c
-kgen_pool_run_fn kgen_pool_f32_average_portable_run;
-kgen_call_fn kgen_pool_f32_average_portable_call;
-
-// portable/pool/i8_average.c
-kgen_pool_run_fn kgen_pool_i8_average_portable_run;
-kgen_call_fn kgen_pool_i8_average_portable_call;
-
-// portable/pool/u8_average.c
-kgen_pool_run_fn kgen_pool_u8_average_portable_run;
-kgen_call_fn kgen_pool_u8_average_portable_call;
-
-// portable/pool/f32_max.c
-kgen_pool_run_fn kgen_pool_f32_max_portable_run;
-kgen_call_fn kgen_pool_f32_max_portable_call;
-
-// portable/pool/i8_max.c
-kgen_pool_run_fn kgen_pool_i8_max_portable_run;
-kgen_call_fn kgen_pool_i8_max_portable_call;
-
-// portable/pool/u8_max.c
-kgen_pool_run_fn kgen_pool_u8_max_portable_run;
-kgen_call_fn kgen_pool_u8_max_portable_call;
-
-// avx2/quantize/bf16_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_avx2_run;
-kgen_call_fn kgen_quantize_bf16_to_i8_half_away_avx2_call;
-
-// avx2/quantize/bf16_to_i8.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_i8_avx2_run;
-kgen_call_fn kgen_quantize_bf16_to_i8_avx2_call;
-
-// avx2/quantize/bf16_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_u8_half_away_avx2_run;
-kgen_call_fn kgen_quantize_bf16_to_u8_half_away_avx2_call;
-
-// avx2/quantize/bf16_to_u8.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_u8_avx2_run;
-kgen_call_fn kgen_quantize_bf16_to_u8_avx2_call;
-
-// avx2/quantize/f16_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f16_to_i8_half_away_avx2_run;
-kgen_call_fn kgen_quantize_f16_to_i8_half_away_avx2_call;
-
-// avx2/quantize/f16_to_i8.c
-kgen_quantize_run_fn kgen_quantize_f16_to_i8_avx2_run;
-kgen_call_fn kgen_quantize_f16_to_i8_avx2_call;
-
-// avx2/quantize/f16_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f16_to_u8_half_away_avx2_run;
-kgen_call_fn kgen_quantize_f16_to_u8_half_away_avx2_call;
-
-// avx2/quantize/f16_to_u8.c
-kgen_quantize_run_fn kgen_quantize_f16_to_u8_avx2_run;
-kgen_call_fn kgen_quantize_f16_to_u8_avx2_call;
-
-// avx2/quantize/f32_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f32_to_i8_half_away_avx2_run;
-kgen_call_fn kgen_quantize_f32_to_i8_half_away_avx2_call;
-
-// avx2/quantize/f32_to_i8.c
-kgen_quantize_run_fn kgen_quantize_f32_to_i8_avx2_run;
-kgen_call_fn kgen_quantize_f32_to_i8_avx2_call;
-
-// avx2/quantize/f32_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f32_to_u8_half_away_avx2_run;
-kgen_call_fn kgen_quantize_f32_to_u8_half_away_avx2_call;
-
-// avx2/quantize/f32_to_u8.c
-kgen_quantize_run_fn kgen_quantize_f32_to_u8_avx2_run;
-kgen_call_fn kgen_quantize_f32_to_u8_avx2_call;
-
-// avx512vnni/quantize/bf16_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_avx512vnni_run;
-kgen_call_fn kgen_quantize_bf16_to_i8_half_away_avx512vnni_call;
-
-// avx512vnni/quantize/bf16_to_i8.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_i8_avx512vnni_run;
-kgen_call_fn kgen_quantize_bf16_to_i8_avx512vnni_call;
-
-// avx512vnni/quantize/bf16_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_u8_half_away_avx512vnni_run;
-kgen_call_fn kgen_quantize_bf16_to_u8_half_away_avx512vnni_call;
-
-// avx512vnni/quantize/bf16_to_u8.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_u8_avx512vnni_run;
-kgen_call_fn kgen_quantize_bf16_to_u8_avx512vnni_call;
-
-// avx512vnni/quantize/f16_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f16_to_i8_half_away_avx512vnni_run;
-kgen_call_fn kgen_quantize_f16_to_i8_half_away_avx512vnni_call;
-
-// avx512vnni/quantize/f16_to_i8.c
-kgen_quantize_run_fn kgen_quantize_f16_to_i8_avx512vnni_run;
-kgen_call_fn kgen_quantize_f16_to_i8_avx512vnni_call;
-
-// avx512vnni/quantize/f16_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f16_to_u8_half_away_avx512vnni_run;
-kgen_call_fn kgen_quantize_f16_to_u8_half_away_avx512vnni_call;
-
-// avx512vnni/quantize/f16_to_u8.c
-kgen_quantize_run_fn kgen_quantize_f16_to_u8_avx512vnni_run;
-kgen_call_fn kgen_quantize_f16_to_u8_avx512vnni_call;
-
-// avx512vnni/quantize/f32_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f32_to_i8_half_away_avx512vnni_run;
-kgen_call_fn kgen_quantize_f32_to_i8_half_away_avx512vnni_call;
-
-// avx512vnni/quantize/f32_to_i8.c
-kgen_quantize_run_fn kgen_quantize_f32_to_i8_avx512vnni_run;
-kgen_call_fn kgen_quantize_f32_to_i8_avx512vnni_call;
-
-// avx512vnni/quantize/f32_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f32_to_u8_half_away_avx512vnni_run;
-kgen_call_fn kgen_quantize_f32_to_u8_half_away_avx512vnni_call;
-
-// avx512vnni/quantize/f32_to_u8.c
-kgen_quantize_run_fn kgen_quantize_f32_to_u8_avx512vnni_run;
-kgen_call_fn kgen_quantize_f32_to_u8_avx512vnni_call;
-
-// neondot/quantize/bf16_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_neondot_run;
-kgen_call_fn kgen_quantize_bf16_to_i8_half_away_neondot_call;
-
-// neondot/quantize/bf16_to_i8.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_i8_neondot_run;
-kgen_call_fn kgen_quantize_bf16_to_i8_neondot_call;
-
-// neondot/quantize/bf16_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_u8_half_away_neondot_run;
-kgen_call_fn kgen_quantize_bf16_to_u8_half_away_neondot_call;
-
-// neondot/quantize/bf16_to_u8.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_u8_neondot_run;
-kgen_call_fn kgen_quantize_bf16_to_u8_neondot_call;
-
-// neondot/quantize/f16_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f16_to_i8_half_away_neondot_run;
-kgen_call_fn kgen_quantize_f16_to_i8_half_away_neondot_call;
-
-// neondot/quantize/f16_to_i8.c
-kgen_quantize_run_fn kgen_quantize_f16_to_i8_neondot_run;
-kgen_call_fn kgen_quantize_f16_to_i8_neondot_call;
-
-// neondot/quantize/f16_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f16_to_u8_half_away_neondot_run;
-kgen_call_fn kgen_quantize_f16_to_u8_half_away_neondot_call;
-
-// neondot/quantize/f16_to_u8.c
-kgen_quantize_run_fn kgen_quantize_f16_to_u8_neondot_run;
-kgen_call_fn kgen_quantize_f16_to_u8_neondot_call;
-
-// neondot/quantize/f32_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f32_to_i8_half_away_neondot_run;
-kgen_call_fn kgen_quantize_f32_to_i8_half_away_neondot_call;
-
-// neondot/quantize/f32_to_i8.c
-kgen_quantize_run_fn kgen_quantize_f32_to_i8_neondot_run;
-kgen_call_fn kgen_quantize_f32_to_i8_neondot_call;
-
-// neondot/quantize/f32_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f32_to_u8_half_away_neondot_run;
-kgen_call_fn kgen_quantize_f32_to_u8_half_away_neondot_call;
-
-// neondot/quantize/f32_to_u8.c
-kgen_quantize_run_fn kgen_quantize_f32_to_u8_neondot_run;
-kgen_call_fn kgen_quantize_f32_to_u8_neondot_call;
-
-// portable/quantize/bf16_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_i8_half_away_portable_run;
-kgen_call_fn kgen_quantize_bf16_to_i8_half_away_portable_call;
-
-// portable/quantize/bf16_to_i8.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_i8_portable_run;
-kgen_call_fn kgen_quantize_bf16_to_i8_portable_call;
-
-// portable/quantize/bf16_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_u8_half_away_portable_run;
-kgen_call_fn kgen_quantize_bf16_to_u8_half_away_portable_call;
-
-// portable/quantize/bf16_to_u8.c
-kgen_quantize_run_fn kgen_quantize_bf16_to_u8_portable_run;
-kgen_call_fn kgen_quantize_bf16_to_u8_portable_call;
-
-// portable/quantize/f16_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f16_to_i8_half_away_portable_run;
-kgen_call_fn kgen_quantize_f16_to_i8_half_away_portable_call;
-
-// portable/quantize/f16_to_i8.c
-kgen_quantize_run_fn kgen_quantize_f16_to_i8_portable_run;
-kgen_call_fn kgen_quantize_f16_to_i8_portable_call;
-
-// portable/quantize/f16_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f16_to_u8_half_away_portable_run;
-kgen_call_fn kgen_quantize_f16_to_u8_half_away_portable_call;
-
-// portable/quantize/f16_to_u8.c
-kgen_quantize_run_fn kgen_quantize_f16_to_u8_portable_run;
-kgen_call_fn kgen_quantize_f16_to_u8_portable_call;
-
-// portable/quantize/f32_to_i8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f32_to_i8_half_away_portable_run;
-kgen_call_fn kgen_quantize_f32_to_i8_half_away_portable_call;
-
-// portable/quantize/f32_to_i8.c
-kgen_quantize_run_fn kgen_quantize_f32_to_i8_portable_run;
-kgen_call_fn kgen_quantize_f32_to_i8_portable_call;
-
-// portable/quantize/f32_to_u8_half_away.c
-kgen_quantize_run_fn kgen_quantize_f32_to_u8_half_away_portable_run;
-kgen_call_fn kgen_quantize_f32_to_u8_half_away_portable_call;
-
-// portable/quantize/f32_to_u8.c
-kgen_quantize_run_fn kgen_quantize_f32_to_u8_portable_run;
-kgen_call_fn kgen_quantize_f32_to_u8_portable_call;
-
-// avx2/relayout/x8.c
-kgen_relayout_run_fn kgen_relayout_x8_avx2_run;
-kgen_call_fn kgen_relayout_x8_avx2_call;
-
-// avx2/relayout/x16.c
-kgen_relayout_run_fn kgen_relayout_x16_avx2_run;
-kgen_call_fn kgen_relayout_x16_avx2_call;
-
-// avx2/relayout/x32.c
-kgen_relayout_run_fn kgen_relayout_x32_avx2_run;
-kgen_call_fn kgen_relayout_x32_avx2_call;
-
-// avx512vnni/relayout/x8.c
-kgen_relayout_run_fn kgen_relayout_x8_avx512vnni_run;
-kgen_call_fn kgen_relayout_x8_avx512vnni_call;
-
-// avx512vnni/relayout/x16.c
-kgen_relayout_run_fn kgen_relayout_x16_avx512vnni_run;
-kgen_call_fn kgen_relayout_x16_avx512vnni_call;
-
-// avx512vnni/relayout/x32.c
-kgen_relayout_run_fn kgen_relayout_x32_avx512vnni_run;
-kgen_call_fn kgen_relayout_x32_avx512vnni_call;
-
-// neondot/relayout/x8.c
-kgen_relayout_run_fn kgen_relayout_x8_neondot_run;
-kgen_call_fn kgen_relayout_x8_neondot_call;
-
-// neondot/relayout/x16.c
-kgen_relayout_run_fn kgen_relayout_x16_neondot_run;
-kgen_call_fn kgen_relayout_x16_neondot_call;
-
-// neondot/relayout/x32.c
-kgen_relayout_run_fn kgen_relayout_x32_neondot_run;
-kgen_call_fn kgen_relayout_x32_neondot_call;
-
-// portable/relayout/x8.c
-kgen_relayout_run_fn kgen_relayout_x8_portable_run;
-kgen_call_fn kgen_relayout_x8_portable_call;
-
-// portable/relayout/x16.c
-kgen_relayout_run_fn kgen_relayout_x16_portable_run;
-kgen_call_fn kgen_relayout_x16_portable_call;
-
-// portable/relayout/x32.c
-kgen_relayout_run_fn kgen_relayout_x32_portable_run;
-kgen_call_fn kgen_relayout_x32_portable_call;
-
-// avx2/softmax/f32.c
-kgen_softmax_run_fn kgen_softmax_f32_avx2_run;
-kgen_call_fn kgen_softmax_f32_avx2_call;
-
-// avx512vnni/softmax/f32.c
-kgen_softmax_run_fn kgen_softmax_f32_avx512vnni_run;
-kgen_call_fn kgen_softmax_f32_avx512vnni_call;
-
-// neondot/softmax/f32.c
-kgen_softmax_run_fn kgen_softmax_f32_neondot_run;
-kgen_call_fn kgen_softmax_f32_neondot_call;
-
-// portable/softmax/f32.c
-kgen_softmax_run_fn kgen_softmax_f32_portable_run;
-kgen_call_fn kgen_softmax_f32_portable_call;
-
-// avx2/strassen/q8_1x1_s1_hswish.c
-kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_strassen_q8_1x1_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_strassen_q8_1x1_s1_hswish_avx2_run;
-kgen_call_fn kgen_strassen_q8_1x1_s1_hswish_avx2_call;
-
-// avx2/strassen/q8_1x1_s1_clamp.c
-kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_strassen_q8_1x1_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_strassen_q8_1x1_s1_clamp_avx2_run;
-kgen_call_fn kgen_strassen_q8_1x1_s1_clamp_avx2_call;
-
-// avx2/strassen/q8_1x1_s1_residual.c
-kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s1_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_strassen_q8_1x1_s1_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s1_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_strassen_q8_1x1_s1_residual_avx2_run;
-kgen_call_fn kgen_strassen_q8_1x1_s1_residual_avx2_call;
-
-// avx2/strassen/q8_1x1_s2_hswish.c
-kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_strassen_q8_1x1_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_strassen_q8_1x1_s2_hswish_avx2_run;
-kgen_call_fn kgen_strassen_q8_1x1_s2_hswish_avx2_call;
-
-// avx2/strassen/q8_1x1_s2_clamp.c
-kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_strassen_q8_1x1_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_strassen_q8_1x1_s2_clamp_avx2_run;
-kgen_call_fn kgen_strassen_q8_1x1_s2_clamp_avx2_call;
-
-// avx2/strassen/q8_1x1_s2_residual.c
-kgen_conv_packed_size_fn kgen_strassen_q8_1x1_s2_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_strassen_q8_1x1_s2_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_strassen_q8_1x1_s2_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_strassen_q8_1x1_s2_residual_avx2_run;
-kgen_call_fn kgen_strassen_q8_1x1_s2_residual_avx2_call;
-
-// avx2/table/u8.c
-kgen_table_run_fn kgen_table_u8_avx2_run;
-kgen_call_fn kgen_table_u8_avx2_call;
-
-// avx512vnni/table/u8.c
-kgen_table_run_fn kgen_table_u8_avx512vnni_run;
-kgen_call_fn kgen_table_u8_avx512vnni_call;
-
-// neondot/table/u8.c
-kgen_table_run_fn kgen_table_u8_neondot_run;
-kgen_call_fn kgen_table_u8_neondot_call;
-
-// portable/table/u8.c
-kgen_table_run_fn kgen_table_u8_portable_run;
-kgen_call_fn kgen_table_u8_portable_call;
-
-// avx2/winograd/q8_2x2_s1_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_2x2_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_2x2_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_2x2_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_2x2_s1_hswish_avx2_run;
-kgen_call_fn kgen_winograd_q8_2x2_s1_hswish_avx2_call;
-
-// avx2/winograd/q8_2x2_s1_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_2x2_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_2x2_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_2x2_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_2x2_s1_clamp_avx2_run;
-kgen_call_fn kgen_winograd_q8_2x2_s1_clamp_avx2_call;
-
-// avx2/winograd/q8_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s1_hswish_avx2_run;
-kgen_call_fn kgen_winograd_q8_3x3_s1_hswish_avx2_call;
-
-// avx2/winograd/q8_3x3_s1_t2x4_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx2_run;
-kgen_call_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx2_call;
-
-// avx2/winograd/q8_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s1_clamp_avx2_run;
-kgen_call_fn kgen_winograd_q8_3x3_s1_clamp_avx2_call;
-
-// avx2/winograd/q8_3x3_s1_t2x4_residual.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx2_run;
-kgen_call_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx2_call;
-
-// avx2/winograd/q8_3x3_s1_residual.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_residual_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_residual_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_residual_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s1_residual_avx2_run;
-kgen_call_fn kgen_winograd_q8_3x3_s1_residual_avx2_call;
-
-// avx2/winograd/q8_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s2_hswish_avx2_run;
-kgen_call_fn kgen_winograd_q8_3x3_s2_hswish_avx2_call;
-
-// avx2/winograd/q8_3x3_s2_t2x4_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx2_run;
-kgen_call_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx2_call;
-
-// avx2/winograd/q8_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s2_clamp_avx2_run;
-kgen_call_fn kgen_winograd_q8_3x3_s2_clamp_avx2_call;
-
-// avx2/winograd/q8_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_5x5_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_5x5_s1_hswish_avx2_run;
-kgen_call_fn kgen_winograd_q8_5x5_s1_hswish_avx2_call;
-
-// avx2/winograd/q8_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_5x5_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_5x5_s1_clamp_avx2_run;
-kgen_call_fn kgen_winograd_q8_5x5_s1_clamp_avx2_call;
-
-// avx2/winograd/q8_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_5x5_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_5x5_s2_hswish_avx2_run;
-kgen_call_fn kgen_winograd_q8_5x5_s2_hswish_avx2_call;
-
-// avx2/winograd/q8_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_5x5_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_5x5_s2_clamp_avx2_run;
-kgen_call_fn kgen_winograd_q8_5x5_s2_clamp_avx2_call;
-
-// avx2/winograd/q8_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s1_hswish_avx2_run;
-kgen_call_fn kgen_winograd_q8_7x7_s1_hswish_avx2_call;
-
-// avx2/winograd/q8_7x7_s1_t2x4_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx2_run;
-kgen_call_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx2_call;
-
-// avx2/winograd/q8_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s1_clamp_avx2_run;
-kgen_call_fn kgen_winograd_q8_7x7_s1_clamp_avx2_call;
-
-// avx2/winograd/q8_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_hswish_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_hswish_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_hswish_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s2_hswish_avx2_run;
-kgen_call_fn kgen_winograd_q8_7x7_s2_hswish_avx2_call;
-
-// avx2/winograd/q8_7x7_s2_t2x4_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx2_run;
-kgen_call_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx2_call;
-
-// avx2/winograd/q8_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_clamp_avx2_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_clamp_avx2_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_clamp_avx2_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s2_clamp_avx2_run;
-kgen_call_fn kgen_winograd_q8_7x7_s2_clamp_avx2_call;
-
-// avx512vnni/winograd/q8_2x2_s1_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_2x2_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_2x2_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_2x2_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_2x2_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_2x2_s1_hswish_avx512vnni_call;
-
-// avx512vnni/winograd/q8_2x2_s1_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_2x2_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_2x2_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_2x2_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_2x2_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_2x2_s1_clamp_avx512vnni_call;
-
-// avx512vnni/winograd/q8_3x3_s1_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_3x3_s1_hswish_avx512vnni_call;
-
-// avx512vnni/winograd/q8_3x3_s1_t2x4_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_3x3_s1_t2x4_clamp_avx512vnni_call;
-
-// avx512vnni/winograd/q8_3x3_s1_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_3x3_s1_clamp_avx512vnni_call;
-
-// avx512vnni/winograd/q8_3x3_s1_t2x4_residual.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_3x3_s1_t2x4_residual_avx512vnni_call;
-
-// avx512vnni/winograd/q8_3x3_s1_residual.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s1_residual_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s1_residual_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s1_residual_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s1_residual_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_3x3_s1_residual_avx512vnni_call;
-
-// avx512vnni/winograd/q8_3x3_s2_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_3x3_s2_hswish_avx512vnni_call;
-
-// avx512vnni/winograd/q8_3x3_s2_t2x4_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni_call;
-
-// avx512vnni/winograd/q8_3x3_s2_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_3x3_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_3x3_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_3x3_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_3x3_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_3x3_s2_clamp_avx512vnni_call;
-
-// avx512vnni/winograd/q8_5x5_s1_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_5x5_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_5x5_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_5x5_s1_hswish_avx512vnni_call;
-
-// avx512vnni/winograd/q8_5x5_s1_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_5x5_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_5x5_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_5x5_s1_clamp_avx512vnni_call;
-
-// avx512vnni/winograd/q8_5x5_s2_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_5x5_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_5x5_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_5x5_s2_hswish_avx512vnni_call;
-
-// avx512vnni/winograd/q8_5x5_s2_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_5x5_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_5x5_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_5x5_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_5x5_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_5x5_s2_clamp_avx512vnni_call;
-
-// avx512vnni/winograd/q8_7x7_s1_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s1_hswish_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_7x7_s1_hswish_avx512vnni_call;
-
-// avx512vnni/winograd/q8_7x7_s1_t2x4_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_7x7_s1_t2x4_clamp_avx512vnni_call;
-
-// avx512vnni/winograd/q8_7x7_s1_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s1_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s1_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s1_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s1_clamp_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_7x7_s1_clamp_avx512vnni_call;
-
-// avx512vnni/winograd/q8_7x7_s2_hswish.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_hswish_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_hswish_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_hswish_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s2_hswish_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_7x7_s2_hswish_avx512vnni_call;
-
-// avx512vnni/winograd/q8_7x7_s2_t2x4_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_7x7_s2_t2x4_clamp_avx512vnni_call;
-
-// avx512vnni/winograd/q8_7x7_s2_clamp.c
-kgen_conv_packed_size_fn kgen_winograd_q8_7x7_s2_clamp_avx512vnni_packed_size;
-kgen_conv_pack_fn kgen_winograd_q8_7x7_s2_clamp_avx512vnni_pack;
-kgen_conv_workspace_size_fn kgen_winograd_q8_7x7_s2_clamp_avx512vnni_workspace_size;
-kgen_conv_run_fn kgen_winograd_q8_7x7_s2_clamp_avx512vnni_run;
-kgen_call_fn kgen_winograd_q8_7x7_s2_clamp_avx512vnni_call;
+// Each kernel has the functions of its interface, whose names start with its symbol.
+#define KGEN_DECLARE_BINARY(symbol) \
+  kgen_binary_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_CAST(symbol) \
+  kgen_cast_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_CONV(symbol) \
+  kgen_conv_packed_size_fn symbol##_packed_size; \
+  kgen_conv_pack_fn symbol##_pack; \
+  kgen_conv_workspace_size_fn symbol##_workspace_size; \
+  kgen_conv_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_FUSE(symbol) \
+  kgen_fuse_workspace_size_fn symbol##_workspace_size; \
+  kgen_fuse_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_MATMUL(symbol) \
+  kgen_matmul_workspace_size_fn symbol##_workspace_size; \
+  kgen_matmul_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_PLACE(symbol) \
+  kgen_place_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_POOL(symbol) \
+  kgen_pool_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_QUANTIZE(symbol) \
+  kgen_quantize_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_RELAYOUT(symbol) \
+  kgen_relayout_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_SOFTMAX(symbol) \
+  kgen_softmax_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_TABLE(symbol) \
+  kgen_table_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+KGEN_DECLARE_CONV(kgen_bfconv_bf16_1x1_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_bfconv_f32_1x1_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_bfconv_f32_1x1_s1_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_bfconv_f32_1x1_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_bfconv_f32_1x1_s2_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_bfconv_bf16_3x3_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_bfconv_f32_3x3_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_bfconv_f32_3x3_s1_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_bfconv_f32_3x3_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_bfconv_f32_3x3_s2_residual_avx512vnni);
+KGEN_DECLARE_BINARY(kgen_binary_f32_add_avx2);
+KGEN_DECLARE_BINARY(kgen_binary_i8_add_avx2);
+KGEN_DECLARE_BINARY(kgen_binary_u8_add_avx2);
+KGEN_DECLARE_BINARY(kgen_binary_f32_mul_avx2);
+KGEN_DECLARE_BINARY(kgen_binary_i8_mul_avx2);
+KGEN_DECLARE_BINARY(kgen_binary_u8_mul_avx2);
+KGEN_DECLARE_BINARY(kgen_binary_f32_add_avx512vnni);
+KGEN_DECLARE_BINARY(kgen_binary_i8_add_avx512vnni);
+KGEN_DECLARE_BINARY(kgen_binary_u8_add_avx512vnni);
+KGEN_DECLARE_BINARY(kgen_binary_f32_mul_avx512vnni);
+KGEN_DECLARE_BINARY(kgen_binary_i8_mul_avx512vnni);
+KGEN_DECLARE_BINARY(kgen_binary_u8_mul_avx512vnni);
+KGEN_DECLARE_BINARY(kgen_binary_f32_add_neondot);
+KGEN_DECLARE_BINARY(kgen_binary_i8_add_neondot);
+KGEN_DECLARE_BINARY(kgen_binary_u8_add_neondot);
+KGEN_DECLARE_BINARY(kgen_binary_f32_mul_neondot);
+KGEN_DECLARE_BINARY(kgen_binary_i8_mul_neondot);
+KGEN_DECLARE_BINARY(kgen_binary_u8_mul_neondot);
+KGEN_DECLARE_BINARY(kgen_binary_f32_add_portable);
+KGEN_DECLARE_BINARY(kgen_binary_i8_add_portable);
+KGEN_DECLARE_BINARY(kgen_binary_u8_add_portable);
+KGEN_DECLARE_BINARY(kgen_binary_f32_mul_portable);
+KGEN_DECLARE_BINARY(kgen_binary_i8_mul_portable);
+KGEN_DECLARE_BINARY(kgen_binary_u8_mul_portable);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_bf16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_bool_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_u8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_bf16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_bool_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_u8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_bf16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_bool_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_u8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_bf16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_bool_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_u8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_bf16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_bool_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_u8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_bf16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_bool_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_u8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_bf16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_bool_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_u8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_bf16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_bool_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_u8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_bf16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_bool_avx2);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f16_avx2);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i32_avx2);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i64_avx2);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_u8_avx2);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_bf16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_bool_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_u8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_bf16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_bool_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_u8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_bf16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_bool_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_u8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_bf16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_bool_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_u8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_bf16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_bool_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_u8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_bf16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_bool_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_u8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_bf16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_bool_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_u8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_bf16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_bool_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_u8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_bf16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_bool_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f16_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i32_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i64_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_u8_avx512vnni);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_bf16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_bool_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_u8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_bf16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_bool_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_u8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_bf16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_bool_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_u8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_bf16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_bool_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_u8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_bf16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_bool_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_u8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_bf16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_bool_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_u8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_bf16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_bool_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_u8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_bf16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_bool_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_u8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_bf16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_bool_neondot);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f16_neondot);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i32_neondot);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i64_neondot);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_u8_neondot);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_bf16_portable);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_bool_portable);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f16_portable);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f32_portable);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_f64_portable);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i32_portable);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i64_portable);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_i8_portable);
+KGEN_DECLARE_CAST(kgen_cast_bf16_to_u8_portable);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_bf16_portable);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_bool_portable);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f16_portable);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f32_portable);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_f64_portable);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i32_portable);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i64_portable);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_i8_portable);
+KGEN_DECLARE_CAST(kgen_cast_bool_to_u8_portable);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_bf16_portable);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_bool_portable);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f16_portable);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f32_portable);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_f64_portable);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i32_portable);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i64_portable);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_i8_portable);
+KGEN_DECLARE_CAST(kgen_cast_f16_to_u8_portable);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_bf16_portable);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_bool_portable);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f16_portable);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f32_portable);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_f64_portable);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i32_portable);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i64_portable);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_i8_portable);
+KGEN_DECLARE_CAST(kgen_cast_f32_to_u8_portable);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_bf16_portable);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_bool_portable);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f16_portable);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f32_portable);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_f64_portable);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i32_portable);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i64_portable);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_i8_portable);
+KGEN_DECLARE_CAST(kgen_cast_f64_to_u8_portable);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_bf16_portable);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_bool_portable);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f16_portable);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f32_portable);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_f64_portable);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i32_portable);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i64_portable);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_i8_portable);
+KGEN_DECLARE_CAST(kgen_cast_i32_to_u8_portable);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_bf16_portable);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_bool_portable);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f16_portable);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f32_portable);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_f64_portable);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i32_portable);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i64_portable);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_i8_portable);
+KGEN_DECLARE_CAST(kgen_cast_i64_to_u8_portable);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_bf16_portable);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_bool_portable);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f16_portable);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f32_portable);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_f64_portable);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i32_portable);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i64_portable);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_i8_portable);
+KGEN_DECLARE_CAST(kgen_cast_i8_to_u8_portable);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_bf16_portable);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_bool_portable);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f16_portable);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f32_portable);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_f64_portable);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i32_portable);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i64_portable);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_i8_portable);
+KGEN_DECLARE_CAST(kgen_cast_u8_to_u8_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s1_residual_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_int32_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_residual_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s2_residual_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_int32_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_residual_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_int32_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_int32_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s1_residual_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_clamp_float_bias_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_int32_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_residual_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s2_residual_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_int32_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_residual_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_5x5_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_int32_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_5x5_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_int32_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_7x7_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_int32_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_7x7_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_int32_avx2);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s1_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_int32_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s2_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_int32_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_int32_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_int32_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s1_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_clamp_float_bias_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_int32_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s2_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_int32_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_5x5_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_int32_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_5x5_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_int32_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_7x7_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_int32_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_7x7_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_int32_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s1_residual_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_int32_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_residual_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s2_residual_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_int32_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_residual_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_int32_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_int32_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s1_residual_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_clamp_float_bias_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_int32_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_residual_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s2_residual_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_int32_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_residual_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_5x5_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_int32_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_5x5_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_int32_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_7x7_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_int32_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_7x7_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_int32_neondot);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s1_residual_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_int32_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s1_residual_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_1x1_s2_residual_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_int32_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_1x1_s2_residual_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_int32_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_int32_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_2x2_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s1_residual_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_clamp_float_bias_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_int32_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s1_residual_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_3x3_s2_residual_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_int32_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_3x3_s2_residual_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_5x5_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_int32_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_5x5_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_int32_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_5x5_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_7x7_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_int32_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_f32_7x7_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_int32_portable);
+KGEN_DECLARE_CONV(kgen_conv_q8_7x7_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_silu_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_silu_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_silu_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s1_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s2_hswish_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s1_silu_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_3x3_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_3x3_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_3x3_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_3x3_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_5x5_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_5x5_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_5x5_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_5x5_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s1_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_bf16_7x7_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f16_7x7_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_f32_7x7_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s2_hswish_portable);
+KGEN_DECLARE_CONV(kgen_depthwise_q8_7x7_s2_clamp_portable);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_bf16_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_f16_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_f32_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_bf16_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_f16_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_f32_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_bf16_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_f16_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_f32_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_bf16_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_f16_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_f32_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_bf16_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_f16_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_f32_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_bf16_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_f16_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_f32_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_bf16_portable);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_f16_portable);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_i8_to_f32_portable);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_bf16_portable);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_f16_portable);
+KGEN_DECLARE_QUANTIZE(kgen_dequantize_u8_to_f32_portable);
+KGEN_DECLARE_CONV(kgen_dynamic_f32_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_dynamic_f32_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_dynamic_f32_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_dynamic_f32_clamp_portable);
+KGEN_DECLARE_FUSE(kgen_fuse_layer_norm_f32_to_f32_avx2);
+KGEN_DECLARE_FUSE(kgen_fuse_normalize_u8_f32_to_f32_avx2);
+KGEN_DECLARE_FUSE(kgen_fuse_layer_norm_f32_to_f32_avx512vnni);
+KGEN_DECLARE_FUSE(kgen_fuse_normalize_u8_f32_to_f32_avx512vnni);
+KGEN_DECLARE_FUSE(kgen_fuse_layer_norm_f32_to_f32_neondot);
+KGEN_DECLARE_FUSE(kgen_fuse_normalize_u8_f32_to_f32_neondot);
+KGEN_DECLARE_FUSE(kgen_fuse_layer_norm_f32_to_f32_portable);
+KGEN_DECLARE_FUSE(kgen_fuse_normalize_u8_f32_to_f32_portable);
+KGEN_DECLARE_CONV(kgen_linear_bf16_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_linear_f16_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_linear_f32_gelu_avx2);
+KGEN_DECLARE_CONV(kgen_linear_f32_by_bf16_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_linear_f32_by_f16_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_linear_f32_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_linear_f32_residual_avx2);
+KGEN_DECLARE_CONV(kgen_linear_q8_int32_avx2);
+KGEN_DECLARE_CONV(kgen_linear_q8_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_linear_q8_residual_avx2);
+KGEN_DECLARE_CONV(kgen_linear_bf16_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_linear_f16_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_linear_f32_gelu_avx512vnni);
+KGEN_DECLARE_CONV(kgen_linear_f32_by_bf16_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_linear_f32_by_f16_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_linear_f32_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_linear_f32_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_linear_q8_int32_avx512vnni);
+KGEN_DECLARE_CONV(kgen_linear_q8_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_linear_q8_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_linear_bf16_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_linear_f16_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_linear_f32_gelu_neondot);
+KGEN_DECLARE_CONV(kgen_linear_f32_by_bf16_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_linear_f32_by_f16_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_linear_f32_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_linear_f32_residual_neondot);
+KGEN_DECLARE_CONV(kgen_linear_q8_int32_neondot);
+KGEN_DECLARE_CONV(kgen_linear_q8_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_linear_q8_residual_neondot);
+KGEN_DECLARE_CONV(kgen_linear_bf16_clamp_portable);
+KGEN_DECLARE_CONV(kgen_linear_f16_clamp_portable);
+KGEN_DECLARE_CONV(kgen_linear_f32_gelu_portable);
+KGEN_DECLARE_CONV(kgen_linear_f32_by_bf16_clamp_portable);
+KGEN_DECLARE_CONV(kgen_linear_f32_by_f16_clamp_portable);
+KGEN_DECLARE_CONV(kgen_linear_f32_clamp_portable);
+KGEN_DECLARE_CONV(kgen_linear_f32_residual_portable);
+KGEN_DECLARE_CONV(kgen_linear_q8_int32_portable);
+KGEN_DECLARE_CONV(kgen_linear_q8_clamp_portable);
+KGEN_DECLARE_CONV(kgen_linear_q8_residual_portable);
+KGEN_DECLARE_MATMUL(kgen_matmul_bf16_clamp_avx2);
+KGEN_DECLARE_MATMUL(kgen_matmul_f16_clamp_avx2);
+KGEN_DECLARE_MATMUL(kgen_matmul_f32_clamp_avx2);
+KGEN_DECLARE_MATMUL(kgen_matmul_bf16_clamp_avx512vnni);
+KGEN_DECLARE_MATMUL(kgen_matmul_f16_clamp_avx512vnni);
+KGEN_DECLARE_MATMUL(kgen_matmul_f32_clamp_avx512vnni);
+KGEN_DECLARE_MATMUL(kgen_matmul_bf16_clamp_neondot);
+KGEN_DECLARE_MATMUL(kgen_matmul_f16_clamp_neondot);
+KGEN_DECLARE_MATMUL(kgen_matmul_f32_clamp_neondot);
+KGEN_DECLARE_MATMUL(kgen_matmul_bf16_clamp_portable);
+KGEN_DECLARE_MATMUL(kgen_matmul_f16_clamp_portable);
+KGEN_DECLARE_MATMUL(kgen_matmul_f32_clamp_portable);
+KGEN_DECLARE_PLACE(kgen_place_f32_avx2);
+KGEN_DECLARE_PLACE(kgen_place_i8_avx2);
+KGEN_DECLARE_PLACE(kgen_place_u8_avx2);
+KGEN_DECLARE_PLACE(kgen_place_f32_avx512vnni);
+KGEN_DECLARE_PLACE(kgen_place_i8_avx512vnni);
+KGEN_DECLARE_PLACE(kgen_place_u8_avx512vnni);
+KGEN_DECLARE_PLACE(kgen_place_f32_neondot);
+KGEN_DECLARE_PLACE(kgen_place_i8_neondot);
+KGEN_DECLARE_PLACE(kgen_place_u8_neondot);
+KGEN_DECLARE_PLACE(kgen_place_f32_portable);
+KGEN_DECLARE_PLACE(kgen_place_i8_portable);
+KGEN_DECLARE_PLACE(kgen_place_u8_portable);
+KGEN_DECLARE_POOL(kgen_pool_f32_average_avx2);
+KGEN_DECLARE_POOL(kgen_pool_i8_average_avx2);
+KGEN_DECLARE_POOL(kgen_pool_u8_average_avx2);
+KGEN_DECLARE_POOL(kgen_pool_f32_max_avx2);
+KGEN_DECLARE_POOL(kgen_pool_i8_max_avx2);
+KGEN_DECLARE_POOL(kgen_pool_u8_max_avx2);
+KGEN_DECLARE_POOL(kgen_pool_f32_average_avx512vnni);
+KGEN_DECLARE_POOL(kgen_pool_i8_average_avx512vnni);
+KGEN_DECLARE_POOL(kgen_pool_u8_average_avx512vnni);
+KGEN_DECLARE_POOL(kgen_pool_f32_max_avx512vnni);
+KGEN_DECLARE_POOL(kgen_pool_i8_max_avx512vnni);
+KGEN_DECLARE_POOL(kgen_pool_u8_max_avx512vnni);
+KGEN_DECLARE_POOL(kgen_pool_f32_average_neondot);
+KGEN_DECLARE_POOL(kgen_pool_i8_average_neondot);
+KGEN_DECLARE_POOL(kgen_pool_u8_average_neondot);
+KGEN_DECLARE_POOL(kgen_pool_f32_max_neondot);
+KGEN_DECLARE_POOL(kgen_pool_i8_max_neondot);
+KGEN_DECLARE_POOL(kgen_pool_u8_max_neondot);
+KGEN_DECLARE_POOL(kgen_pool_f32_average_portable);
+KGEN_DECLARE_POOL(kgen_pool_i8_average_portable);
+KGEN_DECLARE_POOL(kgen_pool_u8_average_portable);
+KGEN_DECLARE_POOL(kgen_pool_f32_max_portable);
+KGEN_DECLARE_POOL(kgen_pool_i8_max_portable);
+KGEN_DECLARE_POOL(kgen_pool_u8_max_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_i8_half_away_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_i8_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_u8_half_away_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_u8_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_i8_half_away_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_i8_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_u8_half_away_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_u8_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_i8_half_away_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_i8_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_u8_half_away_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_u8_avx2);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_i8_half_away_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_i8_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_u8_half_away_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_u8_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_i8_half_away_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_i8_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_u8_half_away_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_u8_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_i8_half_away_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_i8_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_u8_half_away_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_u8_avx512vnni);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_i8_half_away_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_i8_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_u8_half_away_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_u8_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_i8_half_away_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_i8_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_u8_half_away_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_u8_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_i8_half_away_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_i8_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_u8_half_away_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_u8_neondot);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_i8_half_away_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_i8_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_u8_half_away_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_bf16_to_u8_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_i8_half_away_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_i8_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_u8_half_away_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f16_to_u8_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_i8_half_away_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_i8_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_u8_half_away_portable);
+KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_u8_portable);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x8_avx2);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x16_avx2);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x32_avx2);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x8_avx512vnni);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x16_avx512vnni);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x32_avx512vnni);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x8_neondot);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x16_neondot);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x32_neondot);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x8_portable);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x16_portable);
+KGEN_DECLARE_RELAYOUT(kgen_relayout_x32_portable);
+KGEN_DECLARE_SOFTMAX(kgen_softmax_f32_avx2);
+KGEN_DECLARE_SOFTMAX(kgen_softmax_f32_avx512vnni);
+KGEN_DECLARE_SOFTMAX(kgen_softmax_f32_neondot);
+KGEN_DECLARE_SOFTMAX(kgen_softmax_f32_portable);
+KGEN_DECLARE_CONV(kgen_strassen_q8_1x1_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_strassen_q8_1x1_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_strassen_q8_1x1_s1_residual_avx2);
+KGEN_DECLARE_CONV(kgen_strassen_q8_1x1_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_strassen_q8_1x1_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_strassen_q8_1x1_s2_residual_avx2);
+KGEN_DECLARE_TABLE(kgen_table_u8_avx2);
+KGEN_DECLARE_TABLE(kgen_table_u8_avx512vnni);
+KGEN_DECLARE_TABLE(kgen_table_u8_neondot);
+KGEN_DECLARE_TABLE(kgen_table_u8_portable);
+KGEN_DECLARE_CONV(kgen_winograd_q8_2x2_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_2x2_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x4_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x2_residual_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x4_residual_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_residual_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s1_t2x4_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s1_t2x4_residual_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s1_residual_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s2_t2x4_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_5x5_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_5x5_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_5x5_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_5x5_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_f32_7x7_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s1_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s1_t2x4_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s1_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_f32_7x7_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s2_hswish_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s2_t2x4_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s2_clamp_avx2);
+KGEN_DECLARE_CONV(kgen_winograd_q8_2x2_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_2x2_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x4_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x2_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x4_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s1_t2x4_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s1_t2x4_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s1_residual_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_3x3_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_5x5_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_5x5_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_5x5_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_5x5_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_f32_7x7_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s1_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s1_t2x4_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s1_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_f32_7x7_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s2_hswish_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s2_t2x4_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_q8_7x7_s2_clamp_avx512vnni);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x4_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x2_residual_neondot);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x4_residual_neondot);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_residual_neondot);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_winograd_f32_7x7_s1_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_winograd_f32_7x7_s2_clamp_neondot);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x4_clamp_portable);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x2_residual_portable);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x4_residual_portable);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_residual_portable);
+KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s2_clamp_portable);
+KGEN_DECLARE_CONV(kgen_winograd_f32_7x7_s1_clamp_portable);
+KGEN_DECLARE_CONV(kgen_winograd_f32_7x7_s2_clamp_portable);
 
 #ifdef __cplusplus
 }

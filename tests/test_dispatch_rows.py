@@ -6,6 +6,7 @@ import pytest
 from harness.tiers import case, one_of_each_kind
 from harness.tools import BUILDS, Build
 
+from kgen.runtime.cpu.host import host
 from kgen.runtime.table import all_rows, rows_for
 from kgen.verify import cases
 
@@ -32,9 +33,10 @@ def kernels_of(name, simde=False):
 
 @pytest.mark.parametrize(("name", "specs"), [kernel for name in BUILDS for kernel in kernels_of(name)])
 def test_rows(servers, name, specs):
+    remote = servers(name) if host().has_features(specs[0]) else servers(name, simde=True)
     for spec in specs:
         for drawn in cases(spec, 5):
-            servers(name).check(drawn)
+            remote.check(drawn)
 
 
 # A machine without VNNI takes this way above. Here it is kept working on those that have it.

@@ -186,7 +186,7 @@ def layers_on(name):
     for index, (family, parameters) in enumerate(LAYERS):
         turn = ACTIVATIONS[(index + BUILDS.index(name)) % len(ACTIVATIONS)]
         is_sampled = name in host().targets or (index + BUILDS.index(name)) % 3 == 0
-        if FAMILIES[family].runs_on(target) and is_sampled:
+        if FAMILIES[family].suits(target, parameters) and is_sampled:
             for activation in dict.fromkeys([ACTIVATIONS[0], turn] if name == BEST else [turn]):
                 spec = FAMILIES[family](target=target, activation=activation, **parameters)
                 pairs.append(

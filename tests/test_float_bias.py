@@ -20,7 +20,7 @@ KERNELS = {
 @pytest.mark.parametrize("family", KERNELS)
 def test_every_target_equals_the_reference(remote, family):
     kind = FAMILIES[family]
-    if not kind.runs_on(remote.target):
+    if not kind.suits(remote.target, {}):
         pytest.skip(kind.absence(remote.target))
     spec = kind(target=remote.target, bias="float", **KERNELS[family])
     assert spec_of_symbol(spec.symbol).bias == "float"

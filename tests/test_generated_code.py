@@ -112,7 +112,7 @@ def test_results_hold_when_the_compiler_may_fuse(servers, name, family):
 @pytest.mark.matrix
 @pytest.mark.parametrize(("kind", "parameters"), SANITIZED, ids=lambda value: getattr(value, "family", ""))
 def test_clean_under_sanitizers(servers, native_target, kind, parameters):
-    if not kind.runs_on(native_target):
+    if not kind.suits(native_target, {}):
         pytest.skip(kind.absence(native_target))
     remote = servers(native_target, family="gcc", flags=SANITIZERS)
     for case in cases(kind(target=native_target, **parameters), 100, seed=1):

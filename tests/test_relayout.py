@@ -22,6 +22,8 @@ def test_every_channel_count(remote, dtype):
         (1, 9, 19, 1030),
         (1, 99, 113, 3),
         (3, 1, 1, 6),
+        # Many small images, and those in which nothing moves.
+        *[(21, 3, 2, 5), (9, 4, 8, 4), (17, 1, 1, 8), (10, 1, 1, 3), (11, 2, 9, 1)],
     ]
     for shape, pair in product(shapes, PAIRS):
         remote.check(relayout_case(draw_bits(rng, dtype, shape), *pair, remote.target))

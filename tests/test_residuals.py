@@ -20,7 +20,7 @@ KERNELS = {
 
 
 def cases_on(target, count, family, parameters):
-    if not FAMILIES[family].runs_on(target):
+    if not FAMILIES[family].suits(target, parameters):
         pytest.skip(FAMILIES[family].absence(target))
     return cases(FAMILIES[family](target=target, activation="residual", **parameters), count)
 

@@ -9,7 +9,7 @@ from harness.tiers import quick_on_best
 
 import kgen
 from kgen import Quant
-from kgen.families.adders import adders_for
+from kgen.families.adders import IntegerAdders
 from kgen.families.filter_axis import FilterAxis
 from kgen.families.transforms import derive_transform, gain
 from kgen.families.winograd import FULL_TILE, SHORT_TILE, SplitAxis, WinogradSpec
@@ -22,7 +22,7 @@ from kgen.verify import cases
 from kgen.verify.conv import ConvCase, ForcedCase
 
 WINDOWS = [(2, 1), *product([3, 5, 7], [1, 2])]
-WITH_WINOGRAD = list(filter(WinogradSpec.runs_on, TARGETS))
+WITH_WINOGRAD = [target for target in TARGETS if WinogradSpec.suits(target, {"dtype": "int8"})]
 NATIVE = [target for target in WITH_WINOGRAD if target in host().targets]
 
 
@@ -33,7 +33,7 @@ def remote(request, servers):
 
 def run_program(program, x):
     values = {f"x[{index}]": value for index, value in enumerate(x)}
-    for result, operation, left, right in program.statements:
+    for result, operation, left, right, _ in program.statements:
         sign = 1 if operation == "add" else -1
         values[result] = (
             values[left] << right if operation == "shift" else values[left] + sign * values[right]
@@ -46,7 +46,7 @@ def test_adders_compute_any_matrix():
     for _ in range(200):
         matrix = rng.integers(-12, 13, rng.integers(1, 7, 2))
         matrix[~matrix.any(axis=1), 0] = -3
-        program = adders_for(matrix.tolist())
+        program = IntegerAdders(matrix.tolist())
         assert np.array_equal(run_program(program, np.eye(matrix.shape[1], dtype=int)), matrix)
 
 
@@ -56,16 +56,17 @@ def test_any_int8_fits_int16_after_both_axes(outputs, taps):
     assert 128 * max(gain(transform.input), gain(transform.weights)) ** 2 < 2**15
 
 
-@pytest.mark.parametrize(("outputs", "taps", "stride"), list(product(range(1, 5), range(1, 16), range(1, 5))))
-def test_the_pieces_add_up_to_the_filter(outputs, taps, stride):
+@pytest.mark.parametrize(("outputs", "taps"), list(product(range(1, 5), range(1, 16))))
+@pytest.mark.parametrize(("stride", "is_float"), [*product(range(1, 5), [False]), (1, True), (2, True)])
+def test_the_pieces_add_up_to_the_filter(outputs, taps, stride, is_float):
     """Both sides are bilinear, so equal coefficients prove it for all values."""
-    axis = SplitAxis(FilterAxis(taps, stride, 1), outputs)
+    axis = SplitAxis(FilterAxis(taps, stride, 1), outputs, is_float)
     transform = axis.transform
-    found, wanted = np.zeros((2, outputs, taps, axis.reach), int)
+    found, wanted = np.zeros((2, outputs, taps, axis.reach), object)
     for piece in axis.pieces:
         inputs = piece.origin + stride * np.arange(transform.points)
         for slot, tap in enumerate(piece.taps):
-            weights = np.array(transform.weights)[:, slot] * axis.points_of(piece) * (tap >= 0)
+            weights = np.array(transform.weights)[:, slot] * axis.points_of(piece) * int(tap >= 0)
             found[:, tap, inputs] += np.array(transform.output) * weights @ np.array(transform.input)
     for output, tap in np.ndindex(outputs, taps):
         wanted[output, tap, output * stride + tap] = transform.scale
@@ -86,7 +87,7 @@ def extremes(signs, dtype):
 @pytest.mark.parametrize(("channels", "dtype"), [(3, "uint8"), (57, "int8"), (2048, "uint8")])
 def test_worst_cases(remote, size, stride, channels, dtype):
     """Extreme weights and inputs, with the signs of each other and of each row of the transforms."""
-    axis = WinogradSpec(target=remote.target, filter=size, stride=stride).split_rows
+    axis = WinogradSpec(target=remote.target, filter=size, stride=stride).split.rows
     side = (axis.outputs - 1) * stride + size
 
     def patterns(matrix, length):

@@ -1,9 +1,10 @@
-"""OpenVINO, for float32: it runs a lone quantized layer at float speed.
+"""OpenVINO.
 
 It is not in the bench extra, which would bring its telemetry along: `pip install --no-deps openvino`.
 """
 
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,26 @@ from benchmarks.peers.ort import float_conv_nodes, onnx_model
 from benchmarks.race import Entry, Setting
 
 
-def openvino_conv(layer: Layer, setting: Setting) -> Entry | None:
-    if layer.dtype != "float32" or not find_spec("openvino"):
+def openvino_request(model: bytes, setting: Setting, precision: str = "f32") -> Any:
+    """For an ONNX model, or None if OpenVINO is missing. Left alone, it takes bfloat16 where it can."""
+    if not find_spec("openvino"):
         return None
     import openvino
+
+    core = openvino.Core()
+    configuration = {
+        "INFERENCE_NUM_THREADS": setting.threads,
+        "INFERENCE_PRECISION_HINT": precision,
+        "NUM_STREAMS": 1,
+        "ENABLE_CPU_PINNING": False,
+    }
+    return core.compile_model(core.read_model(model, b""), "CPU", configuration).create_infer_request()
+
+
+def openvino_conv(layer: Layer, setting: Setting) -> Entry | None:
+    """In float32 only, since it runs a lone quantized layer at float speed."""
+    if layer.dtype != "float32":
+        return None
     from onnx import helper
 
     # With the transposes in the graph, OpenVINO works on the NHWC tensors in place.
@@ -27,13 +44,7 @@ def openvino_conv(layer: Layer, setting: Setting) -> Entry | None:
     model = onnx_model(
         nodes, layer.data.x, np.float32, {"weight": layer.data.weight, "bias": layer.data.bias}
     )
-    core = openvino.Core()
-    configuration = {
-        "INFERENCE_NUM_THREADS": setting.threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "NUM_STREAMS": 1,
-        "ENABLE_CPU_PINNING": False,
-    }
-    request = core.compile_model(core.read_model(model, b""), "CPU", configuration).create_infer_request()
+    if not (request := openvino_request(model, setting)):
+        return None
     request.get_input_tensor().data[...] = layer.data.x
     return Entry(lambda: request.infer(share_outputs=True), lambda: request.get_output_tensor().data)

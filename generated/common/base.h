@@ -94,6 +94,12 @@ KGEN_INLINE int32_t load_word(const void *from) {
 
 KGEN_INLINE void store_word(void *to, int32_t word) { memcpy(to, &word, sizeof word); }
 
+// Ties go to even, and NaN stays NaN.
+KGEN_INLINE uint16_t nearest_bfloat16(float value) {
+  const uint32_t bits = (uint32_t)load_word(&value);
+  return (uint16_t)((value != value ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
 // Stores the first `count` bytes, fewer than 16, of two little-endian halves.
 KGEN_INLINE void store_first_of_15(uint8_t *to, uint64_t low, uint64_t high, size_t count) {
   if (count & 8) memcpy(to, &low, 8), to += 8, low = high;

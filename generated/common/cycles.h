@@ -13,7 +13,7 @@
 #define STAGE_CYCLES 1.6   // one vector of inputs
 #define OUTPUT_CYCLES 2.6  // one vector through the epilogue
 
-enum { L2_BYTES = 700 << 10, L3_BYTES = 24 << 20 };
+enum { L2_BYTES = 700 << 10, L3_BYTES = 20 << 20 };
 
 // The time of two things that overlap, but not wholly: the cube root of the sum of their cubes.
 KGEN_INLINE double overlapped(double a, double b) {
@@ -31,7 +31,7 @@ KGEN_INLINE double product_cycles(const dot_facts *dot, double pixels, double st
   // A step of the narrowest tiles waits for the one before it.
   const double busy = pixels * (double)vectors * (dot->adds_apart ? 0.58 : 0.5), waiting = 2.5 * tiles;
   const double bytes = steps * (double)(vectors * vector_size(dot)), footprint = bytes + (double)other_bytes;
-  const double reading = footprint <= L2_BYTES ? 0 : footprint <= L3_BYTES ? 0.056 * bytes : 0.125 * bytes;
+  const double reading = footprint <= L2_BYTES ? 0 : footprint <= L3_BYTES ? 0.056 * bytes : 0.1 * bytes;
   return overlapped(steps * (busy > waiting ? busy : waiting), reading);
 }
 
@@ -49,12 +49,13 @@ KGEN_INLINE double tiled_cycles(const layer_facts *facts, const layer_head *head
   return product_cycles(dot, pixels, (double)steps, vectors, other_bytes) + gathering;
 }
 
+// `share` of the products are computed.
 KGEN_FUNCTION double direct_cycles(const layer_facts *facts, const layer_head *head, const kgen_conv_shape *shape,
-                                   size_t other_bytes) {
+                                   double share, size_t other_bytes) {
   const dot_facts *dot = facts->dot;
   const double pixels = (double)count_pixels(shape);
-  const double wide = tiled_cycles(facts, head, pixels, 1, other_bytes);
-  const double spread = tiled_cycles(facts, head, pixels, 4, other_bytes);
+  const double wide = tiled_cycles(facts, head, pixels * share, 1, other_bytes);
+  const double spread = tiled_cycles(facts, head, pixels * share, 4, other_bytes);
   const double staged = (double)(facts->rows.phases * facts->columns.phases * head->inputs);
   return (wide < spread ? wide : spread) + epilogue_cycles(dot, head, shape) +
          pixels * staged / (double)(dot->lanes * dot->lane_depth) * STAGE_CYCLES;

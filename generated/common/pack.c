@@ -45,7 +45,9 @@ KGEN_SHARED void pack_channels(const layer_facts *facts, const kgen_conv_layer *
   const kgen_conv_layer weights = {.weights = layer->weights, .weight_type = layer->weight_type};
   const size_t count = channel_weights(facts, layer);
   for (size_t o = 0; dot.is_float && o < channels; o++) {
-    ((float *)to)[o * pitch] = ((const float *)weights.weights)[index + o * count];
+    const float weight = ((const float *)weights.weights)[index + o * count];
+    if (dot.weight_size == sizeof weight) ((float *)to)[o * pitch] = weight;
+    if (dot.weight_size < sizeof weight) ((uint16_t *)to)[o * pitch] = nearest_bfloat16(weight);
   }
   for (size_t o = 0; !dot.is_float && o < channels; o++) {
     store_weight(&dot, to, o * pitch, weight_at(&weights, index + o * count) - offsets->taken_off[o]);

@@ -10,6 +10,7 @@
 #include "constants.h"
 
 // A vector of channels keeps each of its constants in a vector of its own. This is the size of channel_constants.
+enum { MAX_PANEL_CONSTANTS = 10 * MAX_PANEL_CHANNELS };  // in words
 KGEN_INLINE size_t constants_size(const dot_facts *dot) { return (dot->is_float ? 2 : 10) * vector_size(dot); }
 
 // Fills `count` lanes of a float layer's channel_constants, from `lane` on, with as many channels.

@@ -22,6 +22,8 @@ typedef struct {
   const row_quant *quants;  // of each pixel, for the epilogue that stores scaled sums
   size_t vectors, channels;
   bool is_spread;
+  // Where taps are left out, the sum goes on in stretches of as many steps, which start so many steps apart.
+  size_t further_stretches, stretch_pitch;
 } dot_panel;
 
 // Writes y[pixel * pitch + channel] for the pixels at the given offsets. `input_sums` has the sum of each pixel's

@@ -6,8 +6,10 @@
 #include "base.h"
 
 // Up to 32 bytes go as two pieces that may overlap.
-KGEN_FUNCTION void copy_pixels(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch, size_t count,
+KGEN_FUNCTION void copy_pixels(void *first_to, size_t to_pitch, const void *first, size_t pitch, size_t count,
                                size_t bytes) {
+  uint8_t *to = first_to;
+  const uint8_t *from = first;
   if (bytes > 32) {
     for (size_t i = 0; i < count; i++, to += to_pitch, from += pitch) memcpy(to, from, bytes);
   } else if (bytes >= 16) {

@@ -32,6 +32,7 @@ typedef struct {
 extern const layer_family kgen_conv_family;
 extern const layer_family kgen_winograd_family;
 extern const layer_family kgen_strassen_family;
+extern const layer_family kgen_bfconv_family;
 extern const layer_family kgen_depthwise_family;
 extern const layer_family kgen_linear_family;
 extern const layer_family kgen_dynamic_family;

@@ -8,7 +8,7 @@ import click
 from kgen.cli.options import TARGET, family_option, matrix_option
 from kgen.codegen.matrix import read_matrix
 from kgen.families import family_named, needed_by_ops
-from kgen.runtime.cpu.host import choose_target
+from kgen.runtime.cpu.host import choose_target, host
 from kgen.runtime.cpu.kernels import load_kernels
 from kgen.targets import CUDA
 
@@ -27,6 +27,9 @@ def verify(matrix: Path, family: str | None, target: str | None, count: int, see
     if family and not family_named(family).runs_on(target):
         raise click.ClickException(family_named(family).absence(target))
     rows = [spec for spec in read_matrix(matrix).expand([target]) if family in (None, spec.family)]
+    if lacking := [spec for spec in rows if not host().has_features(spec)]:
+        click.echo(f"Left out: {len(lacking)} rows that need {', '.join(lacking[0].features)}.", err=True)
+        rows = [spec for spec in rows if spec not in lacking]
     if not rows:
         raise click.ClickException(f"{matrix} has no {family} kernel for {target}")
     failures = []

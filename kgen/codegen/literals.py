@@ -1,5 +1,7 @@
 """Python values as C spells them in an initializer."""
 
+from fractions import Fraction
+
 import numpy as np
 
 _LINE = 118
@@ -26,6 +28,8 @@ def c_literal(value: object, column: int = 0, indent: int = 0) -> str:
 
 
 def _scalar(value: object) -> str:
+    if isinstance(value, Fraction):
+        return str(value).replace("/", ".0 / ")
     if isinstance(value, bool):
         return "true" if value else "false"
     if not isinstance(value, float):

@@ -107,7 +107,7 @@ def render_kernels(specs: Iterable[Spec]) -> Files:
     """The files of `specs`, and all that those include."""
     roots = []
     for spec in _one_per_symbol(specs):
-        template = f"{spec.family}/kernel{posixpath.splitext(spec.file)[1]}"
+        template = f"{spec.template_folder}/kernel{posixpath.splitext(spec.file)[1]}"
         roots.append(_File(spec.file, template, spec.target, (("spec", spec),)))
     return _with_includes(roots)
 

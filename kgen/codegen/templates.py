@@ -16,6 +16,7 @@ from kgen.expression.text import lines_of
 from kgen.families.dtypes import C_TYPES, Q8
 from kgen.families.fuse import MAX_FUSE_AXES
 from kgen.families.matmul import MAX_BATCH_AXES
+from kgen.families.winograd import LEAST_FLOAT_TERMS
 from kgen.forking import no_fork
 from kgen.paths import TEMPLATES
 from kgen.targets import BLOCK_THREADS, FUSE_PACK, MAX_STRIDED_AXES, PACKS_PER_THREAD, TABLE_ENTRIES, TARGETS
@@ -62,6 +63,7 @@ def environment() -> Environment:
         MAX_OPERANDS=MAX_OPERANDS,
         MAX_FUSE_AXES=MAX_FUSE_AXES,
         MAX_BATCH_AXES=MAX_BATCH_AXES,
+        LEAST_FLOAT_TERMS=LEAST_FLOAT_TERMS,
     )
     return jinja
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 
 from kgen.families.axes import Choice
+from kgen.families.bfconv import BfconvSpec
 from kgen.families.binary import BinarySpec
 from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
@@ -31,6 +32,7 @@ FAMILIES: dict[str, type[Spec]] = {
         ConvSpec,
         WinogradSpec,
         StrassenSpec,
+        BfconvSpec,
         DepthwiseSpec,
         LinearSpec,
         DynamicSpec,

@@ -30,6 +30,7 @@ class Epilogue:
     activation: str  # "int32", "clamp", or one that needs code of its own
     rounding: str = "half_even"
     has_float_bias: bool = False  # whether it adds the bias to an integer sum once that is scaled
+    own_dot: str = ""  # whose sums it takes, if that is not the usual one for its results
 
     @classmethod
     def choose(cls, output: str, activation: str, rounding: str, bias: str) -> "Epilogue":
@@ -70,12 +71,19 @@ class Epilogue:
     @property
     def dot(self) -> str:
         """The name of the dot whose sums it takes."""
-        return "float" if self.results == "floats" else "q8"
+        return self.own_dot or ("float" if self.results == "floats" else "q8")
+
+    @property
+    def dot_variant(self) -> dict[str, str]:
+        """What tells the units that depend on its dot apart from the usual ones."""
+        return {"own_dot": self.own_dot} if self.own_dot else {}
 
     @property
     def name(self) -> str:
         if self.results == "scaled_sums":
             return f"scaled_{self.kind}"
+        if self.own_dot:
+            return f"{self.kind}_of_{self.own_dot}"
         rounding = "" if self.rounding == "half_even" else f"_{self.rounding}"
         return self.kind + rounding + ("_float_bias" if self.has_float_bias else "")
 

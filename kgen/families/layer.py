@@ -103,6 +103,10 @@ class LayerSpec(Spec):
         return TARGETS[self.target].dot(self.epilogue.dot)
 
     @property
+    def features(self) -> frozenset[str]:
+        return self.dot.features if self.target in TARGETS else frozenset()
+
+    @property
     def rows(self) -> FilterAxis:
         return FilterAxis()
 

@@ -26,6 +26,7 @@ class Spec(ABC):
     facts_header: ClassVar[str | None] = None  # with the type of `family_facts`, if it has those
     axes: ClassVar[Mapping[str, Axis]]
     has_cuda: ClassVar[bool] = False
+    borrows_from: ClassVar[str | None] = None  # the family whose templates it has
 
     target: str
 
@@ -99,6 +100,15 @@ class Spec(ABC):
     def identity(self) -> str:
         """Its symbol, told apart from one that another matrix has given another meaning."""
         return self.symbol + self.definition
+
+    @property
+    def template_folder(self) -> str:
+        return self.borrows_from or self.family
+
+    @property
+    def features(self) -> frozenset[str]:
+        """What it needs of a CPU beyond its target's."""
+        return frozenset()
 
     @property
     def companions(self) -> list["Spec"]:

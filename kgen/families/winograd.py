@@ -1,13 +1,13 @@
-"""Exact 8-bit convolution with fewer multiplications."""
+"""Convolution with fewer multiplications: exact on 8 bits, and within a stated bound on floats."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any, ClassVar
 
-from kgen.families.axes import Axis, Choice, Pair, Size
+from kgen.families.axes import Axis, Pair, Size, listing
 from kgen.families.conv import ConvSpec
-from kgen.families.dtypes import BYTE_DTYPES
+from kgen.families.dtypes import FLOAT_DTYPES
 from kgen.families.filter_axis import FilterAxis
 from kgen.families.layer import LayerSpec
 from kgen.families.transforms import (
@@ -22,7 +22,9 @@ from kgen.targets import TARGETS
 from kgen.targets.dots import Dot
 
 # The short tile takes more products, but has a third fewer weights to read, and wastes less on a low image.
-FULL_TILE, SHORT_TILE = (4, 4), (2, 4)
+# Float weights are twice as heavy, so they also have a small tile.
+FULL_TILE, SHORT_TILE, SMALL_TILE = (4, 4), (2, 4), (2, 2)
+LEAST_FLOAT_TERMS = 64
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,12 @@ class SplitAxis:
 
     filter: FilterAxis
     outputs: int  # of a tile
+    is_float: bool = False
 
     @property
     def transform(self) -> Transform:
-        return derive_transform(self.outputs, min(MAX_PIECE_TAPS, -(-self.filter.taps // self.filter.stride)))
+        taps = min(MAX_PIECE_TAPS, -(-self.filter.taps // self.filter.stride))
+        return derive_transform(self.outputs, taps, self.is_float)
 
     @lazy_property
     def pieces(self) -> list[Piece]:
@@ -90,6 +94,28 @@ class SplitAxis:
         return {**sizes, "piece_count": len(pieces), "pieces": pieces, "weights": self.transform.weights}
 
 
+@dataclass(frozen=True)
+class SplitFilter:
+    """The same along both axes. Kernels of all targets and epilogues share it."""
+
+    name: str
+    rows: SplitAxis
+    columns: SplitAxis
+
+    @property
+    def transforms(self) -> TileTransforms:
+        return TileTransforms(self.rows.transform, self.columns.transform)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The fields of its winograd_facts."""
+        return {
+            "rows": self.rows.facts,
+            "columns": self.columns.facts,
+            "scale_shift": self.transforms.scale_shift,
+        }
+
+
 @dataclass(frozen=True, kw_only=True)
 class WinogradSpec(ConvSpec):
     family = "winograd"
@@ -100,19 +126,24 @@ class WinogradSpec(ConvSpec):
         **{key: axis for key, axis in ConvSpec.axes.items() if key != "dilation"},
         "filter": Size(15),
         "stride": Size(4),
-        "dtype": Choice(BYTE_DTYPES),
         "tile": Size(MAX_TILE_SIDE),
     }
 
     tile: Pair = FULL_TILE
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.suits(self.target, self.parameters):
+            served = listing(name for name in TARGETS if self.suits(name, self.parameters))
+            raise ValueError(f"winograd has no kernel for {self.target} on 8 bits; it has for {served}")
+
     @classmethod
     def forms_of(cls, other: LayerSpec) -> list[LayerSpec]:
         axes = (other.rows, other.columns)
         is_plain = all(axis.dilation == 1 for axis in axes) and any(axis.taps > 1 for axis in axes)
+        tiles = (FULL_TILE, SHORT_TILE) if other.quantized else (FULL_TILE, SHORT_TILE, SMALL_TILE)
         try:
-            tiles = (FULL_TILE, SHORT_TILE) if other.family == "conv" and is_plain else ()
-            return [cls.like(other, tile=tile) for tile in tiles]
+            return [cls.like(other, tile=tile) for tile in tiles if other.family == "conv" and is_plain]
         except ValueError:  # it is past this family's limits
             return []
 
@@ -121,32 +152,26 @@ class WinogradSpec(ConvSpec):
         return super().infix + ("" if self.tile == FULL_TILE else "_t{}x{}".format(*self.tile))
 
     @classmethod
-    def runs_on(cls, target: str) -> bool:
-        return target in TARGETS and TARGETS[target].has_dot("pairs")
+    def suits(cls, target: str, parameters: Mapping[str, Any]) -> bool:
+        is_float = parameters.get("dtype") in FLOAT_DTYPES
+        return cls.runs_on(target) and (is_float or TARGETS[target].has_dot("pairs"))
 
     @lazy_property
-    def split_rows(self) -> SplitAxis:
-        return SplitAxis(self.rows, self.tile[0])
-
-    @lazy_property
-    def split_columns(self) -> SplitAxis:
-        return SplitAxis(self.columns, self.tile[1])
-
-    @property
-    def transforms(self) -> TileTransforms:
-        return TileTransforms(self.split_rows.transform, self.split_columns.transform)
+    def split(self) -> SplitFilter:
+        axes = zip((self.rows, self.columns), self.tile, strict=True)
+        rows, columns = (SplitAxis(axis, outputs, not self.quantized) for axis, outputs in axes)
+        return SplitFilter(("q8" if self.quantized else "float") + self.infix, rows, columns)
 
     @property
     def dot(self) -> Dot:
-        return TARGETS[self.target].dot("pairs")
+        return TARGETS[self.target].dot("pairs" if self.quantized else "float")
 
     @property
     def family_facts(self) -> dict[str, Any]:
-        axes = {"rows": self.split_rows.facts, "columns": self.split_columns.facts}
-        return {**axes, "scale_shift": self.transforms.scale_shift}
+        return self.split.facts
 
     @property
     def products(self) -> tuple[int, int]:
         """For one tile and one pair of channels: its own, and those of the direct kernel."""
-        own = self.split_rows.multiplications * self.split_columns.multiplications
+        own = self.split.rows.multiplications * self.split.columns.multiplications
         return own, prod(self.tile) * prod(self.filter)

@@ -6,9 +6,12 @@ from kgen.ops.layer import Layer
 
 
 class LayerStore:
-    def __init__(self, target: str, machine: str | None, weight_count: int) -> None:
+    def __init__(
+        self, target: str, machine: str | None, weight_count: int, precision: str | None = None
+    ) -> None:
         """`machine` is the architecture that the kernels are for, or None for this one."""
         self.target, self._machine = target, machine
+        self._rounds_products = precision == "bfloat16"
         self._other_bytes = 4 * weight_count  # between what the direct kernels read and what Winograd's do
         self._latest: dict[Origin, Candidates] = {}
 
@@ -17,6 +20,9 @@ class LayerStore:
         known = self._latest.get(origin)
         if not known or not known.layer.equals(layer):
             known = self._latest[origin] = Candidates(
-                layer, other_bytes=self._other_bytes, machine=self._machine
+                layer,
+                other_bytes=self._other_bytes,
+                machine=self._machine,
+                rounds_products=self._rounds_products,
             )
         return known

@@ -24,9 +24,13 @@ _SAMPLE_BATCHES = (1, 4, 32)
 class LoweredModel:
     """One graph serves every batch. A file whose nodes depend on the batch is read again for each."""
 
-    def __init__(self, file: ModelFile, target: str, machine: str | None = None) -> None:
+    def __init__(
+        self, file: ModelFile, target: str, machine: str | None = None, precision: str | None = None
+    ) -> None:
         self.file, self.target, self.first_batch = file, target, file.input_shape[0]
-        self._store = LayerStore(target, machine, sum(array.size for array in file.constants.values()))
+        self._store = LayerStore(
+            target, machine, sum(array.size for array in file.constants.values()), precision
+        )
         self._graph: Graph | None = None  # for any batch
         if file.has_free_batch:
             with suppress(DependsOnSizes, Refusals):  # a refusal will be made again, with plain sizes

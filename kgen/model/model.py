@@ -3,11 +3,11 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from kgen.families.axes import is_integer
+from kgen.families.axes import Choice, is_integer
 from kgen.forking import lazy_property
 from kgen.model.file import ModelFile, reader
 from kgen.model.graph import BATCH
@@ -24,6 +24,8 @@ from kgen.runtime.cpu.host import choose_target, require_runnable
 from kgen.runtime.cpu.kernels import load_kernels
 from kgen.runtime.threads import get_num_threads
 from kgen.runtime.workers import side_by_side
+
+Precision = Literal["bfloat16"] | None
 
 
 @public
@@ -65,14 +67,23 @@ class Model:
     Args:
         path: As for `kgen.load`, which is the usual way to make one.
         target: The same.
+        precision: The same.
     """
 
     @never_compiled
-    def __init__(self, path: str | os.PathLike[str] | ModelFile, target: str | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | ModelFile,
+        target: str | None = None,
+        *,
+        precision: Precision = None,
+    ) -> None:
+        if precision is not None:
+            Choice(("bfloat16",)).parse("precision", precision)
         self._file: ModelFile = path if isinstance(path, ModelFile) else reader().read_file(path)
-        self._forced_target = target
+        self._forced_target, self._precision = target, precision
         require_runnable(target := choose_target(target))
-        self._lowered, self._arenas = LoweredModel(self._file, target), Arenas()
+        self._lowered, self._arenas = LoweredModel(self._file, target, precision=precision), Arenas()
         self._runners: dict[int, Runner] = {}
         load_kernels(self._lowered.settle_kernels())
         self._pack(self._lowered.first_batch)
@@ -85,6 +96,7 @@ class Model:
             "path": str(self._file.path),
             "nodes": nodes,
             "target": self._forced_target,
+            "precision": self._precision,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -92,8 +104,8 @@ class Model:
             "path": Path(state["path"]),
             "nodes": list(map(reader().parse_node, state["nodes"])),
         }
-        target = fields.pop("target")
-        Model.__init__(self, ModelFile(**fields), target)
+        target, precision = fields.pop("target"), fields.pop("precision", None)
+        Model.__init__(self, ModelFile(**fields), target, precision=precision)
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:
@@ -178,11 +190,13 @@ class Model:
 
 
 @public
-def load(path: str | os.PathLike[str], *, target: str | None = None) -> Model:
+def load(path: str | os.PathLike[str], *, target: str | None = None, precision: Precision = None) -> Model:
     """An ONNX model, compiled and packed. `model(x)` gives an array, or a tuple of several.
 
     Args:
         path: The .onnx file. Any external weights lie beside it.
         target: An instruction set, such as "avx2". The default is the best that this machine runs.
+        precision: None computes what the file says. With "bfloat16", a float32 layer may round its inputs
+            and weights to that type, where the CPU multiplies it faster.
     """
-    return Model(path, target)
+    return Model(path, target, precision=precision)

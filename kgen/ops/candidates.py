@@ -7,6 +7,7 @@ import numpy as np
 
 from kgen.errors import BuildError
 from kgen.families import alternatives
+from kgen.families.bfconv import BfconvSpec
 from kgen.families.layer import LayerSpec
 from kgen.ops.arrays import aligned_empty
 from kgen.ops.launch import Launch
@@ -20,6 +21,15 @@ from kgen.targets import TARGETS
 ConvShape = tuple[int, int, int, int, int, int, int]  # the fields of a kgen_conv_shape
 
 
+def _kernels_for(spec: LayerSpec, machine: str | None, rounds_products: bool) -> list[LayerSpec]:
+    """bfloat16 products are for data of that type or if asked for, and only on this machine's own CPU."""
+    wanted = machine is None and (rounds_products or spec.dtype == "bfloat16")
+    return [
+        *alternatives(spec),
+        *filter(host().has_features, BfconvSpec.standing_in_for(spec) if wanted else ()),
+    ]
+
+
 class Candidates:
     """A kernel checks the weights when it is first chosen, and packs them when it first runs."""
 
@@ -31,9 +41,10 @@ class Candidates:
         other_bytes: int = 0,
         machine: str | None = None,
         packed: dict[str, Any] | None = None,
+        rounds_products: bool = False,
     ) -> None:
         """`other_bytes` of weights are read between two calls. `packed` holds weights, by their packer."""
-        self.layer, self.specs = layer, tuple(specs or alternatives(layer.spec))
+        self.layer, self.specs = layer, tuple(specs or _kernels_for(layer.spec, machine, rounds_products))
         self.packed = {} if packed is None else packed
         self._dtype = np.dtype(self.specs[0].output)
         self._checked: set[int] = set()
@@ -47,7 +58,7 @@ class Candidates:
         described = layer.described()
         for index, spec in enumerate(self.specs):
             candidate = self._choice.candidates[index]
-            candidate.family = ffi.addressof(library, f"kgen_{spec.family}_family")
+            candidate.family = ffi.addressof(library, f"kgen_{spec.template_folder}_family")
             candidate.facts = facts_of(spec, target.tile_on(machine or host().machine, spec.dot)).pointer
             candidate.head = ffi.cast("layer_head *", self._heads[index])
             candidate.family.arrange(candidate.facts, described.pointer, self._heads[index])

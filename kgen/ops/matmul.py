@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from itertools import compress
-from typing import Any, Protocol, overload
+from typing import Any, NamedTuple, Protocol, overload
 
 import numpy as np
 from numpy import ndarray
@@ -28,7 +28,7 @@ TRANSPOSE_A, TRANSPOSE_B, TRANSPOSE_RESULT = 1, 2, 4  # as kgen_plan_product tak
 
 _FLOAT32 = np.dtype(np.float32)
 _NO_BIAS = ffi.NULL
-_launches: dict[Hashable, "ProductLaunch"] = {}
+_launches: dict[Hashable, "ProductLaunch | CopyingLaunch"] = {}
 
 
 class Operand(Protocol):
@@ -188,19 +188,36 @@ def _product(a_dtype: np.dtype[Any], b_dtype: np.dtype[Any], options: tuple[Any,
     return Product(a_dtype, flags, activation, None, runs=True) if is_native else None
 
 
-def _prepare(a: Array, b: Array, options: tuple[Any, ...]) -> ProductLaunch:
+class CopyingLaunch(NamedTuple):
+    """For operands that lie in a way that no kernel follows."""
+
+    copies_a: bool
+    copies_b: bool
+    options: tuple[Any, ...]
+
+    def multiply(self, a: Array, b: Array, bias: Any, out: Any) -> Any:
+        if out is not None:
+            check_plain_result(0, as_output(out), a, b)
+        a, b = _dense_copy(a) if self.copies_a else a, _dense_copy(b) if self.copies_b else b
+        return _with_options(a, b, bias, self.options, out)
+
+
+def _prepare(a: Array, b: Array, options: tuple[Any, ...]) -> ProductLaunch | CopyingLaunch:
     if not (a.ndim and b.ndim and a.nbytes <= MAX_BYTES >= b.nbytes):
         for name, operand in (("a", a), ("b", b)):
             require_size(name, operand.nbytes)
             if not operand.ndim:
                 raise ValueError(f"{name}: got a scalar; give an array with at least one axis")
-    if product := _product(a.dtype, b.dtype, options):
+    if not (product := _product(a.dtype, b.dtype, options)):
+        return CopyingLaunch(not a.dtype.isnative, not b.dtype.isnative, options)
+    try:
         return ProductLaunch(product, a, b)
-    raise NeedsCopies(not a.dtype.isnative, not b.dtype.isnative)
+    except NeedsCopies as needs:
+        return CopyingLaunch(needs.of_a, needs.of_b, options)
 
 
 def _dense_copy(array: Array) -> Array:
-    return array.astype(array.dtype.newbyteorder("="), order="C")
+    return array.copy() if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="), order="C")
 
 
 @overload
@@ -272,16 +289,12 @@ def matmul(
     except TypeError:  # preparing refuses whatever cannot be hashed
         launch = None
     if launch is None:
-        try:
-            launch = remember(_launches, key, _prepare(a, b, options))
-        except NeedsCopies as needs:
-            if out is not None:
-                check_plain_result(0, as_output(out), a, b)
-            a, b = _dense_copy(a) if needs.of_a else a, _dense_copy(b) if needs.of_b else b
-            return _with_options(a, b, bias, options, out)
+        launch = remember(_launches, key, _prepare(a, b, options))
     return launch.multiply(a, b, bias, out)
 
 
 def _with_options(a: Any, b: Any, bias: Any, options: tuple[Any, ...], out: Any) -> Any:
-    names = ("transpose_a", "transpose_b", "transpose_out", "activation")
-    return matmul(a, b, bias, **dict(zip(names, options, strict=True)), out=out)
+    of_a, of_b, of_out, activation = options
+    return matmul(
+        a, b, bias, transpose_a=of_a, transpose_b=of_b, transpose_out=of_out, activation=activation, out=out
+    )

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -34,6 +35,18 @@ def correlate(x: Array, weight: Array, *, stride: Any, dilation: Any, padding: A
         pixels = window.reshape(-1, groups, group_inputs).transpose(1, 0, 2)
         sums += pixels @ grouped[..., row, column].transpose(0, 2, 1)
     return sums.transpose(1, 0, 2).reshape(len(x), height, width, outputs)
+
+
+def nearby_maxima(
+    x: Array, taps: tuple[int, ...], stride: Any, padding: Any, before: int, after: int
+) -> Array:
+    """For each output and channel, the largest of `x` under the filter there, or so many outputs away."""
+    stride = np.resize(stride, 2)
+    pads = np.array(_pads(padding, x.shape[1:3], np.array(taps), stride)) + np.outer(stride, (before, after))
+    maxima: Array = np.pad(x.astype(np.float64), [(0, 0), *pads, (0, 0)])
+    for axis, reach in zip((1, 2), taps + stride * (before + after), strict=True):
+        maxima = sliding_window_view(maxima, reach, axis).max(-1)
+    return maxima[:, :: stride[0], :: stride[1]]
 
 
 def to_layout(x: Array, layout: str) -> Array:

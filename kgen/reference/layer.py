@@ -9,7 +9,7 @@ import numpy as np
 
 from kgen.reference.activations import activate, activation_error, clamp_ends, is_inexact
 from kgen.reference.casts import float_limits, round_to_integers
-from kgen.reference.conv import Array, correlate
+from kgen.reference.conv import Array, correlate, nearby_maxima
 
 f32 = np.float32
 
@@ -48,6 +48,21 @@ def summing_error(sums: Array, magnitude: Array, terms: int, activation: Any, dt
 
 def float_error_bound(x: Array, weight: Array, bias: Array | None, activation: Any, **window: Any) -> Array:
     magnitude = conv2d(np.abs(x), np.abs(weight), None if bias is None else np.abs(bias), **window)
+    return summing_error(conv2d(x, weight, bias, **window), magnitude, weight[0].size, activation, x.dtype)
+
+
+def winograd_error_bound(
+    x: Array, weight: Array, bias: Array | None, activation: Any, **window: Any
+) -> Array:
+    """Each input counts as the largest of its channel in any tile that the output could lie in.
+
+    The documented bound has their sum there, which would let too much pass on ordinary data.
+    """
+    stride, padding = window.get("stride", 1), window.get("padding", 0)
+    inputs = nearby_maxima(np.abs(x), weight.shape[2:], stride, padding, before=3, after=5)
+    magnitude = inputs @ np.abs(weight.astype(np.float64)).sum((2, 3)).T + (
+        0 if bias is None else np.abs(bias)
+    )
     return summing_error(conv2d(x, weight, bias, **window), magnitude, weight[0].size, activation, x.dtype)
 
 

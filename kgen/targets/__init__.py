@@ -108,6 +108,15 @@ _AVXVNNI = replace(
     macros=(*_AVX2.macros, "vnni", "avxvnni"),
     dots=_dots(8, Tile(pixels=6, vectors=2), "uint8", has_pairs=True),
 )
+_BF16 = Dot(
+    name="bf16",
+    input="bfloat16",
+    weight="bfloat16",
+    sum="float32",
+    lanes=16,
+    tile=Tile(pixels=6, vectors=4),
+    features=frozenset({"avx512bf16"}),
+)
 _AVX512VNNI = replace(
     _AVX2,
     name="avx512vnni",
@@ -115,7 +124,7 @@ _AVX512VNNI = replace(
     flags=(*_AVX2.flags, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"),
     macros=("x86", "vnni", "avx512vnni", "x86_casts", "x86_lanes", "avx512_casts"),
     lanes=16,
-    dots=_dots(16, Tile(pixels=6, vectors=4), "uint8", has_pairs=True),
+    dots=(*_dots(16, _BF16.tile, "uint8", has_pairs=True), _BF16),
 )
 _NEON = Target(
     name="neon",

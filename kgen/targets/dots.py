@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-_SIZES = {"int8": 1, "uint8": 1, "int16": 2, "int32": 4, "float32": 4}
+_SIZES = {"int8": 1, "uint8": 1, "int16": 2, "bfloat16": 2, "int32": 4, "float32": 4}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +25,7 @@ class Dot:
     port_tile: Tile | None = None  # on the target's port, which has fewer registers
     block_pixels: int = 1  # that one instruction multiplies; it then sums as many times deeper
     adds_apart: bool = False  # whether multiplying and adding take an instruction each
+    features: frozenset[str] = frozenset()  # that it needs beyond its target's
 
     @property
     def weight_size(self) -> int:

@@ -36,6 +36,8 @@ OPTIONAL = {
     "pairs": _names(
         "dot_pairs wrapping_type wrapping_load wrapping_store wrapping wrapping_multiply shift_right_i32"
     ),
+    # The dot on pairs of bfloat16, and the C function that rounds two vectors of float32 to one of those.
+    "bf16": _names("dot_bf16 bf16_helpers"),
     # An 8-bit instruction that multiplies two pixels at once.
     "blocks": _names(
         "block_helpers block_sums block_input block_weights start_block pixel_of load_block_input "

@@ -21,6 +21,7 @@ _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "conv": draw_conv,
     "winograd": draw_conv,
     "strassen": draw_conv,
+    "bfconv": draw_conv,
     "depthwise": draw_conv,
     "linear": draw_linear,
     "dynamic": draw_dynamic,

@@ -1,6 +1,7 @@
 """Random convolutions of a given spec, with sizes around the edges of its tile."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any, cast
 
 import numpy as np
@@ -11,7 +12,7 @@ from kgen.expression.text import parse
 from kgen.families.conv import ConvSpec
 from kgen.families.dtypes import BYTE_DTYPES
 from kgen.families.layer import LayerSpec
-from kgen.families.winograd import WinogradSpec
+from kgen.families.winograd import LEAST_FLOAT_TERMS, WinogradSpec
 from kgen.ops.activations import Activation, Clamp, PRelu
 from kgen.ops.conv2d import Conv2d
 from kgen.ops.layer import FloatBias, Layer
@@ -19,7 +20,7 @@ from kgen.ops.layouts import LAYOUTS, Layout
 from kgen.ops.quant import Quant, Rounding
 from kgen.ops.types import Array
 from kgen.reference.conv import to_layout
-from kgen.reference.layer import conv2d, float_error_bound, step_error_bound
+from kgen.reference.layer import conv2d, float_error_bound, step_error_bound, winograd_error_bound
 from kgen.targets import CUDA, TARGETS
 from kgen.verify.draw import draw_bounds, draw_bytes, pick
 from kgen.verify.trial import Trial, count_outside
@@ -52,11 +53,17 @@ class ConvCase:
         result: Array = Conv2d(**self.arguments, layout=self.layout, target=self.target)(self.x)
         return result
 
+    def float_bound(self) -> Array:
+        """For NHWC. An op may run a layer on Winograd's method wherever that takes it."""
+        layer = self.layer
+        may_take_winograd = layer.groups == 1 and WinogradSpec.forms_of(layer.spec)
+        return (winograd_error_bound if may_take_winograd else float_error_bound)(self.nhwc, **self.arguments)
+
     def count_wrong(self, result: Array) -> int:
         expected, floats = self.expected(), self.nhwc.dtype.name not in BYTE_DTYPES
         if (result.shape, result.dtype) != (expected.shape, self.nhwc.dtype if floats else expected.dtype):
             return expected.size
-        bound = (float_error_bound if floats else step_error_bound)(self.nhwc, **self.arguments)
+        bound = self.float_bound() if floats else step_error_bound(self.nhwc, **self.arguments)
         return count_outside(
             result, expected, bound if isinstance(bound, int) else to_layout(bound, self.layout)
         )
@@ -68,7 +75,7 @@ class ConvCase:
 
 @dataclass(frozen=True, eq=False)
 class ForcedCase(ConvCase):
-    """Runs on a Winograd or a Strassen kernel whether or not that is the faster."""
+    """Runs on the spec's kernel whether or not that is the faster."""
 
     spec: LayerSpec
 
@@ -108,6 +115,9 @@ def _draw_sizes(spec: ConvSpec, rng: np.random.Generator) -> tuple[int, int, int
     target = TARGETS[spec.target]
     groups = 1 if spec.family in ("winograd", "strassen") else pick(rng, 1, 1, 1, 2, 3)
     inputs = pick(rng, rng.integers(1, 5), rng.integers(1, 34), 16, 32)
+    inputs += -inputs % 4 if spec.family == "bfconv" else 0
+    if spec.family == "winograd" and not spec.quantized:
+        inputs += (LEAST_FLOAT_TERMS - 1) // prod(spec.filter)
     vectors = rng.integers(1, 2 * spec.dot.tile.vectors + 1)
     outputs = vectors * target.lanes - pick(rng, 0, rng.integers(target.lanes))
     return groups, int(max(inputs, min(groups, 2))), int(outputs)
@@ -181,7 +191,14 @@ def draw_conv(spec: ConvSpec, rng: np.random.Generator) -> ConvCase:
     x, arguments = draw_layer(spec, rng, x_shape, weight_shape)
     arguments |= {"stride": spec.stride, "dilation": spec.dilation, "padding": padding, "groups": groups}
     if isinstance(spec, WinogradSpec):
-        _centre_weights(arguments)
+        if spec.quantized:
+            _centre_weights(arguments)
+        return ForcedCase(spec.target, pick(rng, *LAYOUTS), x, arguments, spec)
+    if spec.family == "bfconv":
+        # The reference does not round, so the values have been rounded already.
+        x, arguments["weight"] = (
+            each.astype("bfloat16").astype(spec.dtype) for each in (x, arguments["weight"])
+        )
         return ForcedCase(spec.target, pick(rng, *LAYOUTS), x, arguments, spec)
     if spec.family == "strassen":
         return ForcedCase(spec.target, "nhwc", x, arguments, spec)

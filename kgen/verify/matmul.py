@@ -147,6 +147,17 @@ def draw_matmul(spec: MatmulSpec, rng: np.random.Generator) -> MatmulCase:
     rows, depth, columns = _draw_sizes(spec.target, rng)
     depth *= rng.random() > 0.05
     a_batch, b_batch = pick(rng, ((), ()), ((), ()), ((3,), ()), ((2,), (2,)), ((2, 1), (3,)))
+    if (kind := rng.random()) < 0.3:  # the shapes that have paths of their own
+        rows, depth, columns = rng.integers(1, pick(rng, 4, 9), 3).tolist()
+        many = int(rng.integers(14, 150))
+        if kind < 0.15:
+            a_batch, b_batch = pick(
+                rng, ((many,), (many,)), ((many, 1), (2,)), ((2, 1), (many,)), ((), (many,))
+            )
+        else:
+            rows, depth, columns = pick(
+                rng, (many, 4 * depth, columns), (rows, 10 * many, 3 * columns - 2), (rows, depth, 2 * many)
+            )
     return MatmulCase(
         spec.target,
         _draw_matrices(rng, (*a_batch, rows, depth), 3, spec.dtype),

@@ -8,7 +8,6 @@ import numpy as np
 from kgen.families.layer import LayerSpec
 from kgen.ops.activations import Clamp, Residual
 from kgen.ops.types import Array
-from kgen.reference.layer import float_error_bound
 from kgen.reference.model_ops import binary
 from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.matmul import draw_linear
@@ -40,7 +39,7 @@ class ResidualCase:
         terms = self.plain.expected().astype(self.addend.dtype), self.addend
         expected = binary("add", *terms, (residual.clamp.lo, residual.clamp.hi), quants)
         roundings = 2.0**-22 * (np.abs(terms[0]) + np.abs(self.addend))
-        bound = 0 if self.spec.quantized else float_error_bound(self.x, **arguments) + roundings
+        bound = 0 if self.spec.quantized else self.plain.float_bound() + roundings
         return count_outside(result, expected, bound)
 
     def __str__(self) -> str:

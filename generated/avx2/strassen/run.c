@@ -5,7 +5,7 @@
 
 #include "run.h"
 #include "stage.h"
-#include "../tile/pairs.h"
+#include "../tile/listed_pairs.h"
 
 typedef struct {
   const strassen_kernel *kernel;
@@ -19,11 +19,11 @@ typedef struct {
 } strassen_strip;
 
 // sums = start + the panel's next product.
-KGEN_INLINE void add_next_product(const strassen_strip *strip, pair_panel *panel, const int32_t *start, size_t pitch,
+KGEN_INLINE void add_next_product(const strassen_strip *strip, listed_panel *panel, const int32_t *start, size_t pitch,
                                   int32_t *sums) {
   panel->start = start, panel->start_pitch = pitch;
-  multiply_pairs(panel, panel->weight_pitch / STAGED_LANES, strip->list, &strip->cover, sums);
-  panel->input += strip->packed->line_values;
+  multiply_listed(panel, panel->weight_pitch / STAGED_LANES, strip->list, &strip->cover, sums);
+  panel->input = (const dot_input_t *)panel->input + strip->packed->line_values;
 }
 
 // Takes the block of C that has these halves of the pixels and of the channels through the epilogue.
@@ -42,7 +42,7 @@ KGEN_INLINE void finish_block(const strassen_strip *strip, const strassen_panel 
 // In Winograd's form of the method most products add to the sums of an earlier one, which the dot tile does for free.
 KGEN_FUNCTION void compute_strip(const strassen_strip *strip, const strassen_panel *place) {
   const uint8_t *base = (const uint8_t *)strip->packed;
-  pair_panel panel = {.input = strip->staged, .steps = strip->steps, .depth = strip->packed->steps,
+  listed_panel panel = {.input = strip->staged, .steps = strip->steps, .depth = strip->packed->steps,
                       .weights = (const void *)(base + place->weights_at),
                       .weight_pitch = place->vectors * STAGED_LANES};
   // The first half's bias reaches all four blocks, so the second half adds only the difference.

@@ -72,80 +72,6 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
   }
 }
 
-static void tiles_spread_6x2(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  const row_quant *quants = panel->quants;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch, quants += TILE_PIXELS) {
-    const channel_constants *constants = panel->constants;
-    __m256i part_x0_o0 = _mm256_set1_epi32(0);
-    __m256i part_x1_o0 = _mm256_set1_epi32(0);
-    __m256i part_x2_o0 = _mm256_set1_epi32(0);
-    __m256i part_x3_o0 = _mm256_set1_epi32(0);
-    __m256i part_x4_o0 = _mm256_set1_epi32(0);
-    __m256i part_x5_o0 = _mm256_set1_epi32(0);
-    const int16_t *input = panel->input;
-    const int16_t *pixel0 = pinned(input + pixels[0]);
-    const int16_t *pixel1 = pinned(input + pixels[1]);
-    const int16_t *pixel2 = pinned(input + pixels[2]);
-    const int16_t *pixel3 = pinned(input + pixels[3]);
-    const int16_t *pixel4 = pinned(input + pixels[4]);
-    const int16_t *pixel5 = pinned(input + pixels[5]);
-    const int16_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-      const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
-      DOT(part_x0_o0, x0, w_o0);
-      const __m256i x1 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel1 + *step)));
-      DOT(part_x1_o0, x1, w_o0);
-      const __m256i x2 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel2 + *step)));
-      DOT(part_x2_o0, x2, w_o0);
-      const __m256i x3 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel3 + *step)));
-      DOT(part_x3_o0, x3, w_o0);
-      const __m256i x4 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel4 + *step)));
-      DOT(part_x4_o0, x4, w_o0);
-      const __m256i x5 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel5 + *step)));
-      DOT(part_x5_o0, x5, w_o0);
-      w += weight_pitch;
-    } while (++step != end);
-    FENCE(part_x0_o0);
-    FENCE(part_x1_o0);
-    FENCE(part_x2_o0);
-    FENCE(part_x3_o0);
-    FENCE(part_x4_o0);
-    FENCE(part_x5_o0);
-    const __m256i total_x0 = sum_fours(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
-    const __m256i acc_x0_o0 = _mm256_add_epi32(total_x0, _mm256_loadu_si256((const void *)(constants[0].start)));
-    const __m256i total_x1 = sum_fours(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0);
-    const __m256i acc_x1_o0 = _mm256_add_epi32(total_x1, _mm256_loadu_si256((const void *)(constants[0].start)));
-    const __m256i total_x2 = sum_fours(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0);
-    const __m256i acc_x2_o0 = _mm256_add_epi32(total_x2, _mm256_loadu_si256((const void *)(constants[0].start)));
-    const __m256i total_x3 = sum_fours(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0);
-    const __m256i acc_x3_o0 = _mm256_add_epi32(total_x3, _mm256_loadu_si256((const void *)(constants[0].start)));
-    const __m256i total_x4 = sum_fours(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0);
-    const __m256i acc_x4_o0 = _mm256_add_epi32(total_x4, _mm256_loadu_si256((const void *)(constants[0].start)));
-    const __m256i total_x5 = sum_fours(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0);
-    const __m256i acc_x5_o0 = _mm256_add_epi32(total_x5, _mm256_loadu_si256((const void *)(constants[0].start)));
-
-    const real_range range = output->range;
-    store_first(y, channels,
-                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
-    store_first(y + 1 * pitch, channels,
-                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
-    store_first(y + 2 * pitch, channels,
-                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
-    store_first(y + 3 * pitch, channels,
-                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
-    store_first(y + 4 * pitch, channels,
-                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
-    store_first(y + 5 * pitch, channels,
-                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
-  }
-}
-
 static void tiles_6x16(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
     size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
@@ -233,102 +159,9 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
   }
 }
 
-static void tiles_spread_6x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  const row_quant *quants = panel->quants;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch, quants += TILE_PIXELS) {
-    const channel_constants *constants = panel->constants;
-    __m256i part_x0_o0 = _mm256_set1_epi32(0);
-    __m256i part_x0_o1 = _mm256_set1_epi32(0);
-    __m256i part_x1_o0 = _mm256_set1_epi32(0);
-    __m256i part_x1_o1 = _mm256_set1_epi32(0);
-    __m256i part_x2_o0 = _mm256_set1_epi32(0);
-    __m256i part_x2_o1 = _mm256_set1_epi32(0);
-    __m256i part_x3_o0 = _mm256_set1_epi32(0);
-    __m256i part_x3_o1 = _mm256_set1_epi32(0);
-    __m256i part_x4_o0 = _mm256_set1_epi32(0);
-    __m256i part_x4_o1 = _mm256_set1_epi32(0);
-    __m256i part_x5_o0 = _mm256_set1_epi32(0);
-    __m256i part_x5_o1 = _mm256_set1_epi32(0);
-    const int16_t *input = panel->input;
-    const int16_t *pixel0 = pinned(input + pixels[0]);
-    const int16_t *pixel1 = pinned(input + pixels[1]);
-    const int16_t *pixel2 = pinned(input + pixels[2]);
-    const int16_t *pixel3 = pinned(input + pixels[3]);
-    const int16_t *pixel4 = pinned(input + pixels[4]);
-    const int16_t *pixel5 = pinned(input + pixels[5]);
-    FENCE(part_x0_o0); FENCE(part_x0_o1);
-    FENCE(part_x1_o0); FENCE(part_x1_o1);
-    FENCE(part_x2_o0); FENCE(part_x2_o1);
-    FENCE(part_x3_o0); FENCE(part_x3_o1);
-    FENCE(part_x4_o0); FENCE(part_x4_o1);
-    FENCE(part_x5_o0); FENCE(part_x5_o1);
-    const int16_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
-      const __m256i x0 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel0 + *step)));
-      DOT(part_x0_o0, x0, w_o0);
-      const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
-      DOT(part_x0_o1, x0, w_o1);
-      const __m256i x1 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel1 + *step)));
-      DOT(part_x1_o0, x1, w_o0);
-      DOT(part_x1_o1, x1, w_o1);
-      const __m256i x2 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel2 + *step)));
-      DOT(part_x2_o0, x2, w_o0);
-      DOT(part_x2_o1, x2, w_o1);
-      const __m256i x3 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel3 + *step)));
-      DOT(part_x3_o0, x3, w_o0);
-      DOT(part_x3_o1, x3, w_o1);
-      const __m256i x4 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel4 + *step)));
-      DOT(part_x4_o0, x4, w_o0);
-      DOT(part_x4_o1, x4, w_o1);
-      const __m256i x5 = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(pixel5 + *step)));
-      DOT(part_x5_o0, x5, w_o0);
-      DOT(part_x5_o1, x5, w_o1);
-      w += weight_pitch;
-    } while (++step != end);
-    FENCE(part_x0_o0); FENCE(part_x0_o1);
-    FENCE(part_x1_o0); FENCE(part_x1_o1);
-    FENCE(part_x2_o0); FENCE(part_x2_o1);
-    FENCE(part_x3_o0); FENCE(part_x3_o1);
-    FENCE(part_x4_o0); FENCE(part_x4_o1);
-    FENCE(part_x5_o0); FENCE(part_x5_o1);
-    const __m256i total_x0 = sum_fours(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
-    const __m256i acc_x0_o0 = _mm256_add_epi32(total_x0, _mm256_loadu_si256((const void *)(constants[0].start)));
-    const __m256i total_x1 = sum_fours(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1);
-    const __m256i acc_x1_o0 = _mm256_add_epi32(total_x1, _mm256_loadu_si256((const void *)(constants[0].start)));
-    const __m256i total_x2 = sum_fours(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1);
-    const __m256i acc_x2_o0 = _mm256_add_epi32(total_x2, _mm256_loadu_si256((const void *)(constants[0].start)));
-    const __m256i total_x3 = sum_fours(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1);
-    const __m256i acc_x3_o0 = _mm256_add_epi32(total_x3, _mm256_loadu_si256((const void *)(constants[0].start)));
-    const __m256i total_x4 = sum_fours(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1);
-    const __m256i acc_x4_o0 = _mm256_add_epi32(total_x4, _mm256_loadu_si256((const void *)(constants[0].start)));
-    const __m256i total_x5 = sum_fours(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1);
-    const __m256i acc_x5_o0 = _mm256_add_epi32(total_x5, _mm256_loadu_si256((const void *)(constants[0].start)));
-
-    const real_range range = output->range;
-    store_first(y, channels,
-                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
-    store_first(y + 1 * pitch, channels,
-                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
-    store_first(y + 2 * pitch, channels,
-                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
-    store_first(y + 3 * pitch, channels,
-                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
-    store_first(y + 4 * pitch, channels,
-                activate_channels(scale_sum(acc_x4_o0, quants[4], &constants[0]), &constants[0], range));
-    store_first(y + 5 * pitch, channels,
-                activate_channels(scale_sum(acc_x5_o0, quants[5], &constants[0]), &constants[0], range));
-  }
-}
-
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_6x8, tiles_spread_6x2},
-    {tiles_6x16, tiles_spread_6x4},
+static full_tiles *const FULL_TILES[TILE_VECTORS][1] = {
+    {tiles_6x8},
+    {tiles_6x16},
 };
 
 // Other tiles leave their sums in memory, and these finish them.
@@ -394,15 +227,16 @@ KGEN_SHARED void finish_panel(const dot_panel *panel, const output_constants *ou
 
 KGEN_SHARED void compute_panel(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                                const int32_t *input_sums, size_t count, void *y, size_t pitch) {
-  size_t tiles = needs_correction(panel) ? 0 : count / TILE_PIXELS;
+  size_t tiles = needs_correction(panel) || panel->is_spread || panel->further_stretches ? 0 : count / TILE_PIXELS;
   if (tiles > 0 && next_width(TILE_PIXELS + count % TILE_PIXELS) < TILE_PIXELS) tiles--;
-  FULL_TILES[panel->vectors - 1][panel->is_spread](panel, output, pixels, tiles, y, pitch);
+  FULL_TILES[panel->vectors - 1][0](panel, output, pixels, tiles, y, pitch);
 
   _Alignas(CACHE_LINE) sum_t start[TILE_CHANNELS], sums[TILE_PIXELS * TILE_CHANNELS];
   for (size_t first = tiles * TILE_PIXELS, width; first < count; first += width) {
     width = next_width(count - first);
     start_sums(panel, start);
     select_tile(panel, width)(panel, pixels + first, start, 0, sums);
+    add_stretches(panel, pixels + first, width, sums);
     output_t *to = (output_t *)y + first * pitch;
     dot_panel rest = *panel;
     rest.quants += first;

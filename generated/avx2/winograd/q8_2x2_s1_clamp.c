@@ -4,33 +4,14 @@
 // A tile of 4x4 outputs takes 25 products for each pair of channels, rather than 64.
 
 #include "../../common/winograd/pack.h"
+#include "../../common/winograd/pieces_q8_2x2_s1.h"
 #include "../../common/winograd/run.h"
 #include "../simd/transpose.h"
 #include "../tile/facts_pairs.h"
-#include "../tile/pairs.h"
+#include "../tile/listed_pairs.h"
 #include "../tile/panel_q8_clamp.h"
-#include "stage.h"
+#include "stage_q8.h"
 #include "tiles_f4_2_by_f4_2.h"
-
-static const winograd_facts FAMILY_FACTS = {
-    .rows = {
-        .outputs = 4,
-        .points = 5,
-        .reach = 5,
-        .piece_count = 1,
-        .pieces = {{.origin = 0, .taps = {0, 1, -1}, .uses = {1, 1, 1, 1, 1}}},
-        .weights = {{3, 0}, {-3, -3}, {-1, 1}, {1, 2}, {0, 6}},
-    },
-    .columns = {
-        .outputs = 4,
-        .points = 5,
-        .reach = 5,
-        .piece_count = 1,
-        .pieces = {{.origin = 0, .taps = {0, 1, -1}, .uses = {1, 1, 1, 1, 1}}},
-        .weights = {{3, 0}, {-3, -3}, {-1, 1}, {1, 2}, {0, 6}},
-    },
-    .scale_shift = 2,
-};
 
 static const layer_facts FACTS = {
     .id = 1405494189,
@@ -45,7 +26,7 @@ static const layer_facts FACTS = {
 };
 
 static const winograd_kernel KERNEL = {
-    &FACTS, stage_patch, transform_tiles, multiply_pairs, restore_tiles, finish_panel, transpose};
+    &FACTS, stage_patch, transform_tiles, multiply_listed, restore_tiles, finish_panel, transpose};
 
 #include "../../common/entry_points.h"
 DEFINE_ENTRY_POINTS(kgen_winograd_q8_2x2_s1_clamp_avx2, winograd)

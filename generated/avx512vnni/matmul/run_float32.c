@@ -6,6 +6,7 @@
 #include "run_float32.h"
 #include "inner_float32.h"
 #include "matrix_float32.h"
+#include "narrow_float32.h"
 #include "sweep_float32.h"
 #include "../simd/transpose.h"
 

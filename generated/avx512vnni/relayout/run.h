@@ -3,6 +3,7 @@
 #ifndef KGEN_AVX512VNNI_RELAYOUT_RUN_H
 #define KGEN_AVX512VNNI_RELAYOUT_RUN_H
 
+#include "../../common/relayout/small.h"
 #include "../simd/stream.h"
 #include "../simd/transpose.h"
 #include "weave.h"
@@ -118,9 +119,19 @@ KGEN_INLINE kgen_status relayout_run(size_t size, const kgen_relayout_shape *sha
   const size_t channels = shape->channels, pixels = shape->pixels;
   if (shape->batch == 0 || channels == 0 || pixels == 0) return KGEN_OK;
   relayout_plan plan = {
-      .input_size = round_up(channels, layout_block(shape->source, channels)) * pixels * size,
-      .output_size = round_up(channels, layout_block(shape->to, channels)) * pixels * size,
+      .input_size = image_elements(shape, shape->source) * size,
+      .output_size = image_elements(shape, shape->to) * size,
   };
+  if (moves_nothing(shape)) {
+    const size_t count = shape->batch * channels * pixels, first = share_start(count, part, parts) * size;
+    memcpy(output + first, input + first, share_start(count, part + 1, parts) * size - first);
+    return KGEN_OK;
+  }
+  if (has_small_images(shape)) {
+    move_small_images(size, shape, input, output, share_start(shape->batch, part, parts),
+                      share_start(shape->batch, part + 1, parts));
+    return KGEN_OK;
+  }
   const bool streams = should_stream(shape->batch * (plan.input_size + plan.output_size));
 
   // A tile of planes needs only a block of channels. With NHWC, it takes a few cache lines of each pixel.

@@ -65,73 +65,6 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
   }
 }
 
-static void tiles_spread_6x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    const channel_constants *constants = panel->constants;
-    __m512i part_x0_o0 = _mm512_set1_epi32(0);
-    __m512i part_x1_o0 = _mm512_set1_epi32(0);
-    __m512i part_x2_o0 = _mm512_set1_epi32(0);
-    __m512i part_x3_o0 = _mm512_set1_epi32(0);
-    __m512i part_x4_o0 = _mm512_set1_epi32(0);
-    __m512i part_x5_o0 = _mm512_set1_epi32(0);
-    const uint8_t *input = panel->input;
-    const uint8_t *pixel0 = pinned(input + pixels[0]);
-    const uint8_t *pixel1 = pinned(input + pixels[1]);
-    const uint8_t *pixel2 = pinned(input + pixels[2]);
-    const uint8_t *pixel3 = pinned(input + pixels[3]);
-    const uint8_t *pixel4 = pinned(input + pixels[4]);
-    const uint8_t *pixel5 = pinned(input + pixels[5]);
-    const int8_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      const __m512i w_o0 = _mm512_loadu_si512((const void *)(w));
-      const __m512i x0 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel0 + *step)));
-      DOT(part_x0_o0, x0, w_o0);
-      const __m512i x1 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel1 + *step)));
-      DOT(part_x1_o0, x1, w_o0);
-      const __m512i x2 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel2 + *step)));
-      DOT(part_x2_o0, x2, w_o0);
-      const __m512i x3 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel3 + *step)));
-      DOT(part_x3_o0, x3, w_o0);
-      const __m512i x4 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel4 + *step)));
-      DOT(part_x4_o0, x4, w_o0);
-      const __m512i x5 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel5 + *step)));
-      DOT(part_x5_o0, x5, w_o0);
-      w += weight_pitch;
-    } while (++step != end);
-    FENCE(part_x0_o0);
-    FENCE(part_x1_o0);
-    FENCE(part_x2_o0);
-    FENCE(part_x3_o0);
-    FENCE(part_x4_o0);
-    FENCE(part_x5_o0);
-    const __m512i total_x0 = sum_fours(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
-    const __m512i acc_x0_o0 = _mm512_add_epi32(total_x0, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x1 = sum_fours(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0);
-    const __m512i acc_x1_o0 = _mm512_add_epi32(total_x1, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x2 = sum_fours(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0);
-    const __m512i acc_x2_o0 = _mm512_add_epi32(total_x2, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x3 = sum_fours(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0);
-    const __m512i acc_x3_o0 = _mm512_add_epi32(total_x3, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x4 = sum_fours(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0);
-    const __m512i acc_x4_o0 = _mm512_add_epi32(total_x4, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x5 = sum_fours(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0);
-    const __m512i acc_x5_o0 = _mm512_add_epi32(total_x5, _mm512_loadu_si512((const void *)(constants[0].start)));
-
-    const __m512i floor = _mm512_set1_epi32(output->min);
-    store_first_i32(y, _mm512_max_epi32(acc_x0_o0, floor), channels);
-    store_first_i32(y + 1 * pitch, _mm512_max_epi32(acc_x1_o0, floor), channels);
-    store_first_i32(y + 2 * pitch, _mm512_max_epi32(acc_x2_o0, floor), channels);
-    store_first_i32(y + 3 * pitch, _mm512_max_epi32(acc_x3_o0, floor), channels);
-    store_first_i32(y + 4 * pitch, _mm512_max_epi32(acc_x4_o0, floor), channels);
-    store_first_i32(y + 5 * pitch, _mm512_max_epi32(acc_x5_o0, floor), channels);
-  }
-}
-
 static void tiles_6x32(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
     size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
@@ -204,87 +137,6 @@ static void tiles_6x32(const dot_panel *panel, const output_constants *output, c
     store_first_i32(y + 4 * pitch + 16, _mm512_max_epi32(acc_x4_o1, floor), channels - 16);
     _mm512_storeu_si512((void *)(y + 5 * pitch), _mm512_max_epi32(acc_x5_o0, floor));
     store_first_i32(y + 5 * pitch + 16, _mm512_max_epi32(acc_x5_o1, floor), channels - 16);
-  }
-}
-
-static void tiles_spread_6x8(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    const channel_constants *constants = panel->constants;
-    __m512i part_x0_o0 = _mm512_set1_epi32(0);
-    __m512i part_x0_o1 = _mm512_set1_epi32(0);
-    __m512i part_x1_o0 = _mm512_set1_epi32(0);
-    __m512i part_x1_o1 = _mm512_set1_epi32(0);
-    __m512i part_x2_o0 = _mm512_set1_epi32(0);
-    __m512i part_x2_o1 = _mm512_set1_epi32(0);
-    __m512i part_x3_o0 = _mm512_set1_epi32(0);
-    __m512i part_x3_o1 = _mm512_set1_epi32(0);
-    __m512i part_x4_o0 = _mm512_set1_epi32(0);
-    __m512i part_x4_o1 = _mm512_set1_epi32(0);
-    __m512i part_x5_o0 = _mm512_set1_epi32(0);
-    __m512i part_x5_o1 = _mm512_set1_epi32(0);
-    const uint8_t *input = panel->input;
-    const uint8_t *pixel0 = pinned(input + pixels[0]);
-    const uint8_t *pixel1 = pinned(input + pixels[1]);
-    const uint8_t *pixel2 = pinned(input + pixels[2]);
-    const uint8_t *pixel3 = pinned(input + pixels[3]);
-    const uint8_t *pixel4 = pinned(input + pixels[4]);
-    const uint8_t *pixel5 = pinned(input + pixels[5]);
-    const int8_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      prefetch_ahead(w, WEIGHTS_AHEAD + 64);
-      const __m512i w_o0 = _mm512_loadu_si512((const void *)(w));
-      const __m512i x0 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel0 + *step)));
-      DOT(part_x0_o0, x0, w_o0);
-      const __m512i w_o1 = _mm512_loadu_si512((const void *)(w + 64));
-      DOT(part_x0_o1, x0, w_o1);
-      const __m512i x1 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel1 + *step)));
-      DOT(part_x1_o0, x1, w_o0);
-      DOT(part_x1_o1, x1, w_o1);
-      const __m512i x2 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel2 + *step)));
-      DOT(part_x2_o0, x2, w_o0);
-      DOT(part_x2_o1, x2, w_o1);
-      const __m512i x3 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel3 + *step)));
-      DOT(part_x3_o0, x3, w_o0);
-      DOT(part_x3_o1, x3, w_o1);
-      const __m512i x4 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel4 + *step)));
-      DOT(part_x4_o0, x4, w_o0);
-      DOT(part_x4_o1, x4, w_o1);
-      const __m512i x5 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel5 + *step)));
-      DOT(part_x5_o0, x5, w_o0);
-      DOT(part_x5_o1, x5, w_o1);
-      w += weight_pitch;
-    } while (++step != end);
-    FENCE(part_x0_o0); FENCE(part_x0_o1);
-    FENCE(part_x1_o0); FENCE(part_x1_o1);
-    FENCE(part_x2_o0); FENCE(part_x2_o1);
-    FENCE(part_x3_o0); FENCE(part_x3_o1);
-    FENCE(part_x4_o0); FENCE(part_x4_o1);
-    FENCE(part_x5_o0); FENCE(part_x5_o1);
-    const __m512i total_x0 = sum_fours(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
-    const __m512i acc_x0_o0 = _mm512_add_epi32(total_x0, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x1 = sum_fours(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1);
-    const __m512i acc_x1_o0 = _mm512_add_epi32(total_x1, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x2 = sum_fours(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1);
-    const __m512i acc_x2_o0 = _mm512_add_epi32(total_x2, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x3 = sum_fours(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1);
-    const __m512i acc_x3_o0 = _mm512_add_epi32(total_x3, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x4 = sum_fours(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1);
-    const __m512i acc_x4_o0 = _mm512_add_epi32(total_x4, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x5 = sum_fours(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1);
-    const __m512i acc_x5_o0 = _mm512_add_epi32(total_x5, _mm512_loadu_si512((const void *)(constants[0].start)));
-
-    const __m512i floor = _mm512_set1_epi32(output->min);
-    store_first_i32(y, _mm512_max_epi32(acc_x0_o0, floor), channels);
-    store_first_i32(y + 1 * pitch, _mm512_max_epi32(acc_x1_o0, floor), channels);
-    store_first_i32(y + 2 * pitch, _mm512_max_epi32(acc_x2_o0, floor), channels);
-    store_first_i32(y + 3 * pitch, _mm512_max_epi32(acc_x3_o0, floor), channels);
-    store_first_i32(y + 4 * pitch, _mm512_max_epi32(acc_x4_o0, floor), channels);
-    store_first_i32(y + 5 * pitch, _mm512_max_epi32(acc_x5_o0, floor), channels);
   }
 }
 
@@ -380,101 +232,6 @@ static void tiles_6x48(const dot_panel *panel, const output_constants *output, c
     _mm512_storeu_si512((void *)(y + 5 * pitch), _mm512_max_epi32(acc_x5_o0, floor));
     _mm512_storeu_si512((void *)(y + 5 * pitch + 16), _mm512_max_epi32(acc_x5_o1, floor));
     store_first_i32(y + 5 * pitch + 32, _mm512_max_epi32(acc_x5_o2, floor), channels - 32);
-  }
-}
-
-static void tiles_spread_6x12(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    const channel_constants *constants = panel->constants;
-    __m512i part_x0_o0 = _mm512_set1_epi32(0);
-    __m512i part_x0_o1 = _mm512_set1_epi32(0);
-    __m512i part_x0_o2 = _mm512_set1_epi32(0);
-    __m512i part_x1_o0 = _mm512_set1_epi32(0);
-    __m512i part_x1_o1 = _mm512_set1_epi32(0);
-    __m512i part_x1_o2 = _mm512_set1_epi32(0);
-    __m512i part_x2_o0 = _mm512_set1_epi32(0);
-    __m512i part_x2_o1 = _mm512_set1_epi32(0);
-    __m512i part_x2_o2 = _mm512_set1_epi32(0);
-    __m512i part_x3_o0 = _mm512_set1_epi32(0);
-    __m512i part_x3_o1 = _mm512_set1_epi32(0);
-    __m512i part_x3_o2 = _mm512_set1_epi32(0);
-    __m512i part_x4_o0 = _mm512_set1_epi32(0);
-    __m512i part_x4_o1 = _mm512_set1_epi32(0);
-    __m512i part_x4_o2 = _mm512_set1_epi32(0);
-    __m512i part_x5_o0 = _mm512_set1_epi32(0);
-    __m512i part_x5_o1 = _mm512_set1_epi32(0);
-    __m512i part_x5_o2 = _mm512_set1_epi32(0);
-    const uint8_t *input = panel->input;
-    const uint8_t *pixel0 = pinned(input + pixels[0]);
-    const uint8_t *pixel1 = pinned(input + pixels[1]);
-    const uint8_t *pixel2 = pinned(input + pixels[2]);
-    const uint8_t *pixel3 = pinned(input + pixels[3]);
-    const uint8_t *pixel4 = pinned(input + pixels[4]);
-    const uint8_t *pixel5 = pinned(input + pixels[5]);
-    const int8_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      prefetch_ahead(w, WEIGHTS_AHEAD + 64);
-      prefetch_ahead(w, WEIGHTS_AHEAD + 128);
-      const __m512i w_o0 = _mm512_loadu_si512((const void *)(w));
-      const __m512i x0 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel0 + *step)));
-      DOT(part_x0_o0, x0, w_o0);
-      const __m512i w_o1 = _mm512_loadu_si512((const void *)(w + 64));
-      DOT(part_x0_o1, x0, w_o1);
-      const __m512i w_o2 = _mm512_loadu_si512((const void *)(w + 128));
-      DOT(part_x0_o2, x0, w_o2);
-      const __m512i x1 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel1 + *step)));
-      DOT(part_x1_o0, x1, w_o0);
-      DOT(part_x1_o1, x1, w_o1);
-      DOT(part_x1_o2, x1, w_o2);
-      const __m512i x2 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel2 + *step)));
-      DOT(part_x2_o0, x2, w_o0);
-      DOT(part_x2_o1, x2, w_o1);
-      DOT(part_x2_o2, x2, w_o2);
-      const __m512i x3 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel3 + *step)));
-      DOT(part_x3_o0, x3, w_o0);
-      DOT(part_x3_o1, x3, w_o1);
-      DOT(part_x3_o2, x3, w_o2);
-      const __m512i x4 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel4 + *step)));
-      DOT(part_x4_o0, x4, w_o0);
-      DOT(part_x4_o1, x4, w_o1);
-      DOT(part_x4_o2, x4, w_o2);
-      const __m512i x5 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel5 + *step)));
-      DOT(part_x5_o0, x5, w_o0);
-      DOT(part_x5_o1, x5, w_o1);
-      DOT(part_x5_o2, x5, w_o2);
-      w += weight_pitch;
-    } while (++step != end);
-    FENCE(part_x0_o0); FENCE(part_x0_o1); FENCE(part_x0_o2);
-    FENCE(part_x1_o0); FENCE(part_x1_o1); FENCE(part_x1_o2);
-    FENCE(part_x2_o0); FENCE(part_x2_o1); FENCE(part_x2_o2);
-    FENCE(part_x3_o0); FENCE(part_x3_o1); FENCE(part_x3_o2);
-    FENCE(part_x4_o0); FENCE(part_x4_o1); FENCE(part_x4_o2);
-    FENCE(part_x5_o0); FENCE(part_x5_o1); FENCE(part_x5_o2);
-    const __m512i total_x0 = sum_fours(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0);
-    const __m512i acc_x0_o0 = _mm512_add_epi32(total_x0, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x1 = sum_fours(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o0);
-    const __m512i acc_x1_o0 = _mm512_add_epi32(total_x1, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x2 = sum_fours(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o0);
-    const __m512i acc_x2_o0 = _mm512_add_epi32(total_x2, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x3 = sum_fours(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o0);
-    const __m512i acc_x3_o0 = _mm512_add_epi32(total_x3, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x4 = sum_fours(part_x4_o0, part_x4_o1, part_x4_o2, part_x4_o0);
-    const __m512i acc_x4_o0 = _mm512_add_epi32(total_x4, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x5 = sum_fours(part_x5_o0, part_x5_o1, part_x5_o2, part_x5_o0);
-    const __m512i acc_x5_o0 = _mm512_add_epi32(total_x5, _mm512_loadu_si512((const void *)(constants[0].start)));
-
-    const __m512i floor = _mm512_set1_epi32(output->min);
-    store_first_i32(y, _mm512_max_epi32(acc_x0_o0, floor), channels);
-    store_first_i32(y + 1 * pitch, _mm512_max_epi32(acc_x1_o0, floor), channels);
-    store_first_i32(y + 2 * pitch, _mm512_max_epi32(acc_x2_o0, floor), channels);
-    store_first_i32(y + 3 * pitch, _mm512_max_epi32(acc_x3_o0, floor), channels);
-    store_first_i32(y + 4 * pitch, _mm512_max_epi32(acc_x4_o0, floor), channels);
-    store_first_i32(y + 5 * pitch, _mm512_max_epi32(acc_x5_o0, floor), channels);
   }
 }
 
@@ -599,126 +356,11 @@ static void tiles_6x64(const dot_panel *panel, const output_constants *output, c
   }
 }
 
-static void tiles_spread_6x16(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    const channel_constants *constants = panel->constants;
-    __m512i part_x0_o0 = _mm512_set1_epi32(0);
-    __m512i part_x0_o1 = _mm512_set1_epi32(0);
-    __m512i part_x0_o2 = _mm512_set1_epi32(0);
-    __m512i part_x0_o3 = _mm512_set1_epi32(0);
-    __m512i part_x1_o0 = _mm512_set1_epi32(0);
-    __m512i part_x1_o1 = _mm512_set1_epi32(0);
-    __m512i part_x1_o2 = _mm512_set1_epi32(0);
-    __m512i part_x1_o3 = _mm512_set1_epi32(0);
-    __m512i part_x2_o0 = _mm512_set1_epi32(0);
-    __m512i part_x2_o1 = _mm512_set1_epi32(0);
-    __m512i part_x2_o2 = _mm512_set1_epi32(0);
-    __m512i part_x2_o3 = _mm512_set1_epi32(0);
-    __m512i part_x3_o0 = _mm512_set1_epi32(0);
-    __m512i part_x3_o1 = _mm512_set1_epi32(0);
-    __m512i part_x3_o2 = _mm512_set1_epi32(0);
-    __m512i part_x3_o3 = _mm512_set1_epi32(0);
-    __m512i part_x4_o0 = _mm512_set1_epi32(0);
-    __m512i part_x4_o1 = _mm512_set1_epi32(0);
-    __m512i part_x4_o2 = _mm512_set1_epi32(0);
-    __m512i part_x4_o3 = _mm512_set1_epi32(0);
-    __m512i part_x5_o0 = _mm512_set1_epi32(0);
-    __m512i part_x5_o1 = _mm512_set1_epi32(0);
-    __m512i part_x5_o2 = _mm512_set1_epi32(0);
-    __m512i part_x5_o3 = _mm512_set1_epi32(0);
-    const uint8_t *input = panel->input;
-    const uint8_t *pixel0 = pinned(input + pixels[0]);
-    const uint8_t *pixel1 = pinned(input + pixels[1]);
-    const uint8_t *pixel2 = pinned(input + pixels[2]);
-    const uint8_t *pixel3 = pinned(input + pixels[3]);
-    const uint8_t *pixel4 = pinned(input + pixels[4]);
-    const uint8_t *pixel5 = pinned(input + pixels[5]);
-    FENCE(part_x0_o0); FENCE(part_x0_o1); FENCE(part_x0_o2); FENCE(part_x0_o3);
-    FENCE(part_x1_o0); FENCE(part_x1_o1); FENCE(part_x1_o2); FENCE(part_x1_o3);
-    FENCE(part_x2_o0); FENCE(part_x2_o1); FENCE(part_x2_o2); FENCE(part_x2_o3);
-    FENCE(part_x3_o0); FENCE(part_x3_o1); FENCE(part_x3_o2); FENCE(part_x3_o3);
-    FENCE(part_x4_o0); FENCE(part_x4_o1); FENCE(part_x4_o2); FENCE(part_x4_o3);
-    FENCE(part_x5_o0); FENCE(part_x5_o1); FENCE(part_x5_o2); FENCE(part_x5_o3);
-    const int8_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      prefetch_ahead(w, WEIGHTS_AHEAD + 64);
-      prefetch_ahead(w, WEIGHTS_AHEAD + 128);
-      prefetch_ahead(w, WEIGHTS_AHEAD + 192);
-      const __m512i w_o0 = _mm512_loadu_si512((const void *)(w));
-      const __m512i x0 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel0 + *step)));
-      DOT(part_x0_o0, x0, w_o0);
-      const __m512i w_o1 = _mm512_loadu_si512((const void *)(w + 64));
-      DOT(part_x0_o1, x0, w_o1);
-      const __m512i w_o2 = _mm512_loadu_si512((const void *)(w + 128));
-      DOT(part_x0_o2, x0, w_o2);
-      const __m512i w_o3 = _mm512_loadu_si512((const void *)(w + 192));
-      DOT(part_x0_o3, x0, w_o3);
-      const __m512i x1 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel1 + *step)));
-      DOT(part_x1_o0, x1, w_o0);
-      DOT(part_x1_o1, x1, w_o1);
-      DOT(part_x1_o2, x1, w_o2);
-      DOT(part_x1_o3, x1, w_o3);
-      const __m512i x2 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel2 + *step)));
-      DOT(part_x2_o0, x2, w_o0);
-      DOT(part_x2_o1, x2, w_o1);
-      DOT(part_x2_o2, x2, w_o2);
-      DOT(part_x2_o3, x2, w_o3);
-      const __m512i x3 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel3 + *step)));
-      DOT(part_x3_o0, x3, w_o0);
-      DOT(part_x3_o1, x3, w_o1);
-      DOT(part_x3_o2, x3, w_o2);
-      DOT(part_x3_o3, x3, w_o3);
-      const __m512i x4 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel4 + *step)));
-      DOT(part_x4_o0, x4, w_o0);
-      DOT(part_x4_o1, x4, w_o1);
-      DOT(part_x4_o2, x4, w_o2);
-      DOT(part_x4_o3, x4, w_o3);
-      const __m512i x5 = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(pixel5 + *step)));
-      DOT(part_x5_o0, x5, w_o0);
-      DOT(part_x5_o1, x5, w_o1);
-      DOT(part_x5_o2, x5, w_o2);
-      DOT(part_x5_o3, x5, w_o3);
-      w += weight_pitch;
-    } while (++step != end);
-    FENCE(part_x0_o0); FENCE(part_x0_o1); FENCE(part_x0_o2); FENCE(part_x0_o3);
-    FENCE(part_x1_o0); FENCE(part_x1_o1); FENCE(part_x1_o2); FENCE(part_x1_o3);
-    FENCE(part_x2_o0); FENCE(part_x2_o1); FENCE(part_x2_o2); FENCE(part_x2_o3);
-    FENCE(part_x3_o0); FENCE(part_x3_o1); FENCE(part_x3_o2); FENCE(part_x3_o3);
-    FENCE(part_x4_o0); FENCE(part_x4_o1); FENCE(part_x4_o2); FENCE(part_x4_o3);
-    FENCE(part_x5_o0); FENCE(part_x5_o1); FENCE(part_x5_o2); FENCE(part_x5_o3);
-    const __m512i total_x0 = sum_fours(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o3);
-    const __m512i acc_x0_o0 = _mm512_add_epi32(total_x0, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x1 = sum_fours(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o3);
-    const __m512i acc_x1_o0 = _mm512_add_epi32(total_x1, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x2 = sum_fours(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o3);
-    const __m512i acc_x2_o0 = _mm512_add_epi32(total_x2, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x3 = sum_fours(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o3);
-    const __m512i acc_x3_o0 = _mm512_add_epi32(total_x3, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x4 = sum_fours(part_x4_o0, part_x4_o1, part_x4_o2, part_x4_o3);
-    const __m512i acc_x4_o0 = _mm512_add_epi32(total_x4, _mm512_loadu_si512((const void *)(constants[0].start)));
-    const __m512i total_x5 = sum_fours(part_x5_o0, part_x5_o1, part_x5_o2, part_x5_o3);
-    const __m512i acc_x5_o0 = _mm512_add_epi32(total_x5, _mm512_loadu_si512((const void *)(constants[0].start)));
-
-    const __m512i floor = _mm512_set1_epi32(output->min);
-    store_first_i32(y, _mm512_max_epi32(acc_x0_o0, floor), channels);
-    store_first_i32(y + 1 * pitch, _mm512_max_epi32(acc_x1_o0, floor), channels);
-    store_first_i32(y + 2 * pitch, _mm512_max_epi32(acc_x2_o0, floor), channels);
-    store_first_i32(y + 3 * pitch, _mm512_max_epi32(acc_x3_o0, floor), channels);
-    store_first_i32(y + 4 * pitch, _mm512_max_epi32(acc_x4_o0, floor), channels);
-    store_first_i32(y + 5 * pitch, _mm512_max_epi32(acc_x5_o0, floor), channels);
-  }
-}
-
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_6x16, tiles_spread_6x4},
-    {tiles_6x32, tiles_spread_6x8},
-    {tiles_6x48, tiles_spread_6x12},
-    {tiles_6x64, tiles_spread_6x16},
+static full_tiles *const FULL_TILES[TILE_VECTORS][1] = {
+    {tiles_6x16},
+    {tiles_6x32},
+    {tiles_6x48},
+    {tiles_6x64},
 };
 
 // Other tiles leave their sums in memory, and these finish them.
@@ -808,15 +450,16 @@ KGEN_SHARED void finish_panel(const dot_panel *panel, const output_constants *ou
 
 KGEN_SHARED void compute_panel(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                                const int32_t *input_sums, size_t count, void *y, size_t pitch) {
-  size_t tiles = needs_correction(panel) ? 0 : count / TILE_PIXELS;
+  size_t tiles = needs_correction(panel) || panel->is_spread || panel->further_stretches ? 0 : count / TILE_PIXELS;
   if (tiles > 0 && next_width(TILE_PIXELS + count % TILE_PIXELS) < TILE_PIXELS) tiles--;
-  FULL_TILES[panel->vectors - 1][panel->is_spread](panel, output, pixels, tiles, y, pitch);
+  FULL_TILES[panel->vectors - 1][0](panel, output, pixels, tiles, y, pitch);
 
   _Alignas(CACHE_LINE) sum_t start[TILE_CHANNELS], sums[TILE_PIXELS * TILE_CHANNELS];
   for (size_t first = tiles * TILE_PIXELS, width; first < count; first += width) {
     width = next_width(count - first);
     start_sums(panel, start);
     select_tile(panel, width)(panel, pixels + first, start, 0, sums);
+    add_stretches(panel, pixels + first, width, sums);
     output_t *to = (output_t *)y + first * pitch;
     finish_panel(panel, output, sums, input_sums ? input_sums + first : NULL, width, to, pitch);
   }

@@ -4,39 +4,14 @@
 // A tile of 2x4 outputs takes 45 products for each pair of channels, rather than 72.
 
 #include "../../common/winograd/pack.h"
+#include "../../common/winograd/pieces_q8_3x3_s2_t2x4.h"
 #include "../../common/winograd/run.h"
 #include "../simd/transpose.h"
 #include "../tile/facts_pairs.h"
-#include "../tile/pairs.h"
+#include "../tile/listed_pairs.h"
 #include "../tile/panel_q8_clamp.h"
-#include "stage.h"
+#include "stage_q8.h"
 #include "tiles_f2_2_by_f4_2.h"
-
-static const winograd_facts FAMILY_FACTS = {
-    .rows = {
-        .outputs = 2,
-        .points = 3,
-        .reach = 6,
-        .piece_count = 2,
-        .pieces = {
-            {.origin = 0, .taps = {0, 2, -1}, .uses = {1, 1, 1}},
-            {.origin = 1, .taps = {1, -1, -1}, .uses = {1, 1, 0}},
-        },
-        .weights = {{-1, 0}, {1, 1}, {0, 1}},
-    },
-    .columns = {
-        .outputs = 4,
-        .points = 5,
-        .reach = 10,
-        .piece_count = 2,
-        .pieces = {
-            {.origin = 0, .taps = {0, 2, -1}, .uses = {1, 1, 1, 1, 1}},
-            {.origin = 1, .taps = {1, -1, -1}, .uses = {1, 1, 1, 1, 0}},
-        },
-        .weights = {{3, 0}, {-3, -3}, {-1, 1}, {1, 2}, {0, 6}},
-    },
-    .scale_shift = 1,
-};
 
 static const layer_facts FACTS = {
     .id = 170942194,
@@ -51,7 +26,7 @@ static const layer_facts FACTS = {
 };
 
 static const winograd_kernel KERNEL = {
-    &FACTS, stage_patch, transform_tiles, multiply_pairs, restore_tiles, finish_panel, transpose};
+    &FACTS, stage_patch, transform_tiles, multiply_listed, restore_tiles, finish_panel, transpose};
 
 #include "../../common/entry_points.h"
 DEFINE_ENTRY_POINTS(kgen_winograd_q8_3x3_s2_t2x4_clamp_avx512vnni, winograd)

@@ -4,39 +4,14 @@
 // A tile of 4x4 outputs takes 121 products for each pair of channels, rather than 400.
 
 #include "../../common/winograd/pack.h"
+#include "../../common/winograd/pieces_q8_5x5_s2.h"
 #include "../../common/winograd/run.h"
 #include "../simd/transpose.h"
 #include "../tile/facts_pairs.h"
-#include "../tile/pairs.h"
+#include "../tile/listed_pairs.h"
 #include "../tile/panel_q8_hswish.h"
-#include "stage.h"
+#include "stage_q8.h"
 #include "tiles_f4_3_by_f4_3.h"
-
-static const winograd_facts FAMILY_FACTS = {
-    .rows = {
-        .outputs = 4,
-        .points = 6,
-        .reach = 12,
-        .piece_count = 2,
-        .pieces = {
-            {.origin = 0, .taps = {0, 2, 4}, .uses = {1, 1, 1, 1, 1, 1}},
-            {.origin = 1, .taps = {1, 3, -1}, .uses = {1, 1, 1, 1, 1, 0}},
-        },
-        .weights = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 12}},
-    },
-    .columns = {
-        .outputs = 4,
-        .points = 6,
-        .reach = 12,
-        .piece_count = 2,
-        .pieces = {
-            {.origin = 0, .taps = {0, 2, 4}, .uses = {1, 1, 1, 1, 1, 1}},
-            {.origin = 1, .taps = {1, 3, -1}, .uses = {1, 1, 1, 1, 1, 0}},
-        },
-        .weights = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 12}},
-    },
-    .scale_shift = 6,
-};
 
 static const layer_facts FACTS = {
     .id = 4013612580,
@@ -51,7 +26,7 @@ static const layer_facts FACTS = {
 };
 
 static const winograd_kernel KERNEL = {
-    &FACTS, stage_patch, transform_tiles, multiply_pairs, restore_tiles, finish_panel, transpose};
+    &FACTS, stage_patch, transform_tiles, multiply_listed, restore_tiles, finish_panel, transpose};
 
 #include "../../common/entry_points.h"
 DEFINE_ENTRY_POINTS(kgen_winograd_q8_5x5_s2_hswish_avx512vnni, winograd)

@@ -9,6 +9,7 @@
 
 enum {
   MAX_FILTER_VALUES = 1 << 26,  // keeps the offsets within a strip in 32 bits
+  LEAST_SKIPPING_DEPTH = 32,    // in steps
   NARROW_PIXEL = 16             // channels under which staging pixel by pixel costs more than it saves
 };
 
@@ -38,6 +39,7 @@ KGEN_INLINE size_t choose_block(const dot_facts *dot, const conv_packed *packed)
 
   // A weight of zero would not cancel an infinity, so no step may read what is not its own. Only for
   // spread tiles are planes worth gathering into fours, and wide pixels worth padding with zeros.
+  if (dot->lane_depth > 1) return nhwc ? head->inputs : 4;
   const bool may_spread = 2 * packed->group_outputs <= dot->lanes;
   if (nhwc) return round_up(head->inputs, may_spread && head->groups == 1 && head->inputs >= NARROW_PIXEL ? 4 : 1);
   return packed->group_inputs % 4 != 0 || (nchw && !may_spread) ? 1 : 4;
@@ -54,6 +56,7 @@ KGEN_SHARED void conv_arrange(const layer_facts *facts, const kgen_conv_layer *l
   packed.group_outputs = layer->output_channels / groups;
 
   const bool nhwc = layer->layout == KGEN_NHWC;
+  if (dot->is_float && dot->lane_depth > 1 && packed.group_inputs % (nhwc ? dot->lane_depth : 4) != 0) return;
   packed.block = choose_block(dot, &packed);
   // A group that starts inside a block may reach one plane further than its size suggests.
   const size_t skew = nhwc || groups == 1 || packed.group_inputs % packed.block == 0 ? 0 : packed.block - 1;
@@ -72,8 +75,12 @@ KGEN_SHARED void conv_arrange(const layer_facts *facts, const kgen_conv_layer *l
   const size_t all_runs = packed.group_planes * facts->rows.taps * packed.runs;
   const conv_tiling wide = cover_group(dot, false, all_runs, run_values, packed.group_outputs);
   const conv_tiling spread = cover_group(dot, true, all_runs, run_values, packed.group_outputs);
-  const bool may_spread = !dot->is_float || run_values % 4 == 0;
+  const bool may_spread = !dot->is_float || run_values % spread.step_values == 0;
   packed.tiling = may_spread && tiling_cost(spread) < tiling_cost(wide) ? spread : wide;
+
+  packed.may_skip = taps > 1 && packed.tiling.depth >= LEAST_SKIPPING_DEPTH;
+  const bool are_apart = !packed.joined || (packed.group_planes == 1 && tap_values % packed.tiling.step_values == 0);
+  packed.tap_steps = are_apart ? packed.tiling.depth / taps : 0;
 
   const size_t vectors = groups * packed.tiling.vectors, weights_size = vector_weights_size(dot, &packed.tiling);
   const bool may_have_excess = dot->weight_size == 1 && (layer->weight_zero_points || layer->weight_type == KGEN_UINT8);
@@ -81,6 +88,8 @@ KGEN_SHARED void conv_arrange(const layer_facts *facts, const kgen_conv_layer *l
   packed.constants_at = reserve(&packed.head.size, vectors * constants_size(dot));
   packed.weights_at = reserve(&packed.head.size, vectors * weights_size);
   packed.ones_at = reserve(&packed.head.size, may_have_excess ? groups * weights_size : 0);
+  const size_t padding_sums = packed.may_skip && !dot->is_float ? taps * layer->output_channels : 0;
+  packed.padding_sums_at = reserve(&packed.head.size, padding_sums * sizeof(int32_t));
   memcpy(head, &packed, sizeof packed);
 }
 
@@ -94,7 +103,7 @@ KGEN_SHARED size_t conv_workspace_size(const layer_facts *facts, const void *hea
 
 KGEN_SHARED double conv_cycles(const layer_facts *facts, const void *head, const kgen_conv_shape *shape,
                                size_t other_bytes) {
-  return direct_cycles(facts, head, shape, other_bytes);
+  return direct_cycles(facts, head, shape, plan_skipping(facts, head, shape).share, other_bytes);
 }
 
 #endif  // KGEN_COMMON_CONV_FACTS_C

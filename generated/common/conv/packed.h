@@ -3,7 +3,7 @@
 //
 // The input is staged as planes of pixels, `block` channels to a pixel: one plane of whole pixels
 // for NHWC, and for the other layouts planes of four channels, or of one if there are few. The dot
-// tile walks plane by plane and filter row by filter row over runs of adjacent values.
+// tile walks filter row by filter row over runs of adjacent values, and takes each run in every plane.
 #ifndef KGEN_COMMON_CONV_PACKED_H
 #define KGEN_COMMON_CONV_PACKED_H
 
@@ -26,7 +26,11 @@ typedef struct {
   size_t runs;  // in a filter row
   conv_tiling tiling;
 
+  bool may_skip;     // whether taps that meet padding are worth leaving out
+  size_t tap_steps;  // of one tap, or 0 if taps share steps, so that only whole rows of them can be left out
+
   size_t constants_at, weights_at, ones_at;
+  size_t padding_sums_at;  // for 8 bits: [tap][output], what the tap adds to a sum when it meets padding
   bool has_excess;
   layer_constants constants;
 } conv_packed;

@@ -5,60 +5,6 @@
 
 #include "run.h"
 
-// Packs a panel's weights in the order of the tile's steps. Without `offsets`, packs ones instead.
-KGEN_FUNCTION void pack_weights(const layer_facts *facts, const kgen_conv_layer *layer, conv_packed *packed,
-                                conv_panel panel, const panel_offsets *offsets) {
-  const size_t inputs = packed->group_inputs, columns = facts->columns.taps, taps = facts->rows.taps * columns;
-  const size_t group = panel.first_channel / packed->group_outputs, size = facts->dot->weight_size;
-  const size_t skew = layer->layout == KGEN_NHWC ? 0 : group * inputs % packed->block;
-  const size_t step_values = packed->tiling.step_values, step_pitch = panel.vectors * packed->tiling.vector_weights;
-  uint8_t *to = bytes_on(packed, panel.weights_at);
-
-  for (size_t plane = 0; plane < packed->group_planes; plane++) {
-    for (size_t row = 0; row < facts->rows.taps; row++) {
-      for (size_t run = 0; run < packed->runs; run++, to += packed->tiling.run_steps * step_pitch * size) {
-        for (size_t i = 0; i < packed->tiling.run_steps * step_values; i++) {
-          const size_t column = run + i / packed->block;
-          const size_t input = plane * packed->block + i % packed->block - skew;
-          // What else a step reads belongs to other taps or groups, and keeps a weight of zero.
-          if (column >= (packed->joined ? columns : run + 1) || input >= inputs) continue;
-          const size_t index = (panel.first_channel * taps + row * columns + column) * inputs + input;
-          uint8_t *slot = to + (i / step_values * step_pitch + i % step_values) * size;
-          if (offsets) pack_channels(facts, layer, offsets, index, panel.channels, slot, step_values);
-          if (!offsets) store_weight(facts->dot, slot, 0, 1);
-        }
-      }
-    }
-  }
-}
-
-KGEN_SHARED kgen_status conv_pack(const layer_facts *facts, const kgen_conv_layer *layer, conv_packed *packed) {
-  conv_packed arranged;
-  conv_arrange(facts, layer, &arranged);
-  if (arranged.head.size == 0) return KGEN_BAD_CHANNELS;
-  memset(packed, 0, arranged.head.size);
-  *packed = arranged;
-
-  kgen_status status = derive_layer(facts, layer, &packed->constants);
-  if (status != KGEN_OK) return status;
-  for (size_t group = 0; group < layer->groups; group++) {
-    for (size_t index = 0; index < packed->tiling.panels; index++) {
-      const conv_panel panel = locate_panel(facts->dot, packed, group, index);
-      panel_offsets offsets;
-      status = pack_constants(facts, layer, &packed->constants, panel.first_channel, panel.channels,
-                              bytes_on(packed, panel.constants_at), &offsets);
-      if (status != KGEN_OK) return status;
-      packed->has_excess |= offsets.has_excess;
-      pack_weights(facts, layer, packed, panel, &offsets);
-    }
-  }
-  for (size_t group = 0; packed->has_excess && group < layer->groups; group++) {
-    pack_weights(facts, layer, packed, locate_ones(facts->dot, packed, group), NULL);
-  }
-  packed->head.kernel_id = facts->id;
-  return KGEN_OK;
-}
-
 KGEN_INLINE dot_panel open_panel(const conv_packed *packed, conv_panel panel, const void *input,
                                  const uint32_t *steps) {
   return (dot_panel){
@@ -74,27 +20,131 @@ KGEN_INLINE dot_panel open_panel(const conv_packed *packed, conv_panel panel, co
   };
 }
 
-// The pixels of a strip, and where their results go.
+// A strip that has been staged, and where its results go.
 typedef struct {
-  const uint32_t *offsets;
-  int32_t *input_sums;
-  size_t count;
-  uint8_t *y;  // the first pixel, in the first plane if there are several
-} strip_pixels;
+  const conv_kernel *kernel;
+  const conv_packed *packed;
+  const conv_plan *plan;
+  conv_skipping skipping;
+  conv_strip place;
+  const uint32_t *offsets;  // of each pixel
+  uint32_t *spaced;         // room for some of those
+  int32_t *input_sums;      // or NULL
+  uint8_t *y;               // the first pixel, in the first plane if there are several
+  uint8_t *results;         // on their way to planes
+  size_t channel;           // the first of the panel at hand
+} staged_strip;
 
-// Computes a panel into NCHW or NCHW44, a few tiles at a time. `channel` is the panel's first.
-KGEN_FUNCTION void compute_planes(const conv_kernel *kernel, const conv_packed *packed, const dot_panel *panel,
-                                  size_t channel, const strip_pixels *pixels, const plane_output *planes,
-                                  uint8_t *results) {
-  const layer_facts *facts = kernel->facts;
+// Computes a panel into NCHW or NCHW44, a few tiles at a time.
+KGEN_FUNCTION void compute_planes(const staged_strip *strip, const dot_panel *panel, size_t first, size_t count) {
+  const layer_facts *facts = strip->kernel->facts;
+  const conv_packed *packed = strip->packed;
+  const size_t block = layout_block(packed->head.layout, 0);
+  const size_t pitch = strip->plan->shape.output_height * strip->plan->shape.output_width * block;
+  const plane_output planes = {packed->head.outputs, block, pitch, strip->kernel->transposer};
   dot_panel whole = *panel;  // there is room for whole vectors, which are quicker to store
   whole.channels = round_up(panel->channels, facts->dot->lanes);
-  for (size_t first = 0; first < pixels->count; first += chunk_pixels(facts)) {
-    const size_t count = min_size(chunk_pixels(facts), pixels->count - first);
-    kernel->compute(&whole, &packed->constants.output, pixels->offsets + first,
-                    pixels->input_sums ? pixels->input_sums + first : NULL, count, results, result_pitch(facts->dot));
-    store_planes(facts, planes, channel, panel->channels, count, results,
-                 pixels->y + first * planes->block * facts->output_size);
+  for (const size_t end = first + count; first < end; first += count) {
+    count = min_size(chunk_pixels(facts), end - first);
+    strip->kernel->compute(&whole, &packed->constants.output, strip->offsets + first,
+                           strip->input_sums ? strip->input_sums + first : NULL, count, strip->results,
+                           result_pitch(facts->dot));
+    store_planes(facts, &planes, strip->channel, panel->channels, count, strip->results,
+                 strip->y + first * block * facts->output_size);
+  }
+}
+
+// Some pixels of a strip that lie `pitch` apart. In planes they are adjacent.
+typedef struct {
+  size_t count, pitch;
+} pixel_line;
+
+KGEN_INLINE void compute_line(const staged_strip *strip, const dot_panel *panel, size_t first, pixel_line line) {
+  const conv_packed *packed = strip->packed;
+  if (packed->head.layout != KGEN_NHWC) {
+    compute_planes(strip, panel, first, line.count);
+    return;
+  }
+  uint32_t *spaced = strip->spaced;
+  if (line.pitch > 1) {
+    for (size_t i = 0; i < line.count; i++) spaced[i] = strip->offsets[first + i * line.pitch];
+    memset(spaced + line.count, 0, MAX_TILE_PIXELS * sizeof *spaced);
+  }
+  const size_t outputs = packed->head.outputs;
+  uint8_t *y = strip->y + (first * outputs + strip->channel) * strip->kernel->facts->output_size;
+  strip->kernel->compute(panel, &packed->constants.output, line.pitch > 1 ? spaced : strip->offsets + first,
+                         strip->input_sums, line.count, y, line.pitch * outputs);
+}
+
+// Narrows a panel to the taps of a window. In 8 bits padding is not zero, so its products join the first sums.
+KGEN_INLINE dot_panel narrow_panel(const staged_strip *strip, dot_panel panel, tap_window rows, tap_window columns,
+                                   void *constants) {
+  const layer_facts *facts = strip->kernel->facts;
+  const conv_packed *packed = strip->packed;
+  const size_t row_steps = panel.depth / facts->rows.taps, lanes = facts->dot->lanes;
+  const size_t skipped = rows.first * row_steps + columns.first * packed->tap_steps;
+  panel.steps += skipped;
+  panel.weights = bytes_on(panel.weights, skipped * panel.weight_pitch * facts->dot->weight_size);
+  panel.depth = (rows.end - rows.first) * row_steps;
+  if (columns.end - columns.first < facts->columns.taps) {
+    panel.depth = (columns.end - columns.first) * packed->tap_steps;
+    panel.further_stretches = rows.end - rows.first - 1, panel.stretch_pitch = row_steps;
+  }
+  if (facts->dot->is_float || panel.depth == packed->tiling.depth) return panel;
+
+  const size_t size = constants_size(facts->dot), outputs = packed->head.outputs;
+  panel.constants = memcpy(constants, panel.constants, divide_up(panel.channels, lanes) * size);
+  const uint32_t *padding = (const uint32_t *)bytes_on(packed, packed->padding_sums_at) + strip->channel;
+  for (size_t row = 0; row < facts->rows.taps; row++) {
+    for (size_t column = 0; column < facts->columns.taps; column++, padding += outputs) {
+      if (is_within(row, rows.first, rows.end) && is_within(column, columns.first, columns.end)) continue;
+      for (size_t first = 0; first < panel.channels; first += lanes) {
+        uint32_t *start = bytes_on(constants, first / lanes * size);
+        for (size_t o = 0; o < min_size(lanes, panel.channels - first); o++) start[o] += padding[first + o];
+      }
+    }
+  }
+  return panel;
+}
+
+// The pixels of a strip that have one window, from pixel `first` on, in lines that are as long as can be.
+KGEN_FUNCTION void compute_window(const staged_strip *strip, const dot_panel *whole, size_t first, tap_window rows,
+                                  tap_window columns) {
+  _Alignas(CACHE_LINE) uint32_t constants[MAX_PANEL_CONSTANTS];
+  const dot_panel panel = narrow_panel(strip, *whole, rows, columns, constants);
+  const size_t width = strip->place.columns;
+  pixel_line lines[] = {
+      {columns.outputs, 1}, {rows.outputs, width}, {strip->place.images, strip->place.rows * width}};
+  for (size_t i = 1; i < 3; i++) {
+    const pixel_line line = lines[i];
+    if (line.pitch == lines[0].count * lines[0].pitch) {
+      lines[0].count *= line.count, lines[i].count = 1;
+    } else if (line.count > lines[0].count && strip->packed->head.layout == KGEN_NHWC) {
+      lines[i] = lines[0], lines[0] = line;
+    }
+  }
+  for (size_t i = 0; i < lines[2].count; i++) {
+    for (size_t j = 0; j < lines[1].count; j++) {
+      compute_line(strip, &panel, first + i * lines[2].pitch + j * lines[1].pitch, lines[0]);
+    }
+  }
+}
+
+KGEN_INLINE void compute_strip(const staged_strip *strip, const dot_panel *panel) {
+  const layer_facts *facts = strip->kernel->facts;
+  const kgen_conv_shape *shape = &strip->plan->shape;
+  const conv_strip place = strip->place;
+  if (!strip->skipping.rows && !strip->skipping.columns) {
+    compute_line(strip, panel, 0, (pixel_line){place.images * place.rows * place.columns, 1});
+    return;
+  }
+  tap_window rows = {0, facts->rows.taps, place.rows}, columns = {0, facts->columns.taps, place.columns};
+  for (size_t y = 0; y < place.rows; y += rows.outputs) {
+    if (strip->skipping.rows) rows = window_at(rows_of(facts, shape), place.row + y, place.rows - y);
+    for (size_t x = 0; x < place.columns; x += columns.outputs) {
+      if (strip->skipping.columns) columns = window_at(columns_of(facts, shape), place.column + x, place.columns - x);
+      compute_window(strip, panel, y * place.columns + x, rows, columns);
+    }
   }
 }
 
@@ -105,43 +155,40 @@ KGEN_SHARED void conv_run(const conv_kernel *kernel, const conv_packed *packed, 
   uint8_t *scratch = align_to_line(workspace), *staged = scratch + plan.staged_at;
   uint32_t *steps = bytes_on(scratch, plan.steps_at), *offsets = bytes_on(scratch, plan.pixels_at);
   list_steps(facts, packed, &plan.strip, steps);
-  list_pixels(packed, &plan, offsets);
-  strip_pixels pixels = {offsets, packed->has_excess ? bytes_on(scratch, plan.input_sums_at) : NULL, 0, NULL};
-
-  const bool nhwc = packed->head.layout == KGEN_NHWC;
-  const size_t channels = packed->head.outputs, block = layout_block(packed->head.layout, channels);
-  const size_t image_pixels = plan.shape.output_height * plan.shape.output_width;
-  const size_t image_size = image_pixels * round_up(channels, block);
-  const plane_output planes = {channels, block, image_pixels * block, kernel->transposer};
+  list_pixels(facts->dot, packed, &plan, offsets);
+  staged_strip strip = {kernel, packed, &plan, plan_skipping(facts, packed, shape), .offsets = offsets,
+                        .spaced = bytes_on(scratch, plan.spaced_at),
+                        .input_sums = packed->has_excess ? bytes_on(scratch, plan.input_sums_at) : NULL,
+                        .results = scratch + plan.results_at};
+  const size_t block = layout_block(packed->head.layout, packed->head.outputs);
+  const size_t image_size = plan.shape.output_height * plan.shape.output_width * round_up(packed->head.outputs, block);
 
   // A unit of work is one panel over one strip.
   const size_t panels = packed->head.groups * packed->tiling.panels;
-  const size_t units = plan.shape.batch * plan.down * plan.across * panels;
+  const size_t units = plan.deep * plan.down * plan.across * panels;
   const size_t first = share_start(units, part, parts), end = share_start(units, part + 1, parts);
   for (size_t unit = first; unit < end;) {
-    const conv_strip strip = locate_strip(&plan, unit / panels);
-    kernel->stage(facts, packed, &plan, &strip, input, staged);
-    const size_t first_pixel = strip.row * plan.shape.output_width + strip.column;
-    pixels.count = strip.rows * strip.columns;
-    pixels.y = bytes_on(output, (strip.image * image_size + first_pixel * block) * facts->output_size);
+    const conv_strip place = strip.place = locate_strip(&plan, unit / panels);
+    for (conv_strip one = place; one.image < place.image + place.images; one.image++) {
+      kernel->stage(facts, packed, &plan, &one, input, staged + (one.image - place.image) * plan.strip.bytes);
+    }
+    const size_t first_pixel = place.row * plan.shape.output_width + place.column;
+    strip.y = bytes_on(output, (place.image * image_size + first_pixel * block) * facts->output_size);
 
     for (size_t index = unit % panels; index < panels && unit < end; index++, unit++) {
       const size_t group = index / packed->tiling.panels, in_group = index % packed->tiling.panels;
       const size_t first_input = group * packed->group_inputs;
-      const size_t skipped = nhwc ? first_input : first_input / packed->block * plan.strip.plane_pitch;
+      const size_t skipped =
+          packed->head.layout == KGEN_NHWC ? first_input : first_input / packed->block * plan.strip.plane_pitch;
       const uint8_t *group_input = staged + skipped * facts->dot->input_size;
-      if (pixels.input_sums && (in_group == 0 || unit == first)) {
+      if (strip.input_sums && (in_group == 0 || unit == first)) {
         const dot_panel ones = open_panel(packed, locate_ones(facts->dot, packed, group), group_input, steps);
-        kernel->sum(&ones, offsets, pixels.count, pixels.input_sums);
+        kernel->sum(&ones, offsets, place.images * place.rows * place.columns, strip.input_sums);
       }
-      const conv_panel place = locate_panel(facts->dot, packed, group, in_group);
-      const dot_panel panel = open_panel(packed, place, group_input, steps);
-      if (nhwc) {
-        kernel->compute(&panel, &packed->constants.output, offsets, pixels.input_sums, pixels.count,
-                        pixels.y + place.first_channel * facts->output_size, channels);
-      } else {
-        compute_planes(kernel, packed, &panel, place.first_channel, &pixels, &planes, scratch + plan.results_at);
-      }
+      const conv_panel located = locate_panel(facts->dot, packed, group, in_group);
+      const dot_panel panel = open_panel(packed, located, group_input, steps);
+      strip.channel = located.first_channel;
+      compute_strip(&strip, &panel);
     }
   }
 }

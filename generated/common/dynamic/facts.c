@@ -13,7 +13,7 @@ KGEN_SHARED size_t dynamic_workspace_size(const layer_facts *facts, const void *
 
 KGEN_SHARED double dynamic_cycles(const layer_facts *facts, const void *head, const kgen_conv_shape *shape,
                                   size_t other_bytes) {
-  return keeps_pixels(shape) ? direct_cycles(facts, head, shape, other_bytes) : DOES_NOT_APPLY;
+  return keeps_pixels(shape) ? direct_cycles(facts, head, shape, 1, other_bytes) : DOES_NOT_APPLY;
 }
 
 #endif  // KGEN_COMMON_DYNAMIC_FACTS_C

@@ -34,9 +34,10 @@ KGEN_SHARED double linear_cycles(const layer_facts *facts, const void *head, con
                                  size_t other_bytes) {
   const dot_facts *dot = facts->dot;
   if (!keeps_pixels(shape)) return DOES_NOT_APPLY;
-  if (dot->is_float) return 0;
-  if (2 * ((const layer_head *)head)->outputs <= dot->lanes) return LAST_RESORT;
-  return count_pixels(shape) <= FEW_TILES * dot->tile_pixels ? 0 : direct_cycles(facts, head, shape, other_bytes);
+  const layer_head *layer = head;
+  if (2 * layer->outputs <= dot->lanes && (!dot->is_float || layer->inputs >= 16)) return LAST_RESORT;
+  if (facts->stored_size < sizeof(float) && count_pixels(shape) <= FEW_TILES * dot->tile_pixels) return 0;
+  return direct_cycles(facts, head, shape, 1, other_bytes) * (dot->is_float ? 0.9 : 1);
 }
 
 #endif  // KGEN_COMMON_LINEAR_FACTS_C

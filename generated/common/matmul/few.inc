@@ -5,8 +5,38 @@
 
 #include "operands.inc"
 
+// Whether `b` is so narrow and so long that it is best read as one run.
+KGEN_INLINE bool reads_flat(const product *p) {
+  const bool is_one_run = !p->b.transposed && p->b.pitch == p->columns;
+  return is_one_run && !p->a.transposed && p->columns < 2 * LANES && p->rows <= FEW_TILES * TILE_PIXELS &&
+         p->rows * (p->columns - 1) <= 4 * LANES && p->depth >= 4 * FLAT_STEPS;
+}
+
+// It returns the steps that it has left over.
+KGEN_FUNCTION span add_flat(const product *p, span steps, const product_workspace *work) {
+  const size_t columns = p->columns, count = columns * LANES, whole = steps.count / FLAT_STEPS * FLAT_STEPS;
+  const input_strip input = open_input(p, (span){0, p->rows}, steps, work);
+  int32_t order[2 * LANES * LANES];
+  for (size_t i = 0; i < count; i++) order[i] = (int32_t)(i / columns);
+  float *totals = memset(work->weights, 0, p->rows * count * sizeof *totals);
+  for (size_t k = 0; k < whole; k += FLAT_STEPS) {
+    for (size_t row = 0; row < p->rows; row++) {
+      add_flat_steps(input.values + row * input.row_pitch + k, element(&p->b, steps.first + k, 0), columns, order,
+                     totals + row * count);
+    }
+  }
+  for (size_t row = 0; row < p->rows; row++) {
+    for (size_t lane = 0; lane < LANES; lane++, totals += columns) {
+      for (size_t column = 0; column < columns; column++) work->sums[row * TILE_CHANNELS + column] += totals[column];
+    }
+  }
+  return (span){steps.first + whole, steps.count - whole};
+}
+
 // Takes a few rows of `b` at a time from end to end.
 KGEN_FUNCTION void add_by_rows(const product *p, span columns, span steps, const product_workspace *work) {
+  if (reads_flat(p)) steps = add_flat(p, steps, work);
+  if (steps.count == 0) return;
   const size_t pitch = p->b.pitch, panels = divide_up(columns.count, TILE_CHANNELS);
   const bool small = p->depth * pitch <= 16 * SMALL_MATRIX;
   const size_t together = small ? 4 * STREAMS : p->rows <= TILE_PIXELS ? STREAMS : 2 * STREAMS;
@@ -43,10 +73,11 @@ KGEN_FUNCTION void add_by_columns(const product *p, span columns, span steps, co
   add_inner_products(input, p->rows, from, p->b.pitch, columns.count, steps.count, work->sums);
 }
 
-// A panel's worth of constants for each row, the same in all lanes.
-KGEN_FUNCTION const channel_constants *open_row_constants(const product *p, const product_workspace *work) {
+// A panel's worth of constants for each of the first values of the bias, the same in all lanes.
+KGEN_FUNCTION const channel_constants *open_row_constants(const product *p, size_t count,
+                                                          const product_workspace *work) {
   _Static_assert(MAX_FEW_TILES * TILE_PIXELS <= (int)MAX_BLOCK_PANELS, "the workspace has room for them");
-  for (size_t row = 0; row < p->rows; row++) {
+  for (size_t row = 0; row < count; row++) {
     channel_constants *constants = &work->constants[row * TILE_VECTORS];
     for (size_t lane = 0; lane < LANES; lane++) store_real_channels(PRODUCT_DOT, p->layer, row, 1, constants, lane);
     for (size_t vector = 1; vector < TILE_VECTORS; vector++) constants[vector] = *constants;
@@ -64,7 +95,8 @@ KGEN_FUNCTION void multiply_few_rows(const product *p, product_block share, cons
   for (size_t j = 0; j < across; j++) {
     const span columns = share_of(share.columns, TILE_CHANNELS, j, across);
     const size_t panels = divide_up(columns.count, TILE_CHANNELS);
-    const channel_constants *constants = p->swapped ? open_row_constants(p, work) : open_constants(p, columns, work);
+    const channel_constants *constants =
+        p->swapped ? open_row_constants(p, rows, work) : open_constants(p, columns, work);
     float *sums = work->sums;
     for (size_t index = 0; index < panels; index++) {
       for (size_t row = 0; row < rows; row += alike, sums += alike * TILE_CHANNELS) {

@@ -12,11 +12,13 @@ typedef struct {
   bool swapped;  // whether this is the transpose of what was asked for, with the bias along its rows
   const kgen_conv_layer *layer;
   const layer_constants *constants;
+  const channel_constants *settled_constants;  // those of every block, or NULL
 } product;
 
 enum {
   IS_FLOAT32 = sizeof(input_t) == sizeof(float),
   SMALL_MATRIX = 8 << 10,  // stays in L1, however it is walked
+  SHALLOW = 4,             // so few rows do too, however long they are
   MAX_PITCH = 1 << 24      // keeps the offsets within a strip in 32 bits
 };
 
@@ -77,7 +79,8 @@ KGEN_FUNCTION void stage_transposed(float *to, size_t pitch, const input_t *from
 KGEN_FUNCTION weight_block open_weights(const product *p, span columns, span steps, const product_workspace *work) {
   const input_t *from = element(&p->b, steps.first, columns.first);
   const size_t pitch = p->b.pitch, panel_pitch = steps.count * TILE_CHANNELS;
-  if (IS_FLOAT32 && !p->b.transposed && columns.count % LANES == 0 && steps.count * pitch <= SMALL_MATRIX) {
+  if (IS_FLOAT32 && !p->b.transposed && columns.count % LANES == 0 &&
+      (steps.count * pitch <= SMALL_MATRIX || steps.count <= SHALLOW)) {
     return (weight_block){from, pitch, TILE_CHANNELS, 0};
   }
   const size_t whole = columns.count / TILE_CHANNELS, rest = columns.count % TILE_CHANNELS;
@@ -115,6 +118,7 @@ KGEN_FUNCTION weight_block open_weights(const product *p, span columns, span ste
 
 // The constants of whole panels.
 KGEN_FUNCTION const channel_constants *open_constants(const product *p, span columns, const product_workspace *work) {
+  if (p->settled_constants) return p->settled_constants;
   const size_t whole = columns.count / LANES, vectors = round_up(columns.count, TILE_CHANNELS) / LANES;
   channel_constants *constants = work->constants;
   for (size_t i = 0; i < whole; i++) {

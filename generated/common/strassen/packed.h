@@ -6,7 +6,7 @@
 #define KGEN_COMMON_STRASSEN_PACKED_H
 
 #include "../pack.h"
-#include "../pairs.h"
+#include "../listed.h"
 
 enum { PRODUCTS = 7, STRIP_BYTES = 256 << 10 };
 

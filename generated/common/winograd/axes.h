@@ -17,7 +17,7 @@ typedef struct {
   size_t outputs, points, reach;  // of a tile: its outputs, its transformed values, and the inputs that it reads
   size_t piece_count;
   filter_piece pieces[MAX_PIECES];
-  int8_t weights[MAX_POINTS][PIECE_TAPS];  // from the slots of a piece to its points
+  double weights[MAX_POINTS][PIECE_TAPS];  // from the slots of a piece to its points
 } split_axis;
 
 typedef struct {

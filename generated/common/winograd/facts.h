@@ -16,7 +16,7 @@ KGEN_SHARED check_fn winograd_check;
 KGEN_SHARED workspace_size_fn winograd_workspace_size;
 KGEN_SHARED cycles_fn winograd_cycles;
 
-// The proof of exactness: the splits with which the layer's sums can be recovered, or 0 if there are none.
+// The proof of exactness: the splits with which 8-bit sums can be recovered, or 0 if there are none.
 KGEN_SHARED size_t count_splits(const layer_facts *facts, const kgen_conv_layer *layer, const void *head);
 
 #ifndef KGEN_LINK_UNITS

@@ -15,20 +15,21 @@ typedef struct {
   layer_head head;
   bool joined;  // whether the column pieces share a run
   size_t runs, run_values, line_values;
-  uint32_t first_step[MAX_POSITIONS + 1];  // a step is two neighbours in a line
+  uint32_t first_step[MAX_POSITIONS + 1];  // a step is one float of a line, or two neighbouring integers
   size_t positions, steps;                 // the latter of all positions
   size_t splits;                           // shares of the channels, each small enough for its sums to be recovered
 
   size_t vectors, panels;
-  size_t steps_at, constants_at, weights_at;  // the weights are [panel][split][position][step][channel][2]
+  size_t steps_at, constants_at, weights_at;  // the weights are [panel][split][position][step][channel][input]
+  size_t direct_steps;                        // for floats: a panel's last weights are those of the direct kernel
   layer_constants constants;
 } winograd_packed;
 _Static_assert(sizeof(winograd_packed) <= HEAD_SIZE, "the head has room");
 
 KGEN_INLINE const winograd_facts *axes_of(const layer_facts *facts) { return facts->family; }
 
-// The int16 values in a vector.
-KGEN_INLINE size_t vector_words(const dot_facts *dot) { return 2 * dot->lanes; }
+// The transformed inputs in a vector.
+KGEN_INLINE size_t vector_values(const dot_facts *dot) { return dot->lane_depth * dot->lanes; }
 
 // One input channel under one piece of each axis.
 typedef struct {
@@ -36,22 +37,23 @@ typedef struct {
   size_t channel, offset;  // the latter in a line
 } line_value;
 
-KGEN_INLINE size_t count_values(const winograd_facts *axes, const winograd_packed *packed) {
-  const size_t inputs = packed->head.inputs;
-  return axes->rows.piece_count * axes->columns.piece_count * (packed->joined ? inputs : round_up(inputs, 2));
+KGEN_INLINE size_t count_values(const layer_facts *facts, const winograd_packed *packed) {
+  const size_t pieces = axes_of(facts)->rows.piece_count * axes_of(facts)->columns.piece_count;
+  return pieces * round_up(packed->head.inputs, packed->joined ? 1 : facts->dot->lane_depth);
 }
 
-// Values in the order of the sum. Unless runs are joined that is pair by pair of channels, so that a
+// Values in the order of the sum. Unless runs are joined that is step by step of channels, so that a
 // share of the channels is a stretch of steps. The channel that ends an odd count is not real.
 KGEN_INLINE line_value value_at(const layer_facts *facts, const winograd_packed *packed, size_t index) {
   const split_axis *rows = &axes_of(facts)->rows, *columns = &axes_of(facts)->columns;
-  const size_t inputs = packed->head.inputs, words = vector_words(facts->dot);
-  const size_t together = packed->joined ? inputs : 2, pieces = rows->piece_count * columns->piece_count;
+  const size_t inputs = packed->head.inputs, per_vector = vector_values(facts->dot);
+  const size_t together = packed->joined ? inputs : facts->dot->lane_depth;
+  const size_t pieces = rows->piece_count * columns->piece_count;
   const size_t piece = index / together % pieces, channel = index / (together * pieces) * together + index % together;
   const size_t row = piece / columns->piece_count, column = piece % columns->piece_count;
   const size_t in_run = packed->joined ? columns->pieces[column].origin * inputs + channel : channel;
-  const size_t vector = (in_run / words * rows->piece_count + row) * packed->runs + (packed->joined ? 0 : column);
-  return (line_value){&rows->pieces[row], &columns->pieces[column], channel, vector * words + in_run % words};
+  const size_t vector = (in_run / per_vector * rows->piece_count + row) * packed->runs + (packed->joined ? 0 : column);
+  return (line_value){&rows->pieces[row], &columns->pieces[column], channel, vector * per_vector + in_run % per_vector};
 }
 
 // Deals values into the steps of one position.
@@ -59,10 +61,11 @@ typedef struct {
   size_t steps, open_offset;
 } step_cursor;
 
-// Returns which half of the cursor's last step the value takes, or -1 if it has no part at these points.
-KGEN_INLINE int place_value(step_cursor *cursor, line_value value, size_t row_point, size_t column_point) {
+// Returns which input of the cursor's last step the value is, or -1 if it has no part at these points.
+KGEN_INLINE int place_value(const dot_facts *dot, step_cursor *cursor, line_value value, size_t row_point,
+                            size_t column_point) {
   if (!value.row->uses[row_point] || !value.column->uses[column_point]) return -1;
-  if (cursor->steps > 0 && value.offset == cursor->open_offset + 1) return 1;
+  if (!dot->is_float && cursor->steps > 0 && value.offset == cursor->open_offset + 1) return 1;
   *cursor = (step_cursor){cursor->steps + 1, value.offset};
   return 0;
 }
@@ -87,7 +90,7 @@ KGEN_INLINE winograd_panel locate_panel(const dot_facts *dot, const winograd_pac
       .channels = min_size(end * dot->lanes, packed->head.outputs) - start * dot->lanes,
       .vectors = end - start,
       .constants_at = packed->constants_at + start * constants_size(dot),
-      .weights_at = packed->weights_at + start * packed->steps * vector_size(dot),
+      .weights_at = packed->weights_at + start * (packed->steps + packed->direct_steps) * vector_size(dot),
   };
 }
 

@@ -3,15 +3,18 @@
 #ifndef KGEN_COMMON_WINOGRAD_PLAN_H
 #define KGEN_COMMON_WINOGRAD_PLAN_H
 
-#include "../pairs.h"
+#include "../listed.h"
 #include "../panel.h"
 #include "../planes.h"
 #include "packed.h"
 
 enum {
-  LIGHT_WEIGHT_BYTES = 400 << 10,  // these stay in L2, and so cost little to read again for each block
+  // Light weights cost little to read again for each block. They stay in L2, or for the slower floats in L3.
+  LIGHT_INTEGER_BYTES = 400 << 10,
+  LIGHT_FLOAT_BYTES = 8 << 20,
   BLOCK_INPUT_BYTES = 480 << 10,
-  PATCH_BYTES = 32 << 10
+  PATCH_BYTES = 32 << 10,
+  SUM_SIZE = 4  // of an int32 or a float
 };
 
 // Only a tile's first output needs the first point, and only its last the last. Where tiles reach
@@ -42,7 +45,7 @@ typedef struct {
   size_t patch_tiles, patch_pitch;         // the most tiles that are staged together, and a row of their patch
   size_t line_pitch, input_pitch;          // between the tiles and the positions of transformed inputs
   size_t product_pitch, block_tiles;       // between the positions of products; the most tiles in a block
-  size_t patch_at, bytes_at, inputs_at, products_at, sums_at, results_at, workspace_size;
+  size_t patch_at, row_at, direct_steps_at, inputs_at, products_at, sums_at, results_at, workspace_size;
 } winograd_plan;
 
 // An odd number of cache lines spreads what lies that far apart over the cache's sets.
@@ -60,33 +63,36 @@ KGEN_INLINE winograd_plan plan_blocks(const layer_facts *facts, const winograd_p
                                       const kgen_conv_shape *shape, size_t parts) {
   const split_axis *rows = &axes_of(facts)->rows, *columns = &axes_of(facts)->columns;
   const size_t tile_pixels = facts->dot->tile_pixels, channels = panel_channels(facts->dot);
-  const size_t inputs = packed->head.inputs, words = vector_words(facts->dot);
+  const size_t inputs = packed->head.inputs, per_vector = vector_values(facts->dot), size = facts->dot->input_size;
   const bool nhwc = packed->head.layout == KGEN_NHWC;
   winograd_plan plan = {
       .rows = tile_axis(shape->output_height, rows->outputs),
       .columns = tile_axis(shape->output_width, columns->outputs),
-      .line_pitch = packed->line_values % 512 == 0 ? packed->line_values + CACHE_LINE / 2 : packed->line_values,
+      .line_pitch = packed->line_values + (packed->line_values * size % 1024 == 0 ? CACHE_LINE / size : 0),
   };
   plan.tiles = shape->batch * plan.rows.tiles * plan.columns.tiles;
-  const size_t fitting = BLOCK_INPUT_BYTES / (packed->positions * plan.line_pitch * sizeof(int16_t) * tile_pixels);
-  const size_t most = packed->head.size <= LIGHT_WEIGHT_BYTES ? LISTED_TILES / 2 : LISTED_TILES;
+  const size_t fitting = BLOCK_INPUT_BYTES / (packed->positions * plan.line_pitch * size * tile_pixels);
+  const bool is_light = packed->head.size <= (facts->dot->is_float ? LIGHT_FLOAT_BYTES : LIGHT_INTEGER_BYTES);
+  const size_t most = !is_light ? LISTED_TILES : facts->dot->is_float ? 3 : 4;
   plan.block_tiles = min_size(most, max_size(3, fitting)) * tile_pixels;
-  const size_t tile_bytes = rows->reach * columns->outputs * facts->columns.stride * inputs * sizeof(int16_t);
+  const size_t tile_bytes = rows->reach * columns->outputs * facts->columns.stride * inputs * size;
   plan.patch_tiles = min_size(plan.block_tiles, max_size(nhwc ? 2 : 8, PATCH_BYTES / tile_bytes));
-  plan.patch_pitch = odd_lines(patch_columns(facts, plan.patch_tiles) * inputs + 2 * words, sizeof(int16_t));
-  plan.input_pitch = odd_lines(plan.block_tiles * plan.line_pitch, sizeof(int16_t));
-  plan.product_pitch = odd_lines(plan.block_tiles * channels, sizeof(int32_t));
+  plan.patch_pitch = odd_lines(patch_columns(facts, plan.patch_tiles) * inputs + 2 * per_vector, size);
+  plan.input_pitch = odd_lines(plan.block_tiles * plan.line_pitch, size);
+  plan.product_pitch = odd_lines(plan.block_tiles * channels, SUM_SIZE);
 
-  size_t *size = &plan.workspace_size;
+  size_t *total = &plan.workspace_size;
   const size_t block_columns = plan.block_tiles * columns->outputs;
-  plan.patch_at = reserve(size, rows->reach * plan.patch_pitch * sizeof(int16_t));
-  plan.bytes_at = reserve(size, patch_columns(facts, plan.patch_tiles) * round_up(inputs, 4) + words);
+  plan.patch_at = reserve(total, rows->reach * plan.patch_pitch * size);
+  const size_t row_values = patch_columns(facts, plan.patch_tiles) * round_up(inputs, 4) + per_vector;
+  plan.row_at = reserve(total, row_values * facts->input_size);
+  plan.direct_steps_at = reserve(total, packed->direct_steps * sizeof(uint32_t));
   // A tile may read a little past these.
-  plan.inputs_at = reserve(size, packed->positions * plan.input_pitch * sizeof(int16_t));
-  plan.products_at = reserve(size, packed->positions * plan.product_pitch * sizeof(int32_t));
-  plan.sums_at = reserve(size, rows->outputs * block_columns * channels * sizeof(int32_t));
-  plan.results_at = reserve(size, nhwc ? 0 : block_columns * result_pitch(facts->dot) * facts->output_size);
-  *size += CACHE_LINE;
+  plan.inputs_at = reserve(total, packed->positions * plan.input_pitch * size);
+  plan.products_at = reserve(total, packed->positions * plan.product_pitch * SUM_SIZE);
+  plan.sums_at = reserve(total, rows->outputs * block_columns * channels * SUM_SIZE);
+  plan.results_at = reserve(total, nhwc ? 0 : block_columns * result_pitch(facts->dot) * facts->output_size);
+  *total += CACHE_LINE;
 
   // Threads share blocks where there are enough, and otherwise the panels of one.
   plan.blocks = divide_up(plan.tiles, plan.block_tiles);
@@ -114,16 +120,24 @@ KGEN_INLINE tile_row locate_tiles(const winograd_facts *axes, const winograd_pla
                     column * axes->columns.outputs - plan->columns.early, min_size(most, across - column)};
 }
 
-// Stages the input of some tiles into `patch`, by way of `bytes` unless it is NHWC.
+KGEN_INLINE bool are_finite(const float *values, size_t count) {
+  enum { EXPONENT = 0x7f800000 };
+  bool all = true;
+  for (size_t i = 0; i < count; i++) all &= (load_word(values + i) & EXPONENT) != EXPONENT;
+  return all;
+}
+
+// Stages the input of some tiles into `patch`, by way of `row` unless it is NHWC.
 typedef void stage_patch_fn(const layer_facts *facts, const winograd_packed *packed, const kgen_conv_shape *shape,
-                            tile_row tiles, const uint8_t *input, uint8_t *bytes, int16_t *patch, size_t pitch);
+                            tile_row tiles, const void *input, void *row, void *patch, size_t pitch);
 
 // From a patch to each position's lines.
 typedef void transform_tiles_fn(const layer_facts *facts, const winograd_packed *packed, const winograd_plan *plan,
-                                size_t tiles, const int16_t *patch, int16_t *lines);
+                                size_t tiles, const void *patch, void *lines);
 
 // From products[position][tile][channel] to sums[row][column][channel], for tiles side by side.
-typedef void restore_tiles_fn(const dot_panel *panel, bool first_split, size_t tiles, const int32_t *products,
-                              size_t pitch, int32_t *sums);
+// It returns true only if all the sums are finite.
+typedef bool restore_tiles_fn(const dot_panel *panel, bool first_split, size_t tiles, const void *products,
+                              size_t pitch, void *sums);
 
 #endif  // KGEN_COMMON_WINOGRAD_PLAN_H

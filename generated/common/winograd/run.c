@@ -9,6 +9,7 @@ typedef struct {
   const winograd_kernel *kernel;
   const winograd_packed *packed;
   const kgen_conv_shape *shape;
+  const void *input;
   winograd_plan plan;
   uint8_t *scratch;
   size_t first, tiles;  // of the block
@@ -37,32 +38,32 @@ KGEN_FUNCTION void list_tiles(winograd_block *block) {
   }
 }
 
-KGEN_INLINE void transform_block(const winograd_block *block, const uint8_t *input) {
+KGEN_INLINE void transform_block(const winograd_block *block) {
   const winograd_kernel *kernel = block->kernel;
   const winograd_plan *plan = &block->plan;
-  int16_t *patch = bytes_on(block->scratch, plan->patch_at), *inputs = bytes_on(block->scratch, plan->inputs_at);
+  uint8_t *patch = block->scratch + plan->patch_at, *inputs = block->scratch + plan->inputs_at;
+  const size_t line_size = plan->line_pitch * kernel->facts->dot->input_size;
   for (size_t done = 0; done < block->tiles;) {
     const size_t most = min_size(plan->patch_tiles, block->tiles - done);
     const tile_row row = locate_tiles(axes_of(kernel->facts), plan, block->first + done, most);
-    kernel->stage(kernel->facts, block->packed, block->shape, row, input, block->scratch + plan->bytes_at, patch,
+    kernel->stage(kernel->facts, block->packed, block->shape, row, block->input, block->scratch + plan->row_at, patch,
                   plan->patch_pitch);
-    kernel->transform(kernel->facts, block->packed, plan, row.tiles, patch, inputs + done * plan->line_pitch);
+    kernel->transform(kernel->facts, block->packed, plan, row.tiles, patch, inputs + done * line_size);
     done += row.tiles;
   }
 }
 
 KGEN_FUNCTION void multiply_positions(const winograd_block *block, winograd_panel panel, size_t split) {
-  static const _Alignas(CACHE_LINE) int32_t ZEROS[MAX_TILE_PIXELS * MAX_PANEL_CHANNELS];
+  static const _Alignas(CACHE_LINE) uint8_t ZEROS[MAX_TILE_PIXELS * MAX_PANEL_CHANNELS * SUM_SIZE];
   const layer_facts *facts = block->kernel->facts;
   const winograd_packed *packed = block->packed;
   const uint32_t *steps = bytes_on(packed, packed->steps_at);
-  const int16_t *weights = bytes_on(packed, panel.weights_at);
-  int32_t *products = bytes_on(block->scratch, block->plan.products_at);
+  uint8_t *products = block->scratch + block->plan.products_at;
   const size_t rows = axes_of(facts)->rows.points, columns = axes_of(facts)->columns.points;
-  const size_t pitch = panel.vectors * vector_words(facts->dot);
-  pair_panel pairs = {
+  const size_t pitch = panel.vectors * vector_values(facts->dot);
+  listed_panel listed = {
       .input = bytes_on(block->scratch, block->plan.inputs_at),
-      .weights = weights + steps_before(packed, split) * pitch,
+      .weights = bytes_on(packed, panel.weights_at + steps_before(packed, split) * pitch * facts->dot->weight_size),
       .weight_pitch = pitch,
       .start = ZEROS,
   };
@@ -71,17 +72,65 @@ KGEN_FUNCTION void multiply_positions(const winograd_block *block, winograd_pane
     for (size_t column = 0; column < columns; column++, position++) {
       const size_t first = split_step(packed, split, position);
       const point_kind i = kind_of(row, rows), j = kind_of(column, columns);
-      pairs.steps = steps + packed->first_step[position] + first;
-      pairs.depth = split_step(packed, split + 1, position) - first;
-      block->kernel->multiply(&pairs, panel.vectors, block->lists[i][j], &block->covers[i][j], products);
-      pairs.input += block->plan.input_pitch, products += block->plan.product_pitch;
+      listed.steps = steps + packed->first_step[position] + first;
+      listed.depth = split_step(packed, split + 1, position) - first;
+      block->kernel->multiply(&listed, panel.vectors, block->lists[i][j], &block->covers[i][j], products);
+      listed.input = bytes_on(listed.input, block->plan.input_pitch * facts->dot->input_size);
+      products += block->plan.product_pitch * SUM_SIZE;
     }
+  }
+}
+
+// The transforms spread NaN and infinities over a whole tile, and may overflow where the direct sum does not.
+// So each pixel with such a sum is computed again, with the weights of the direct kernel.
+KGEN_FUNCTION void repair_tiles(const winograd_block *block, winograd_panel panel, tile_row tiles, float *sums) {
+  const layer_facts *facts = block->kernel->facts;
+  const winograd_packed *packed = block->packed;
+  const winograd_plan *plan = &block->plan;
+  const size_t rows = axes_of(facts)->rows.outputs, columns = axes_of(facts)->columns.outputs;
+  const size_t inputs = packed->head.inputs, lanes = facts->dot->lanes, channels = panel_channels(facts->dot);
+  uint32_t *steps = bytes_on(block->scratch, plan->direct_steps_at);
+  for (size_t row = 0, run = facts->columns.taps * inputs; row < facts->rows.taps; row++) {
+    for (size_t i = 0; i < run; i++) steps[row * run + i] = (uint32_t)(row * plan->patch_pitch + i);
+  }
+  float bias[MAX_TILE_PIXELS * MAX_PANEL_CHANNELS];
+  for (size_t x = 0; x < MAX_TILE_PIXELS; x++) {
+    for (size_t o = 0; o < panel.vectors; o++) {
+      const void *constants = bytes_on(packed, panel.constants_at + o * constants_size(facts->dot));
+      memcpy(bias + x * channels + o * lanes, constants, vector_size(facts->dot));
+    }
+  }
+
+  for (size_t tile = 0; tile < tiles.tiles; tile++) {
+    pixel_list list;
+    size_t count = 0;
+    for (size_t y = 0; y < rows; y++) {
+      for (size_t x = 0; x < columns; x++) {
+        list[count] = (uint32_t)(y * facts->rows.stride * plan->patch_pitch + x * facts->columns.stride * inputs);
+        list[MAX_LISTED + count] = (uint32_t)(((y * tiles.tiles + tile) * columns + x) * channels);
+        count += !are_finite(sums + list[MAX_LISTED + count], panel.channels);
+      }
+    }
+    if (count == 0) continue;
+    const tile_row one = {tiles.image, tiles.row, tiles.column + tile * columns, 1};
+    block->kernel->stage(facts, packed, block->shape, one, block->input, block->scratch + plan->row_at,
+                         block->scratch + plan->patch_at, plan->patch_pitch);
+    listed_panel direct = {
+        .input = block->scratch + plan->patch_at,
+        .steps = steps,
+        .depth = packed->direct_steps,
+        .weights = bytes_on(packed, panel.weights_at + packed->steps * panel.vectors * vector_size(facts->dot)),
+        .weight_pitch = panel.vectors * lanes,
+        .start = bias,
+    };
+    const tile_cover cover = cover_pixels(facts->dot, count);
+    block->kernel->multiply(&direct, panel.vectors, list, &cover, sums);
   }
 }
 
 // Takes the sums of some tiles through the epilogue, less those that lie outside the image.
 KGEN_INLINE void finish_tiles(const winograd_block *block, const dot_panel *panel, size_t channel, tile_row tiles,
-                              int32_t *sums, void *output) {
+                              uint8_t *sums, void *output) {
   const winograd_kernel *kernel = block->kernel;
   const layer_facts *facts = kernel->facts;
   const layer_head *head = &block->packed->head;
@@ -94,8 +143,8 @@ KGEN_INLINE void finish_tiles(const winograd_block *block, const dot_panel *pane
   const size_t count = min_size(columns - before, width - left);
   const size_t image = tiles.image * height * width * round_up(head->outputs, pixel);
   uint8_t *y = bytes_on(output, (image + ((tiles.row + above) * width + left) * pixel) * size);
-  sums += (above * columns + before) * channels;
-  for (size_t row = above; row < rows; row++, sums += columns * channels, y += width * pixel * size) {
+  sums += (above * columns + before) * channels * SUM_SIZE;
+  for (size_t row = above; row < rows; row++, sums += columns * channels * SUM_SIZE, y += width * pixel * size) {
     if (head->layout == KGEN_NHWC) {
       kernel->finish(panel, constants, sums, NULL, count, y + channel * size, pixel);
       continue;
@@ -112,16 +161,19 @@ KGEN_FUNCTION void compute_block(const winograd_block *block, winograd_panel pla
   const winograd_facts *axes = axes_of(block->kernel->facts);
   const dot_panel panel = {
       .constants = bytes_on(block->packed, place.constants_at), .vectors = place.vectors, .channels = place.channels};
-  const int32_t *products = bytes_on(block->scratch, plan->products_at);
-  const size_t splits = block->packed->splits, channels = panel_channels(block->kernel->facts->dot);
+  const uint8_t *products = block->scratch + plan->products_at;
+  const size_t splits = block->packed->splits, pixel_size = panel_channels(block->kernel->facts->dot) * SUM_SIZE;
   for (size_t split = 0; split < splits; split++) {
     multiply_positions(block, place, split);
     for (size_t done = 0; done < block->tiles;) {
       const tile_row row = locate_tiles(axes, plan, block->first + done, block->tiles - done);
       // Only sums that wait for another split need room of their own.
-      int32_t *sums = bytes_on(block->scratch, plan->sums_at);
-      sums += splits > 1 ? done * axes->rows.outputs * axes->columns.outputs * channels : 0;
-      block->kernel->restore(&panel, split == 0, row.tiles, products + done * channels, plan->product_pitch, sums);
+      uint8_t *sums = block->scratch + plan->sums_at;
+      sums += splits > 1 ? done * axes->rows.outputs * axes->columns.outputs * pixel_size : 0;
+      const uint8_t *from = products + done * pixel_size;
+      if (!block->kernel->restore(&panel, split == 0, row.tiles, from, plan->product_pitch, sums)) {
+        repair_tiles(block, place, row, (float *)sums);
+      }
       if (split + 1 == splits) finish_tiles(block, &panel, place.first_channel, row, sums, output);
       done += row.tiles;
     }
@@ -133,9 +185,14 @@ KGEN_SHARED void winograd_run(const winograd_kernel *kernel, const winograd_pack
                               size_t part, size_t parts) {
   const dot_facts *dot = kernel->facts->dot;
   winograd_block block;
-  block.kernel = kernel, block.packed = packed, block.shape = shape;
+  block.kernel = kernel, block.packed = packed, block.shape = shape, block.input = input;
   block.scratch = align_to_line(workspace), block.tiles = 0;
   block.plan = plan_blocks(kernel->facts, packed, shape, parts);
+  // Products that are left out are still transformed, and leftovers could be slow subnormals.
+  for (size_t i = 0; dot->is_float && (block.plan.rows.late || block.plan.columns.late) && i < packed->positions; i++) {
+    const size_t count = min_size(block.plan.tiles, block.plan.block_tiles) * panel_channels(dot);
+    memset(block.scratch + block.plan.products_at + i * block.plan.product_pitch * SUM_SIZE, 0, count * SUM_SIZE);
+  }
 
   // A unit of work is one panel over one block.
   const size_t units = block.plan.blocks * packed->panels, end = share_start(units, part + 1, parts);
@@ -144,7 +201,7 @@ KGEN_SHARED void winograd_run(const winograd_kernel *kernel, const winograd_pack
     block.first = first_tile_of(dot, &block.plan, index);
     block.tiles = first_tile_of(dot, &block.plan, index + 1) - block.first;
     if (block.tiles != listed || block.plan.rows.late || block.plan.columns.late) list_tiles(&block);
-    transform_block(&block, input);
+    transform_block(&block);
     for (size_t panel = unit % packed->panels; panel < packed->panels && unit < end; panel++, unit++) {
       compute_block(&block, locate_panel(dot, packed, panel), output);
     }

@@ -11,7 +11,7 @@ typedef struct {
   const layer_facts *facts;
   stage_patch_fn *stage;
   transform_tiles_fn *transform;
-  multiply_pairs_fn *multiply;
+  multiply_listed_fn *multiply;
   restore_tiles_fn *restore;
   finish_panel_fn *finish;
   transpose_fn *transposer;

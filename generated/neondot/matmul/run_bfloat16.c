@@ -6,6 +6,7 @@
 #include "run_bfloat16.h"
 #include "inner_bfloat16.h"
 #include "matrix_bfloat16.h"
+#include "narrow_bfloat16.h"
 #include "sweep_bfloat16.h"
 #include "../simd/transpose.h"
 

@@ -6,6 +6,7 @@
 #include "run_float16.h"
 #include "inner_float16.h"
 #include "matrix_float16.h"
+#include "narrow_float16.h"
 #include "sweep_float16.h"
 #include "../simd/transpose.h"
 

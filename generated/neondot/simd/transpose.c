@@ -167,6 +167,13 @@ KGEN_FUNCTION void transpose_1(uint8_t *to, size_t to_pitch, const uint8_t *from
     }
     return;
   }
+  // The inner loop takes the longer side.
+  for (size_t row = 0; rows < columns && row < rows; row++) {
+    KGEN_UNROLL for (size_t column = 0; column < columns; column++) {
+      memcpy(to + column * to_pitch + row * 1, from + row * pitch + column * 1, 1);
+    }
+  }
+  if (rows < columns) return;
   for (size_t column = 0; column < columns; column++) {
     KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 1, from + row * pitch + column * 1, 1);
@@ -245,6 +252,13 @@ KGEN_FUNCTION void transpose_2(uint8_t *to, size_t to_pitch, const uint8_t *from
     }
     return;
   }
+  // The inner loop takes the longer side.
+  for (size_t row = 0; rows < columns && row < rows; row++) {
+    KGEN_UNROLL for (size_t column = 0; column < columns; column++) {
+      memcpy(to + column * to_pitch + row * 2, from + row * pitch + column * 2, 2);
+    }
+  }
+  if (rows < columns) return;
   for (size_t column = 0; column < columns; column++) {
     KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 2, from + row * pitch + column * 2, 2);
@@ -287,6 +301,13 @@ KGEN_FUNCTION void transpose_4(uint8_t *to, size_t to_pitch, const uint8_t *from
     }
     return;
   }
+  // The inner loop takes the longer side.
+  for (size_t row = 0; rows < columns && row < rows; row++) {
+    KGEN_UNROLL for (size_t column = 0; column < columns; column++) {
+      memcpy(to + column * to_pitch + row * 4, from + row * pitch + column * 4, 4);
+    }
+  }
+  if (rows < columns) return;
   for (size_t column = 0; column < columns; column++) {
     KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 4, from + row * pitch + column * 4, 4);

@@ -34,6 +34,16 @@ KGEN_INLINE void add_products(const dot_panel *panel, const uint32_t *pixels, si
   }
 }
 
+// Adds the products of a panel's further stretches to one tile's sums.
+KGEN_INLINE void add_stretches(const dot_panel *panel, const uint32_t *pixels, size_t width, sum_t *sums) {
+  for (size_t i = 1; i <= panel->further_stretches; i++) {
+    dot_panel stretch = *panel;
+    stretch.steps += i * panel->stretch_pitch;
+    stretch.weights = (const dot_weight_t *)panel->weights + i * panel->stretch_pitch * panel->weight_pitch;
+    select_tile(panel, width)(&stretch, pixels, sums, TILE_CHANNELS, sums);
+  }
+}
+
 // The first values of one pixel's sums.
 KGEN_INLINE void start_sums(const dot_panel *panel, sum_t *sums) {
   const channel_constants *constants = panel->constants;

@@ -50,53 +50,6 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
   }
 }
 
-static void tiles_spread_4x1(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    const channel_constants *constants = panel->constants;
-    int32x4_t part_x0_o0 = vdupq_n_s32(0);
-    int32x4_t part_x1_o0 = vdupq_n_s32(0);
-    int32x4_t part_x2_o0 = vdupq_n_s32(0);
-    int32x4_t part_x3_o0 = vdupq_n_s32(0);
-    const int8_t *input = panel->input;
-    const int8_t *pixel0 = pinned(input + pixels[0]);
-    const int8_t *pixel1 = pinned(input + pixels[1]);
-    const int8_t *pixel2 = pinned(input + pixels[2]);
-    const int8_t *pixel3 = pinned(input + pixels[3]);
-    const int8_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      const int8x16_t w_o0 = vld1q_s8(w);
-      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
-      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
-      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
-      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
-      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
-      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
-      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
-      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
-      w += weight_pitch;
-    } while (++step != end);
-    const int32x4_t total_x0 = sum_fours(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
-    const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(constants[0].start));
-    const int32x4_t total_x1 = sum_fours(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0);
-    const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(constants[0].start));
-    const int32x4_t total_x2 = sum_fours(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0);
-    const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(constants[0].start));
-    const int32x4_t total_x3 = sum_fours(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0);
-    const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(constants[0].start));
-
-    const int32x4_t floor = vdupq_n_s32(output->min);
-    store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
-    store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
-    store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
-    store_first_i32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor), channels);
-  }
-}
-
 static void tiles_4x8(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
     size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
@@ -146,62 +99,6 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
     store_first_i32(y + 2 * pitch + 4, vmaxq_s32(acc_x2_o1, floor), channels - 4);
     vst1q_s32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor));
     store_first_i32(y + 3 * pitch + 4, vmaxq_s32(acc_x3_o1, floor), channels - 4);
-  }
-}
-
-static void tiles_spread_4x2(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    const channel_constants *constants = panel->constants;
-    int32x4_t part_x0_o0 = vdupq_n_s32(0);
-    int32x4_t part_x0_o1 = vdupq_n_s32(0);
-    int32x4_t part_x1_o0 = vdupq_n_s32(0);
-    int32x4_t part_x1_o1 = vdupq_n_s32(0);
-    int32x4_t part_x2_o0 = vdupq_n_s32(0);
-    int32x4_t part_x2_o1 = vdupq_n_s32(0);
-    int32x4_t part_x3_o0 = vdupq_n_s32(0);
-    int32x4_t part_x3_o1 = vdupq_n_s32(0);
-    const int8_t *input = panel->input;
-    const int8_t *pixel0 = pinned(input + pixels[0]);
-    const int8_t *pixel1 = pinned(input + pixels[1]);
-    const int8_t *pixel2 = pinned(input + pixels[2]);
-    const int8_t *pixel3 = pinned(input + pixels[3]);
-    const int8_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      const int8x16_t w_o0 = vld1q_s8(w);
-      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
-      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
-      const int8x16_t w_o1 = vld1q_s8(w + 16);
-      part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
-      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
-      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
-      part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
-      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
-      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
-      part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
-      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
-      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
-      part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
-      w += weight_pitch;
-    } while (++step != end);
-    const int32x4_t total_x0 = sum_fours(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
-    const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(constants[0].start));
-    const int32x4_t total_x1 = sum_fours(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1);
-    const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(constants[0].start));
-    const int32x4_t total_x2 = sum_fours(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1);
-    const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(constants[0].start));
-    const int32x4_t total_x3 = sum_fours(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1);
-    const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(constants[0].start));
-
-    const int32x4_t floor = vdupq_n_s32(output->min);
-    store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
-    store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
-    store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
-    store_first_i32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor), channels);
   }
 }
 
@@ -270,75 +167,10 @@ static void tiles_4x12(const dot_panel *panel, const output_constants *output, c
   }
 }
 
-static void tiles_spread_4x3(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    const channel_constants *constants = panel->constants;
-    int32x4_t part_x0_o0 = vdupq_n_s32(0);
-    int32x4_t part_x0_o1 = vdupq_n_s32(0);
-    int32x4_t part_x0_o2 = vdupq_n_s32(0);
-    int32x4_t part_x1_o0 = vdupq_n_s32(0);
-    int32x4_t part_x1_o1 = vdupq_n_s32(0);
-    int32x4_t part_x1_o2 = vdupq_n_s32(0);
-    int32x4_t part_x2_o0 = vdupq_n_s32(0);
-    int32x4_t part_x2_o1 = vdupq_n_s32(0);
-    int32x4_t part_x2_o2 = vdupq_n_s32(0);
-    int32x4_t part_x3_o0 = vdupq_n_s32(0);
-    int32x4_t part_x3_o1 = vdupq_n_s32(0);
-    int32x4_t part_x3_o2 = vdupq_n_s32(0);
-    const int8_t *input = panel->input;
-    const int8_t *pixel0 = pinned(input + pixels[0]);
-    const int8_t *pixel1 = pinned(input + pixels[1]);
-    const int8_t *pixel2 = pinned(input + pixels[2]);
-    const int8_t *pixel3 = pinned(input + pixels[3]);
-    const int8_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      const int8x16_t w_o0 = vld1q_s8(w);
-      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
-      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
-      const int8x16_t w_o1 = vld1q_s8(w + 16);
-      part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
-      const int8x16_t w_o2 = vld1q_s8(w + 32);
-      part_x0_o2 = vdotq_s32(part_x0_o2, w_o2, x0);
-      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
-      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
-      part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
-      part_x1_o2 = vdotq_s32(part_x1_o2, w_o2, x1);
-      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
-      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
-      part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
-      part_x2_o2 = vdotq_s32(part_x2_o2, w_o2, x2);
-      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
-      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
-      part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
-      part_x3_o2 = vdotq_s32(part_x3_o2, w_o2, x3);
-      w += weight_pitch;
-    } while (++step != end);
-    const int32x4_t total_x0 = sum_fours(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0);
-    const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(constants[0].start));
-    const int32x4_t total_x1 = sum_fours(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o0);
-    const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(constants[0].start));
-    const int32x4_t total_x2 = sum_fours(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o0);
-    const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(constants[0].start));
-    const int32x4_t total_x3 = sum_fours(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o0);
-    const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(constants[0].start));
-
-    const int32x4_t floor = vdupq_n_s32(output->min);
-    store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
-    store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
-    store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
-    store_first_i32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor), channels);
-  }
-}
-
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_4x4, tiles_spread_4x1},
-    {tiles_4x8, tiles_spread_4x2},
-    {tiles_4x12, tiles_spread_4x3},
+static full_tiles *const FULL_TILES[TILE_VECTORS][1] = {
+    {tiles_4x4},
+    {tiles_4x8},
+    {tiles_4x12},
 };
 #else
 static void tiles_8x4(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
@@ -387,81 +219,6 @@ static void tiles_8x4(const dot_panel *panel, const output_constants *output, co
       acc_x7_o0 = vdotq_lane_s32(acc_x7_o0, w_o0, x7, 0);
       w += weight_pitch;
     } while (++step != end);
-
-    const int32x4_t floor = vdupq_n_s32(output->min);
-    store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
-    store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
-    store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
-    store_first_i32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor), channels);
-    store_first_i32(y + 4 * pitch, vmaxq_s32(acc_x4_o0, floor), channels);
-    store_first_i32(y + 5 * pitch, vmaxq_s32(acc_x5_o0, floor), channels);
-    store_first_i32(y + 6 * pitch, vmaxq_s32(acc_x6_o0, floor), channels);
-    store_first_i32(y + 7 * pitch, vmaxq_s32(acc_x7_o0, floor), channels);
-  }
-}
-
-static void tiles_spread_8x1(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    const channel_constants *constants = panel->constants;
-    int32x4_t part_x0_o0 = vdupq_n_s32(0);
-    int32x4_t part_x1_o0 = vdupq_n_s32(0);
-    int32x4_t part_x2_o0 = vdupq_n_s32(0);
-    int32x4_t part_x3_o0 = vdupq_n_s32(0);
-    int32x4_t part_x4_o0 = vdupq_n_s32(0);
-    int32x4_t part_x5_o0 = vdupq_n_s32(0);
-    int32x4_t part_x6_o0 = vdupq_n_s32(0);
-    int32x4_t part_x7_o0 = vdupq_n_s32(0);
-    const int8_t *input = panel->input;
-    const int8_t *pixel0 = pinned(input + pixels[0]);
-    const int8_t *pixel1 = pinned(input + pixels[1]);
-    const int8_t *pixel2 = pinned(input + pixels[2]);
-    const int8_t *pixel3 = pinned(input + pixels[3]);
-    const int8_t *pixel4 = pinned(input + pixels[4]);
-    const int8_t *pixel5 = pinned(input + pixels[5]);
-    const int8_t *pixel6 = pinned(input + pixels[6]);
-    const int8_t *pixel7 = pinned(input + pixels[7]);
-    const int8_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      const int8x16_t w_o0 = vld1q_s8(w);
-      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
-      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
-      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
-      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
-      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
-      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
-      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
-      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
-      const int8x16_t x4 = vld1q_s8(pixel4 + *step);
-      part_x4_o0 = vdotq_s32(part_x4_o0, w_o0, x4);
-      const int8x16_t x5 = vld1q_s8(pixel5 + *step);
-      part_x5_o0 = vdotq_s32(part_x5_o0, w_o0, x5);
-      const int8x16_t x6 = vld1q_s8(pixel6 + *step);
-      part_x6_o0 = vdotq_s32(part_x6_o0, w_o0, x6);
-      const int8x16_t x7 = vld1q_s8(pixel7 + *step);
-      part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
-      w += weight_pitch;
-    } while (++step != end);
-    const int32x4_t total_x0 = sum_fours(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
-    const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(constants[0].start));
-    const int32x4_t total_x1 = sum_fours(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0);
-    const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(constants[0].start));
-    const int32x4_t total_x2 = sum_fours(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0);
-    const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(constants[0].start));
-    const int32x4_t total_x3 = sum_fours(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0);
-    const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(constants[0].start));
-    const int32x4_t total_x4 = sum_fours(part_x4_o0, part_x4_o0, part_x4_o0, part_x4_o0);
-    const int32x4_t acc_x4_o0 = add_wrapping(total_x4, vld1q_s32(constants[0].start));
-    const int32x4_t total_x5 = sum_fours(part_x5_o0, part_x5_o0, part_x5_o0, part_x5_o0);
-    const int32x4_t acc_x5_o0 = add_wrapping(total_x5, vld1q_s32(constants[0].start));
-    const int32x4_t total_x6 = sum_fours(part_x6_o0, part_x6_o0, part_x6_o0, part_x6_o0);
-    const int32x4_t acc_x6_o0 = add_wrapping(total_x6, vld1q_s32(constants[0].start));
-    const int32x4_t total_x7 = sum_fours(part_x7_o0, part_x7_o0, part_x7_o0, part_x7_o0);
-    const int32x4_t acc_x7_o0 = add_wrapping(total_x7, vld1q_s32(constants[0].start));
 
     const int32x4_t floor = vdupq_n_s32(output->min);
     store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
@@ -556,98 +313,6 @@ static void tiles_8x8(const dot_panel *panel, const output_constants *output, co
     store_first_i32(y + 6 * pitch + 4, vmaxq_s32(acc_x6_o1, floor), channels - 4);
     vst1q_s32(y + 7 * pitch, vmaxq_s32(acc_x7_o0, floor));
     store_first_i32(y + 7 * pitch + 4, vmaxq_s32(acc_x7_o1, floor), channels - 4);
-  }
-}
-
-static void tiles_spread_8x2(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    const channel_constants *constants = panel->constants;
-    int32x4_t part_x0_o0 = vdupq_n_s32(0);
-    int32x4_t part_x0_o1 = vdupq_n_s32(0);
-    int32x4_t part_x1_o0 = vdupq_n_s32(0);
-    int32x4_t part_x1_o1 = vdupq_n_s32(0);
-    int32x4_t part_x2_o0 = vdupq_n_s32(0);
-    int32x4_t part_x2_o1 = vdupq_n_s32(0);
-    int32x4_t part_x3_o0 = vdupq_n_s32(0);
-    int32x4_t part_x3_o1 = vdupq_n_s32(0);
-    int32x4_t part_x4_o0 = vdupq_n_s32(0);
-    int32x4_t part_x4_o1 = vdupq_n_s32(0);
-    int32x4_t part_x5_o0 = vdupq_n_s32(0);
-    int32x4_t part_x5_o1 = vdupq_n_s32(0);
-    int32x4_t part_x6_o0 = vdupq_n_s32(0);
-    int32x4_t part_x6_o1 = vdupq_n_s32(0);
-    int32x4_t part_x7_o0 = vdupq_n_s32(0);
-    int32x4_t part_x7_o1 = vdupq_n_s32(0);
-    const int8_t *input = panel->input;
-    const int8_t *pixel0 = pinned(input + pixels[0]);
-    const int8_t *pixel1 = pinned(input + pixels[1]);
-    const int8_t *pixel2 = pinned(input + pixels[2]);
-    const int8_t *pixel3 = pinned(input + pixels[3]);
-    const int8_t *pixel4 = pinned(input + pixels[4]);
-    const int8_t *pixel5 = pinned(input + pixels[5]);
-    const int8_t *pixel6 = pinned(input + pixels[6]);
-    const int8_t *pixel7 = pinned(input + pixels[7]);
-    const int8_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      const int8x16_t w_o0 = vld1q_s8(w);
-      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
-      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
-      const int8x16_t w_o1 = vld1q_s8(w + 16);
-      part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
-      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
-      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
-      part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
-      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
-      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
-      part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
-      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
-      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
-      part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
-      const int8x16_t x4 = vld1q_s8(pixel4 + *step);
-      part_x4_o0 = vdotq_s32(part_x4_o0, w_o0, x4);
-      part_x4_o1 = vdotq_s32(part_x4_o1, w_o1, x4);
-      const int8x16_t x5 = vld1q_s8(pixel5 + *step);
-      part_x5_o0 = vdotq_s32(part_x5_o0, w_o0, x5);
-      part_x5_o1 = vdotq_s32(part_x5_o1, w_o1, x5);
-      const int8x16_t x6 = vld1q_s8(pixel6 + *step);
-      part_x6_o0 = vdotq_s32(part_x6_o0, w_o0, x6);
-      part_x6_o1 = vdotq_s32(part_x6_o1, w_o1, x6);
-      const int8x16_t x7 = vld1q_s8(pixel7 + *step);
-      part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
-      part_x7_o1 = vdotq_s32(part_x7_o1, w_o1, x7);
-      w += weight_pitch;
-    } while (++step != end);
-    const int32x4_t total_x0 = sum_fours(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
-    const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(constants[0].start));
-    const int32x4_t total_x1 = sum_fours(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1);
-    const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(constants[0].start));
-    const int32x4_t total_x2 = sum_fours(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1);
-    const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(constants[0].start));
-    const int32x4_t total_x3 = sum_fours(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1);
-    const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(constants[0].start));
-    const int32x4_t total_x4 = sum_fours(part_x4_o0, part_x4_o1, part_x4_o0, part_x4_o1);
-    const int32x4_t acc_x4_o0 = add_wrapping(total_x4, vld1q_s32(constants[0].start));
-    const int32x4_t total_x5 = sum_fours(part_x5_o0, part_x5_o1, part_x5_o0, part_x5_o1);
-    const int32x4_t acc_x5_o0 = add_wrapping(total_x5, vld1q_s32(constants[0].start));
-    const int32x4_t total_x6 = sum_fours(part_x6_o0, part_x6_o1, part_x6_o0, part_x6_o1);
-    const int32x4_t acc_x6_o0 = add_wrapping(total_x6, vld1q_s32(constants[0].start));
-    const int32x4_t total_x7 = sum_fours(part_x7_o0, part_x7_o1, part_x7_o0, part_x7_o1);
-    const int32x4_t acc_x7_o0 = add_wrapping(total_x7, vld1q_s32(constants[0].start));
-
-    const int32x4_t floor = vdupq_n_s32(output->min);
-    store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
-    store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
-    store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
-    store_first_i32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor), channels);
-    store_first_i32(y + 4 * pitch, vmaxq_s32(acc_x4_o0, floor), channels);
-    store_first_i32(y + 5 * pitch, vmaxq_s32(acc_x5_o0, floor), channels);
-    store_first_i32(y + 6 * pitch, vmaxq_s32(acc_x6_o0, floor), channels);
-    store_first_i32(y + 7 * pitch, vmaxq_s32(acc_x7_o0, floor), channels);
   }
 }
 
@@ -760,119 +425,10 @@ static void tiles_8x12(const dot_panel *panel, const output_constants *output, c
   }
 }
 
-static void tiles_spread_8x3(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch) {
-    const channel_constants *constants = panel->constants;
-    int32x4_t part_x0_o0 = vdupq_n_s32(0);
-    int32x4_t part_x0_o1 = vdupq_n_s32(0);
-    int32x4_t part_x0_o2 = vdupq_n_s32(0);
-    int32x4_t part_x1_o0 = vdupq_n_s32(0);
-    int32x4_t part_x1_o1 = vdupq_n_s32(0);
-    int32x4_t part_x1_o2 = vdupq_n_s32(0);
-    int32x4_t part_x2_o0 = vdupq_n_s32(0);
-    int32x4_t part_x2_o1 = vdupq_n_s32(0);
-    int32x4_t part_x2_o2 = vdupq_n_s32(0);
-    int32x4_t part_x3_o0 = vdupq_n_s32(0);
-    int32x4_t part_x3_o1 = vdupq_n_s32(0);
-    int32x4_t part_x3_o2 = vdupq_n_s32(0);
-    int32x4_t part_x4_o0 = vdupq_n_s32(0);
-    int32x4_t part_x4_o1 = vdupq_n_s32(0);
-    int32x4_t part_x4_o2 = vdupq_n_s32(0);
-    int32x4_t part_x5_o0 = vdupq_n_s32(0);
-    int32x4_t part_x5_o1 = vdupq_n_s32(0);
-    int32x4_t part_x5_o2 = vdupq_n_s32(0);
-    int32x4_t part_x6_o0 = vdupq_n_s32(0);
-    int32x4_t part_x6_o1 = vdupq_n_s32(0);
-    int32x4_t part_x6_o2 = vdupq_n_s32(0);
-    int32x4_t part_x7_o0 = vdupq_n_s32(0);
-    int32x4_t part_x7_o1 = vdupq_n_s32(0);
-    int32x4_t part_x7_o2 = vdupq_n_s32(0);
-    const int8_t *input = panel->input;
-    const int8_t *pixel0 = pinned(input + pixels[0]);
-    const int8_t *pixel1 = pinned(input + pixels[1]);
-    const int8_t *pixel2 = pinned(input + pixels[2]);
-    const int8_t *pixel3 = pinned(input + pixels[3]);
-    const int8_t *pixel4 = pinned(input + pixels[4]);
-    const int8_t *pixel5 = pinned(input + pixels[5]);
-    const int8_t *pixel6 = pinned(input + pixels[6]);
-    const int8_t *pixel7 = pinned(input + pixels[7]);
-    const int8_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      const int8x16_t w_o0 = vld1q_s8(w);
-      const int8x16_t x0 = vld1q_s8(pixel0 + *step);
-      part_x0_o0 = vdotq_s32(part_x0_o0, w_o0, x0);
-      const int8x16_t w_o1 = vld1q_s8(w + 16);
-      part_x0_o1 = vdotq_s32(part_x0_o1, w_o1, x0);
-      const int8x16_t w_o2 = vld1q_s8(w + 32);
-      part_x0_o2 = vdotq_s32(part_x0_o2, w_o2, x0);
-      const int8x16_t x1 = vld1q_s8(pixel1 + *step);
-      part_x1_o0 = vdotq_s32(part_x1_o0, w_o0, x1);
-      part_x1_o1 = vdotq_s32(part_x1_o1, w_o1, x1);
-      part_x1_o2 = vdotq_s32(part_x1_o2, w_o2, x1);
-      const int8x16_t x2 = vld1q_s8(pixel2 + *step);
-      part_x2_o0 = vdotq_s32(part_x2_o0, w_o0, x2);
-      part_x2_o1 = vdotq_s32(part_x2_o1, w_o1, x2);
-      part_x2_o2 = vdotq_s32(part_x2_o2, w_o2, x2);
-      const int8x16_t x3 = vld1q_s8(pixel3 + *step);
-      part_x3_o0 = vdotq_s32(part_x3_o0, w_o0, x3);
-      part_x3_o1 = vdotq_s32(part_x3_o1, w_o1, x3);
-      part_x3_o2 = vdotq_s32(part_x3_o2, w_o2, x3);
-      const int8x16_t x4 = vld1q_s8(pixel4 + *step);
-      part_x4_o0 = vdotq_s32(part_x4_o0, w_o0, x4);
-      part_x4_o1 = vdotq_s32(part_x4_o1, w_o1, x4);
-      part_x4_o2 = vdotq_s32(part_x4_o2, w_o2, x4);
-      const int8x16_t x5 = vld1q_s8(pixel5 + *step);
-      part_x5_o0 = vdotq_s32(part_x5_o0, w_o0, x5);
-      part_x5_o1 = vdotq_s32(part_x5_o1, w_o1, x5);
-      part_x5_o2 = vdotq_s32(part_x5_o2, w_o2, x5);
-      const int8x16_t x6 = vld1q_s8(pixel6 + *step);
-      part_x6_o0 = vdotq_s32(part_x6_o0, w_o0, x6);
-      part_x6_o1 = vdotq_s32(part_x6_o1, w_o1, x6);
-      part_x6_o2 = vdotq_s32(part_x6_o2, w_o2, x6);
-      const int8x16_t x7 = vld1q_s8(pixel7 + *step);
-      part_x7_o0 = vdotq_s32(part_x7_o0, w_o0, x7);
-      part_x7_o1 = vdotq_s32(part_x7_o1, w_o1, x7);
-      part_x7_o2 = vdotq_s32(part_x7_o2, w_o2, x7);
-      w += weight_pitch;
-    } while (++step != end);
-    const int32x4_t total_x0 = sum_fours(part_x0_o0, part_x0_o1, part_x0_o2, part_x0_o0);
-    const int32x4_t acc_x0_o0 = add_wrapping(total_x0, vld1q_s32(constants[0].start));
-    const int32x4_t total_x1 = sum_fours(part_x1_o0, part_x1_o1, part_x1_o2, part_x1_o0);
-    const int32x4_t acc_x1_o0 = add_wrapping(total_x1, vld1q_s32(constants[0].start));
-    const int32x4_t total_x2 = sum_fours(part_x2_o0, part_x2_o1, part_x2_o2, part_x2_o0);
-    const int32x4_t acc_x2_o0 = add_wrapping(total_x2, vld1q_s32(constants[0].start));
-    const int32x4_t total_x3 = sum_fours(part_x3_o0, part_x3_o1, part_x3_o2, part_x3_o0);
-    const int32x4_t acc_x3_o0 = add_wrapping(total_x3, vld1q_s32(constants[0].start));
-    const int32x4_t total_x4 = sum_fours(part_x4_o0, part_x4_o1, part_x4_o2, part_x4_o0);
-    const int32x4_t acc_x4_o0 = add_wrapping(total_x4, vld1q_s32(constants[0].start));
-    const int32x4_t total_x5 = sum_fours(part_x5_o0, part_x5_o1, part_x5_o2, part_x5_o0);
-    const int32x4_t acc_x5_o0 = add_wrapping(total_x5, vld1q_s32(constants[0].start));
-    const int32x4_t total_x6 = sum_fours(part_x6_o0, part_x6_o1, part_x6_o2, part_x6_o0);
-    const int32x4_t acc_x6_o0 = add_wrapping(total_x6, vld1q_s32(constants[0].start));
-    const int32x4_t total_x7 = sum_fours(part_x7_o0, part_x7_o1, part_x7_o2, part_x7_o0);
-    const int32x4_t acc_x7_o0 = add_wrapping(total_x7, vld1q_s32(constants[0].start));
-
-    const int32x4_t floor = vdupq_n_s32(output->min);
-    store_first_i32(y, vmaxq_s32(acc_x0_o0, floor), channels);
-    store_first_i32(y + 1 * pitch, vmaxq_s32(acc_x1_o0, floor), channels);
-    store_first_i32(y + 2 * pitch, vmaxq_s32(acc_x2_o0, floor), channels);
-    store_first_i32(y + 3 * pitch, vmaxq_s32(acc_x3_o0, floor), channels);
-    store_first_i32(y + 4 * pitch, vmaxq_s32(acc_x4_o0, floor), channels);
-    store_first_i32(y + 5 * pitch, vmaxq_s32(acc_x5_o0, floor), channels);
-    store_first_i32(y + 6 * pitch, vmaxq_s32(acc_x6_o0, floor), channels);
-    store_first_i32(y + 7 * pitch, vmaxq_s32(acc_x7_o0, floor), channels);
-  }
-}
-
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_8x4, tiles_spread_8x1},
-    {tiles_8x8, tiles_spread_8x2},
-    {tiles_8x12, tiles_spread_8x3},
+static full_tiles *const FULL_TILES[TILE_VECTORS][1] = {
+    {tiles_8x4},
+    {tiles_8x8},
+    {tiles_8x12},
 };
 #endif
 
@@ -947,15 +503,16 @@ KGEN_SHARED void finish_panel(const dot_panel *panel, const output_constants *ou
 
 KGEN_SHARED void compute_panel(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                                const int32_t *input_sums, size_t count, void *y, size_t pitch) {
-  size_t tiles = needs_correction(panel) ? 0 : count / TILE_PIXELS;
+  size_t tiles = needs_correction(panel) || panel->is_spread || panel->further_stretches ? 0 : count / TILE_PIXELS;
   if (tiles > 0 && next_width(TILE_PIXELS + count % TILE_PIXELS) < TILE_PIXELS) tiles--;
-  FULL_TILES[panel->vectors - 1][panel->is_spread](panel, output, pixels, tiles, y, pitch);
+  FULL_TILES[panel->vectors - 1][0](panel, output, pixels, tiles, y, pitch);
 
   _Alignas(CACHE_LINE) sum_t start[TILE_CHANNELS], sums[TILE_PIXELS * TILE_CHANNELS];
   for (size_t first = tiles * TILE_PIXELS, width; first < count; first += width) {
     width = next_width(count - first);
     start_sums(panel, start);
     select_tile(panel, width)(panel, pixels + first, start, 0, sums);
+    add_stretches(panel, pixels + first, width, sums);
     output_t *to = (output_t *)y + first * pitch;
     finish_panel(panel, output, sums, input_sums ? input_sums + first : NULL, width, to, pitch);
   }

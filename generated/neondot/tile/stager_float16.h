@@ -17,17 +17,17 @@ KGEN_INLINE stager make_stager(const layer_constants *constants, const input_t *
   return (stager){end};
 }
 
-KGEN_INLINE float stage_one(stager input, const input_t *from) { return (void)input, load_one(from); }
-
-KGEN_INLINE void stage_zeros(stager input, float *to, size_t count) {
+KGEN_INLINE void stage_zeros(stager input, dot_input_t *to, size_t count) {
   (void)input;
-  for (size_t i = 0; i < count; i += LANES) vst1q_f32(to + i, vdupq_n_f32(0.0f));
+  for (size_t i = 0; i < count; i += LANES * LANE_DEPTH) vst1q_f32((float *)(to + i), vdupq_n_f32(0.0f));
 }
 
-KGEN_INLINE void stage_vector(stager input, float *to, const input_t *from) {
+KGEN_INLINE void stage_vector(stager input, dot_input_t *to, const input_t *from) {
   (void)input;
   vst1q_f32(to, load(from));
 }
+
+KGEN_INLINE float stage_one(stager input, const input_t *from) { return (void)input, load_one(from); }
 
 // Float weights have no excess, so nothing needs the sum of the inputs.
 KGEN_INLINE int32_t sum_staged(stager input, const input_t *from, size_t count) {

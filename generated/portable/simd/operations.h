@@ -49,12 +49,6 @@ KGEN_INLINE vector_f32 fused_f32(vector_f32 a, vector_f32 b, vector_f32 c) {
   return result;
 }
 
-KGEN_INLINE vector_f32 sub_f32(vector_f32 a, vector_f32 b) {
-  vector_f32 result;
-  for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] - b.lane[i];
-  return result;
-}
-
 KGEN_INLINE vector_f32 sqrt_f32(vector_f32 v) {
   vector_f32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = sqrtf(v.lane[i]);

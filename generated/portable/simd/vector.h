@@ -92,6 +92,12 @@ KGEN_INLINE vector_f32 add_f32(vector_f32 a, vector_f32 b) {
   return result;
 }
 
+KGEN_INLINE vector_f32 sub_f32(vector_f32 a, vector_f32 b) {
+  vector_f32 result;
+  for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] - b.lane[i];
+  return result;
+}
+
 KGEN_INLINE vector_f32 mul_f32(vector_f32 a, vector_f32 b) {
   vector_f32 result;
   for (int i = 0; i < 4; i++) result.lane[i] = a.lane[i] * b.lane[i];

@@ -366,7 +366,7 @@ KGEN_SHARED void finish_panel(const dot_panel *panel, const output_constants *ou
 
 KGEN_SHARED void compute_panel(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                                const int32_t *input_sums, size_t count, void *y, size_t pitch) {
-  size_t tiles = needs_correction(panel) ? 0 : count / TILE_PIXELS;
+  size_t tiles = needs_correction(panel) || panel->further_stretches ? 0 : count / TILE_PIXELS;
   if (tiles > 0 && next_width(TILE_PIXELS + count % TILE_PIXELS) < TILE_PIXELS) tiles--;
   FULL_TILES[panel->vectors - 1][panel->is_spread](panel, output, pixels, tiles, y, pitch);
 
@@ -375,6 +375,7 @@ KGEN_SHARED void compute_panel(const dot_panel *panel, const output_constants *o
     width = next_width(count - first);
     start_sums(panel, start);
     select_tile(panel, width)(panel, pixels + first, start, 0, sums);
+    add_stretches(panel, pixels + first, width, sums);
     output_t *to = (output_t *)y + first * pitch;
     finish_panel(panel, output, sums, input_sums ? input_sums + first : NULL, width, to, pitch);
   }

@@ -79,6 +79,7 @@ KGEN_SHARED void compute_panel(const dot_panel *panel, const output_constants *o
     width = next_width(count - first);
     start_sums(panel, start);
     select_tile(panel, width)(panel, pixels + first, start, 0, sums);
+    add_stretches(panel, pixels + first, width, sums);
     output_t *to = (output_t *)y + first * pitch;
     finish_panel(panel, output, sums, input_sums ? input_sums + first : NULL, width, to, pitch);
   }

@@ -54,58 +54,6 @@ static void tiles_4x4(const dot_panel *panel, const output_constants *output, co
   }
 }
 
-static void tiles_spread_4x1(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  const row_quant *quants = panel->quants;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch, quants += TILE_PIXELS) {
-    const channel_constants *constants = panel->constants;
-    vector_i32 part_x0_o0 = splat_i32(0);
-    vector_i32 part_x1_o0 = splat_i32(0);
-    vector_i32 part_x2_o0 = splat_i32(0);
-    vector_i32 part_x3_o0 = splat_i32(0);
-    const int16_t *input = panel->input;
-    const int16_t *pixel0 = pinned(input + pixels[0]);
-    const int16_t *pixel1 = pinned(input + pixels[1]);
-    const int16_t *pixel2 = pinned(input + pixels[2]);
-    const int16_t *pixel3 = pinned(input + pixels[3]);
-    const int16_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      const vector_pairs w_o0 = load_pairs(w);
-      const vector_pairs x0 = load_pairs(pixel0 + *step);
-      part_x0_o0 = dot(part_x0_o0, x0, w_o0);
-      const vector_pairs x1 = load_pairs(pixel1 + *step);
-      part_x1_o0 = dot(part_x1_o0, x1, w_o0);
-      const vector_pairs x2 = load_pairs(pixel2 + *step);
-      part_x2_o0 = dot(part_x2_o0, x2, w_o0);
-      const vector_pairs x3 = load_pairs(pixel3 + *step);
-      part_x3_o0 = dot(part_x3_o0, x3, w_o0);
-      w += weight_pitch;
-    } while (++step != end);
-    const vector_i32 total_x0 = sum_fours(part_x0_o0, part_x0_o0, part_x0_o0, part_x0_o0);
-    const vector_i32 acc_x0_o0 = add_i32(total_x0, load_i32(constants[0].start));
-    const vector_i32 total_x1 = sum_fours(part_x1_o0, part_x1_o0, part_x1_o0, part_x1_o0);
-    const vector_i32 acc_x1_o0 = add_i32(total_x1, load_i32(constants[0].start));
-    const vector_i32 total_x2 = sum_fours(part_x2_o0, part_x2_o0, part_x2_o0, part_x2_o0);
-    const vector_i32 acc_x2_o0 = add_i32(total_x2, load_i32(constants[0].start));
-    const vector_i32 total_x3 = sum_fours(part_x3_o0, part_x3_o0, part_x3_o0, part_x3_o0);
-    const vector_i32 acc_x3_o0 = add_i32(total_x3, load_i32(constants[0].start));
-
-    const real_range range = output->range;
-    store_first(y, channels,
-                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
-    store_first(y + 1 * pitch, channels,
-                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
-    store_first(y + 2 * pitch, channels,
-                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
-    store_first(y + 3 * pitch, channels,
-                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
-  }
-}
-
 static void tiles_4x8(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
     size_t tiles, output_t *y, size_t pitch) {
   const size_t channels = panel->channels;
@@ -163,70 +111,9 @@ static void tiles_4x8(const dot_panel *panel, const output_constants *output, co
   }
 }
 
-static void tiles_spread_4x2(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
-    size_t tiles, output_t *y, size_t pitch) {
-  const size_t channels = panel->channels;
-  const row_quant *quants = panel->quants;
-  for (; tiles > 0; tiles--, pixels += TILE_PIXELS, y += TILE_PIXELS * pitch, quants += TILE_PIXELS) {
-    const channel_constants *constants = panel->constants;
-    vector_i32 part_x0_o0 = splat_i32(0);
-    vector_i32 part_x0_o1 = splat_i32(0);
-    vector_i32 part_x1_o0 = splat_i32(0);
-    vector_i32 part_x1_o1 = splat_i32(0);
-    vector_i32 part_x2_o0 = splat_i32(0);
-    vector_i32 part_x2_o1 = splat_i32(0);
-    vector_i32 part_x3_o0 = splat_i32(0);
-    vector_i32 part_x3_o1 = splat_i32(0);
-    const int16_t *input = panel->input;
-    const int16_t *pixel0 = pinned(input + pixels[0]);
-    const int16_t *pixel1 = pinned(input + pixels[1]);
-    const int16_t *pixel2 = pinned(input + pixels[2]);
-    const int16_t *pixel3 = pinned(input + pixels[3]);
-    const int16_t *w = panel->weights;
-    const size_t weight_pitch = panel->weight_pitch;
-    const uint32_t *step = panel->steps, *end = step + panel->depth;
-    do {
-      prefetch_ahead(w, WEIGHTS_AHEAD);
-      const vector_pairs w_o0 = load_pairs(w);
-      const vector_pairs x0 = load_pairs(pixel0 + *step);
-      part_x0_o0 = dot(part_x0_o0, x0, w_o0);
-      const vector_pairs w_o1 = load_pairs(w + 8);
-      part_x0_o1 = dot(part_x0_o1, x0, w_o1);
-      const vector_pairs x1 = load_pairs(pixel1 + *step);
-      part_x1_o0 = dot(part_x1_o0, x1, w_o0);
-      part_x1_o1 = dot(part_x1_o1, x1, w_o1);
-      const vector_pairs x2 = load_pairs(pixel2 + *step);
-      part_x2_o0 = dot(part_x2_o0, x2, w_o0);
-      part_x2_o1 = dot(part_x2_o1, x2, w_o1);
-      const vector_pairs x3 = load_pairs(pixel3 + *step);
-      part_x3_o0 = dot(part_x3_o0, x3, w_o0);
-      part_x3_o1 = dot(part_x3_o1, x3, w_o1);
-      w += weight_pitch;
-    } while (++step != end);
-    const vector_i32 total_x0 = sum_fours(part_x0_o0, part_x0_o1, part_x0_o0, part_x0_o1);
-    const vector_i32 acc_x0_o0 = add_i32(total_x0, load_i32(constants[0].start));
-    const vector_i32 total_x1 = sum_fours(part_x1_o0, part_x1_o1, part_x1_o0, part_x1_o1);
-    const vector_i32 acc_x1_o0 = add_i32(total_x1, load_i32(constants[0].start));
-    const vector_i32 total_x2 = sum_fours(part_x2_o0, part_x2_o1, part_x2_o0, part_x2_o1);
-    const vector_i32 acc_x2_o0 = add_i32(total_x2, load_i32(constants[0].start));
-    const vector_i32 total_x3 = sum_fours(part_x3_o0, part_x3_o1, part_x3_o0, part_x3_o1);
-    const vector_i32 acc_x3_o0 = add_i32(total_x3, load_i32(constants[0].start));
-
-    const real_range range = output->range;
-    store_first(y, channels,
-                activate_channels(scale_sum(acc_x0_o0, quants[0], &constants[0]), &constants[0], range));
-    store_first(y + 1 * pitch, channels,
-                activate_channels(scale_sum(acc_x1_o0, quants[1], &constants[0]), &constants[0], range));
-    store_first(y + 2 * pitch, channels,
-                activate_channels(scale_sum(acc_x2_o0, quants[2], &constants[0]), &constants[0], range));
-    store_first(y + 3 * pitch, channels,
-                activate_channels(scale_sum(acc_x3_o0, quants[3], &constants[0]), &constants[0], range));
-  }
-}
-
-static full_tiles *const FULL_TILES[TILE_VECTORS][2] = {
-    {tiles_4x4, tiles_spread_4x1},
-    {tiles_4x8, tiles_spread_4x2},
+static full_tiles *const FULL_TILES[TILE_VECTORS][1] = {
+    {tiles_4x4},
+    {tiles_4x8},
 };
 
 // Other tiles leave their sums in memory, and these finish them.
@@ -292,15 +179,16 @@ KGEN_SHARED void finish_panel(const dot_panel *panel, const output_constants *ou
 
 KGEN_SHARED void compute_panel(const dot_panel *panel, const output_constants *output, const uint32_t *pixels,
                                const int32_t *input_sums, size_t count, void *y, size_t pitch) {
-  size_t tiles = needs_correction(panel) ? 0 : count / TILE_PIXELS;
+  size_t tiles = needs_correction(panel) || panel->is_spread || panel->further_stretches ? 0 : count / TILE_PIXELS;
   if (tiles > 0 && next_width(TILE_PIXELS + count % TILE_PIXELS) < TILE_PIXELS) tiles--;
-  FULL_TILES[panel->vectors - 1][panel->is_spread](panel, output, pixels, tiles, y, pitch);
+  FULL_TILES[panel->vectors - 1][0](panel, output, pixels, tiles, y, pitch);
 
   _Alignas(CACHE_LINE) sum_t start[TILE_CHANNELS], sums[TILE_PIXELS * TILE_CHANNELS];
   for (size_t first = tiles * TILE_PIXELS, width; first < count; first += width) {
     width = next_width(count - first);
     start_sums(panel, start);
     select_tile(panel, width)(panel, pixels + first, start, 0, sums);
+    add_stretches(panel, pixels + first, width, sums);
     output_t *to = (output_t *)y + first * pitch;
     dot_panel rest = *panel;
     rest.quants += first;

@@ -19,6 +19,7 @@ _X86_BITS = {
     "avx512vl": (7, 0, "ebx", 31),
     "avx512vnni": (7, 0, "ecx", 11),
     "avxvnni": (7, 1, "eax", 4),
+    "avx512bf16": (7, 1, "eax", 5),
 }
 _AVX_REGISTERS, _AVX512_REGISTERS = 0b110, 0b1110_0000  # in XCR0
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
-from kgen.families.spec import TARGET_AXIS
+from kgen.families.spec import TARGET_AXIS, Spec
 from kgen.runtime.cpu.built import BuiltFolder
 from kgen.runtime.cpu.features import System, detect_features, detect_machine
 from kgen.runtime.cpu.libraries import can_compile
@@ -23,6 +23,10 @@ class Cpu:
 
     def runs(self, target: Target) -> bool:
         return target.builds_on(self.machine) and target.features <= self.features
+
+    def has_features(self, spec: Spec) -> bool:
+        """Whether it has what a kernel needs beyond its target."""
+        return spec.features <= self.features
 
     @property
     def targets(self) -> list[str]:

@@ -57,6 +57,10 @@ def _require_loadable(spec: Spec) -> None:
     if spec.target == CUDA:
         raise ValueError(f"symbol: {spec.symbol} has no C functions; `kgen show` prints its CUDA source")
     require_runnable(spec.target)
+    if not host().has_features(spec):
+        raise ValueError(
+            f"symbol: {spec.symbol} needs {', '.join(sorted(spec.features))}, which this CPU lacks"
+        )
 
 
 def _declare_functions(specs: Iterable[Spec]) -> None:
@@ -73,7 +77,8 @@ def load_kernels(specs: Iterable[Spec], shows_progress: bool = True) -> None:
     missing = list({spec.identity: spec for spec in specs if spec.identity not in _loaded}.values())
     if not missing:
         return
-    _require_loadable(missing[0])
+    for spec in missing:
+        _require_loadable(spec)
     paths = find_libraries([bundle_of(spec) for spec in missing], shows_progress)
     _declare_functions(missing)
     libraries = {path: ffi.dlopen(str(path)) for path in set(paths)}

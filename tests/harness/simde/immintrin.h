@@ -58,6 +58,36 @@ LANEWISE(truncate_to_i64, simde__m512i, int64_t, simde__m512d, double, mask >> i
 LANEWISE(scale_floats, simde__m512, float, simde__m512, float, x * POWER_OF_TWO(((float *)&n)[i]), simde__m512 n)
 LANEWISE(shift_signed, simde__m512i, int32_t, simde__m512i, int32_t, x >> count, int count)
 
+// AVX512_BF16 takes subnormals for zero, and adds the second product of a pair first.
+EMULATED float flushed(float value) { return value > -0x1p-126f && value < 0x1p-126f ? value * 0 : value; }
+
+EMULATED simde__m512 dot_bfloat16(simde__m512 acc, simde__m512i x, simde__m512i w) {
+  uint16_t halves[2][32];
+  float sums[16];
+  memcpy(halves[0], &x, 64), memcpy(halves[1], &w, 64), memcpy(sums, &acc, 64);
+  for (int i = 31; i >= 0; i--) {
+    const uint32_t bits[2] = {(uint32_t)halves[0][i] << 16, (uint32_t)halves[1][i] << 16};
+    float factors[2];
+    memcpy(factors, bits, sizeof bits);
+    sums[i / 2] = flushed((float)(flushed(sums[i / 2]) + (double)flushed(factors[0]) * flushed(factors[1])));
+  }
+  memcpy(&acc, sums, 64);
+  return acc;
+}
+
+EMULATED simde__m512i pair_to_bfloat16(simde__m512 first, simde__m512 second) {
+  uint32_t bits[32];
+  uint16_t halves[32];
+  simde__m512i result;
+  memcpy(bits, &first, 64), memcpy(bits + 16, &second, 64);
+  for (int i = 0; i < 32; i++) {
+    const int is_nan = (bits[i] & 0x7fffffff) > 0x7f800000;
+    halves[i] = (uint16_t)((is_nan ? bits[i] | 0x400000 : bits[i] + 0x7fff + (bits[i] >> 16 & 1)) >> 16);
+  }
+  memcpy(&result, halves, 64);
+  return result;
+}
+
 // Written in place, this makes gcc warn of the comparison that follows it.
 EMULATED unsigned complement(unsigned mask) { return ~mask; }
 
@@ -110,6 +140,9 @@ EMULATED void store_masked(void *to, uint64_t mask, const void *from, size_t lan
 #define _mm512_extractf32x8_ps(v, half) simde_mm256_castsi256_ps(simde_mm512_extracti64x4_epi64(simde_mm512_castps_si512(v), half))
 #define _mm512_scalef_ps(v, n) scale_floats(v, n)
 #define _mm512_srai_epi32 shift_signed
+
+#define _mm512_dpbf16_ps(acc, x, w) dot_bfloat16(acc, x, w)
+#define _mm512_cvtne2ps_pbh(second, first) pair_to_bfloat16(first, second)
 
 #define __mmask8 uint8_t
 #define __mmask16 uint16_t
