@@ -56,7 +56,7 @@ def assembly(build, spec):
 def test_so_has_winograd(name, instruction):
     build = Build(name)
     dot = build.target.dot("pairs")
-    tile = f"pairs_{dot.tile.pixels}x{dot.tile.vectors * dot.lanes}"
+    tile = f"listed_{dot.tile.pixels}x{dot.tile.vectors * dot.lanes}"
     (loop,) = innermost_loops(assembly(build, WinogradSpec(target=name, filter=3)), tile)
     assert instruction in loop
     assert not SPILL.search(loop), loop

@@ -54,10 +54,6 @@ class TileSchedule:
         return f"{self.pixels}x{channels}"
 
     @property
-    def is_full(self) -> bool:
-        return (self.pixels, self.vectors) == (self.dot.tile.pixels, self.dot.tile.vectors)
-
-    @property
     def block_pixels(self) -> int:
         return 1 if self.is_spread else self.dot.block_pixels
 

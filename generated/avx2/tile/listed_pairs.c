@@ -29,6 +29,12 @@ KGEN_INLINE void listed_up_to_6x8(
     const int16_t *pixel3 = pinned(input + pixels[within(3, width)]);
     const int16_t *pixel4 = pinned(input + pixels[within(4, width)]);
     const int16_t *pixel5 = pinned(input + pixels[within(5, width)]);
+    if (width >= 6) { FENCE(acc_x0_o0); }
+    if (width >= 6) { FENCE(acc_x1_o0); }
+    if (width >= 6) { FENCE(acc_x2_o0); }
+    if (width >= 6) { FENCE(acc_x3_o0); }
+    if (width >= 6) { FENCE(acc_x4_o0); }
+    if (width >= 6) { FENCE(acc_x5_o0); }
     const int16_t *w = panel->weights;
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;

@@ -28,6 +28,12 @@ static void tiles_6x8(const dot_panel *panel, const output_constants *output, co
     const int16_t *pixel3 = pinned(input + pixels[3]);
     const int16_t *pixel4 = pinned(input + pixels[4]);
     const int16_t *pixel5 = pinned(input + pixels[5]);
+    FENCE(acc_x0_o0);
+    FENCE(acc_x1_o0);
+    FENCE(acc_x2_o0);
+    FENCE(acc_x3_o0);
+    FENCE(acc_x4_o0);
+    FENCE(acc_x5_o0);
     const int16_t *w = panel->weights;
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;

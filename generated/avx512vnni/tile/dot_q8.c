@@ -21,6 +21,12 @@ KGEN_INLINE void dot_up_to_6x16(
   const uint8_t *pixel3 = pinned(input + pixels[within(3, width)]);
   const uint8_t *pixel4 = pinned(input + pixels[within(4, width)]);
   const uint8_t *pixel5 = pinned(input + pixels[within(5, width)]);
+  if (width >= 6) { FENCE(acc_x0_o0); }
+  if (width >= 6) { FENCE(acc_x1_o0); }
+  if (width >= 6) { FENCE(acc_x2_o0); }
+  if (width >= 6) { FENCE(acc_x3_o0); }
+  if (width >= 6) { FENCE(acc_x4_o0); }
+  if (width >= 6) { FENCE(acc_x5_o0); }
   const int8_t *w = panel->weights;
   const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
@@ -76,6 +82,12 @@ KGEN_INLINE void dot_up_to_6x32(
   const uint8_t *pixel3 = pinned(input + pixels[within(3, width)]);
   const uint8_t *pixel4 = pinned(input + pixels[within(4, width)]);
   const uint8_t *pixel5 = pinned(input + pixels[within(5, width)]);
+  if (width >= 6) { FENCE(acc_x0_o0); FENCE(acc_x0_o1); }
+  if (width >= 6) { FENCE(acc_x1_o0); FENCE(acc_x1_o1); }
+  if (width >= 6) { FENCE(acc_x2_o0); FENCE(acc_x2_o1); }
+  if (width >= 6) { FENCE(acc_x3_o0); FENCE(acc_x3_o1); }
+  if (width >= 6) { FENCE(acc_x4_o0); FENCE(acc_x4_o1); }
+  if (width >= 6) { FENCE(acc_x5_o0); FENCE(acc_x5_o1); }
   const int8_t *w = panel->weights;
   const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
@@ -151,6 +163,12 @@ KGEN_INLINE void dot_up_to_6x48(
   const uint8_t *pixel3 = pinned(input + pixels[within(3, width)]);
   const uint8_t *pixel4 = pinned(input + pixels[within(4, width)]);
   const uint8_t *pixel5 = pinned(input + pixels[within(5, width)]);
+  if (width >= 6) { FENCE(acc_x0_o0); FENCE(acc_x0_o1); FENCE(acc_x0_o2); }
+  if (width >= 6) { FENCE(acc_x1_o0); FENCE(acc_x1_o1); FENCE(acc_x1_o2); }
+  if (width >= 6) { FENCE(acc_x2_o0); FENCE(acc_x2_o1); FENCE(acc_x2_o2); }
+  if (width >= 6) { FENCE(acc_x3_o0); FENCE(acc_x3_o1); FENCE(acc_x3_o2); }
+  if (width >= 6) { FENCE(acc_x4_o0); FENCE(acc_x4_o1); FENCE(acc_x4_o2); }
+  if (width >= 6) { FENCE(acc_x5_o0); FENCE(acc_x5_o1); FENCE(acc_x5_o2); }
   const int8_t *w = panel->weights;
   const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
@@ -374,6 +392,12 @@ KGEN_FUNCTION void dot_spread_6x4(
   const uint8_t *pixel3 = pinned(input + pixels[3]);
   const uint8_t *pixel4 = pinned(input + pixels[4]);
   const uint8_t *pixel5 = pinned(input + pixels[5]);
+  FENCE(part_x0_o0);
+  FENCE(part_x1_o0);
+  FENCE(part_x2_o0);
+  FENCE(part_x3_o0);
+  FENCE(part_x4_o0);
+  FENCE(part_x5_o0);
   const int8_t *w = panel->weights;
   const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
@@ -441,6 +465,12 @@ KGEN_FUNCTION void dot_spread_6x8(
   const uint8_t *pixel3 = pinned(input + pixels[3]);
   const uint8_t *pixel4 = pinned(input + pixels[4]);
   const uint8_t *pixel5 = pinned(input + pixels[5]);
+  FENCE(part_x0_o0); FENCE(part_x0_o1);
+  FENCE(part_x1_o0); FENCE(part_x1_o1);
+  FENCE(part_x2_o0); FENCE(part_x2_o1);
+  FENCE(part_x3_o0); FENCE(part_x3_o1);
+  FENCE(part_x4_o0); FENCE(part_x4_o1);
+  FENCE(part_x5_o0); FENCE(part_x5_o1);
   const int8_t *w = panel->weights;
   const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;
@@ -522,6 +552,12 @@ KGEN_FUNCTION void dot_spread_6x12(
   const uint8_t *pixel3 = pinned(input + pixels[3]);
   const uint8_t *pixel4 = pinned(input + pixels[4]);
   const uint8_t *pixel5 = pinned(input + pixels[5]);
+  FENCE(part_x0_o0); FENCE(part_x0_o1); FENCE(part_x0_o2);
+  FENCE(part_x1_o0); FENCE(part_x1_o1); FENCE(part_x1_o2);
+  FENCE(part_x2_o0); FENCE(part_x2_o1); FENCE(part_x2_o2);
+  FENCE(part_x3_o0); FENCE(part_x3_o1); FENCE(part_x3_o2);
+  FENCE(part_x4_o0); FENCE(part_x4_o1); FENCE(part_x4_o2);
+  FENCE(part_x5_o0); FENCE(part_x5_o1); FENCE(part_x5_o2);
   const int8_t *w = panel->weights;
   const size_t weight_pitch = panel->weight_pitch;
   const uint32_t *step = panel->steps, *end = step + panel->depth;

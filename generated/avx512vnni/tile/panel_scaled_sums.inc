@@ -29,6 +29,12 @@ static void tiles_6x16(const dot_panel *panel, const output_constants *output, c
     const uint8_t *pixel3 = pinned(input + pixels[3]);
     const uint8_t *pixel4 = pinned(input + pixels[4]);
     const uint8_t *pixel5 = pinned(input + pixels[5]);
+    FENCE(acc_x0_o0);
+    FENCE(acc_x1_o0);
+    FENCE(acc_x2_o0);
+    FENCE(acc_x3_o0);
+    FENCE(acc_x4_o0);
+    FENCE(acc_x5_o0);
     const int8_t *w = panel->weights;
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
@@ -97,6 +103,12 @@ static void tiles_6x32(const dot_panel *panel, const output_constants *output, c
     const uint8_t *pixel3 = pinned(input + pixels[3]);
     const uint8_t *pixel4 = pinned(input + pixels[4]);
     const uint8_t *pixel5 = pinned(input + pixels[5]);
+    FENCE(acc_x0_o0); FENCE(acc_x0_o1);
+    FENCE(acc_x1_o0); FENCE(acc_x1_o1);
+    FENCE(acc_x2_o0); FENCE(acc_x2_o1);
+    FENCE(acc_x3_o0); FENCE(acc_x3_o1);
+    FENCE(acc_x4_o0); FENCE(acc_x4_o1);
+    FENCE(acc_x5_o0); FENCE(acc_x5_o1);
     const int8_t *w = panel->weights;
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;
@@ -185,6 +197,12 @@ static void tiles_6x48(const dot_panel *panel, const output_constants *output, c
     const uint8_t *pixel3 = pinned(input + pixels[3]);
     const uint8_t *pixel4 = pinned(input + pixels[4]);
     const uint8_t *pixel5 = pinned(input + pixels[5]);
+    FENCE(acc_x0_o0); FENCE(acc_x0_o1); FENCE(acc_x0_o2);
+    FENCE(acc_x1_o0); FENCE(acc_x1_o1); FENCE(acc_x1_o2);
+    FENCE(acc_x2_o0); FENCE(acc_x2_o1); FENCE(acc_x2_o2);
+    FENCE(acc_x3_o0); FENCE(acc_x3_o1); FENCE(acc_x3_o2);
+    FENCE(acc_x4_o0); FENCE(acc_x4_o1); FENCE(acc_x4_o2);
+    FENCE(acc_x5_o0); FENCE(acc_x5_o1); FENCE(acc_x5_o2);
     const int8_t *w = panel->weights;
     const size_t weight_pitch = panel->weight_pitch;
     const uint32_t *step = panel->steps, *end = step + panel->depth;

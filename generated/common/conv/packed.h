@@ -47,11 +47,15 @@ typedef struct {
   size_t constants_at, weights_at;
 } conv_panel;
 
-// A group's panels are of nearly equal width: 3 + 2 vectors, not 4 + 1.
+// Full panels are the quickest to narrow and to store. But a lone vector is slow, so 4 + 1 become 3 + 2.
+KGEN_INLINE size_t first_vector_of(const dot_facts *dot, const conv_tiling *tiling, size_t panel) {
+  const size_t first = min_size(panel * dot->tile_vectors, tiling->vectors);
+  return first - (panel > 0 && first + 1 == tiling->vectors && dot->tile_vectors > 2);
+}
+
 KGEN_INLINE conv_panel locate_panel(const dot_facts *dot, const conv_packed *packed, size_t group, size_t index) {
   const conv_tiling *tiling = &packed->tiling;
-  const size_t start = share_start(tiling->vectors, index, tiling->panels);
-  const size_t end = share_start(tiling->vectors, index + 1, tiling->panels);
+  const size_t start = first_vector_of(dot, tiling, index), end = first_vector_of(dot, tiling, index + 1);
   const size_t vector = group * tiling->vectors + start;
   return (conv_panel){
       .first_channel = group * packed->group_outputs + start * tiling->vector_channels,
