@@ -6,7 +6,7 @@
 #include "packed.h"
 
 // What is not used in place is transposed by rows, which had better be long.
-enum { RING_BYTES = 24 << 10, STAGED_SLICE_CHANNELS = 128, GATHERED_COLUMNS = 128 };
+enum { RING_BYTES = 24 << 10, STAGED_SLICE_VECTORS = 16, GATHERED_COLUMNS = 128 };
 
 typedef struct {
   size_t rows, columns;       // outputs in the largest patch
@@ -30,8 +30,9 @@ KGEN_INLINE depthwise_plan plan_patches(const layer_facts *facts, const depthwis
   const size_t height = divide_up(shape->output_height, sets), width = shape->output_width;
   const size_t staged_size = dot->is_float ? facts->input_size : dot->input_size;
   const size_t gathered_channels = max_size(dot->lanes, 32 / facts->input_size);
+  const size_t staged_channels = max_size(128, STAGED_SLICE_VECTORS * dot->lanes);
   const size_t slice_limit =
-      !packed->reads_in_place ? gathered_channels : packed->stages ? STAGED_SLICE_CHANNELS : SIZE_MAX / 2;
+      !packed->reads_in_place ? gathered_channels : packed->stages ? staged_channels : SIZE_MAX / 2;
   depthwise_plan plan = {
       .sets = min_size(sets, shape->output_height),
       .slices = divide_up(packed->head.outputs, slice_limit),
