@@ -13,7 +13,7 @@ enum {
   LIGHT_INTEGER_BYTES = 400 << 10,
   LIGHT_FLOAT_BYTES = 8 << 20,
   BLOCK_INPUT_BYTES = 480 << 10,
-  PATCH_BYTES = 32 << 10,
+  PATCH_BYTES = 16 << 10,
   SUM_SIZE = 4  // of an int32 or a float
 };
 

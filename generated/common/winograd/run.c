@@ -163,10 +163,12 @@ KGEN_FUNCTION void compute_block(const winograd_block *block, winograd_panel pla
       .constants = bytes_on(block->packed, place.constants_at), .vectors = place.vectors, .channels = place.channels};
   const uint8_t *products = block->scratch + plan->products_at;
   const size_t splits = block->packed->splits, pixel_size = panel_channels(block->kernel->facts->dot) * SUM_SIZE;
+  // The sums of a few tiles stay in L1, but planes are best written in long runs.
+  const size_t most = block->packed->head.layout == KGEN_NHWC ? 1024 / pixel_size : block->tiles;
   for (size_t split = 0; split < splits; split++) {
     multiply_positions(block, place, split);
     for (size_t done = 0; done < block->tiles;) {
-      const tile_row row = locate_tiles(axes, plan, block->first + done, block->tiles - done);
+      const tile_row row = locate_tiles(axes, plan, block->first + done, min_size(most, block->tiles - done));
       // Only sums that wait for another split need room of their own.
       uint8_t *sums = block->scratch + plan->sums_at;
       sums += splits > 1 ? done * axes->rows.outputs * axes->columns.outputs * pixel_size : 0;
