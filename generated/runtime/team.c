@@ -186,7 +186,7 @@ int kgen_launch(const kgen_job *job, void *const *buffers) {
   return written == 0 ? 0 : misalignment ? KGEN_MISALIGNED : share_out(&(call){job, buffers}, job->cold_parts);
 }
 
-#include "objects.h"
+#include "builtins.h"
 
 int kgen_launch_steps(const kgen_job *const *jobs, size_t count, const kgen_place *places, char *const *bases,
                       int64_t *nanoseconds) {

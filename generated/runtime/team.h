@@ -21,14 +21,30 @@ typedef struct {
 
 typedef struct {
   const kgen_job *job;
-  size_t head_size;     // of every Python object
-  size_t items_offset;  // in a tuple
-  kgen_pattern patterns[];
-} kgen_object_job;
+  kgen_pattern patterns[];  // one for each buffer
+} kgen_patterned_job;
 
-// Run a job on two tuples, with an object for each buffer. The second checks them against their patterns first.
-int kgen_launch_objects(const kgen_object_job *job, uintptr_t inputs, uintptr_t outputs);
-int kgen_launch_if_alike(const kgen_object_job *job, uintptr_t inputs, uintptr_t outputs);
+// What the built-in functions need of Python.
+typedef struct {
+  size_t head_size;  // of every object
+  uintptr_t none, array_type;
+  double (*PyFloat_AsDouble)(uintptr_t);
+  void *(*PyLong_AsVoidPtr)(uintptr_t);
+  uintptr_t (*PyLong_FromLong)(long);
+  void *(*PyEval_SaveThread)(void);
+  void (*PyEval_RestoreThread)(void *);
+} kgen_python;
+
+// Python's PyMethodDef.
+typedef struct {
+  const char *name;
+  uintptr_t (*function)(uintptr_t self, const uintptr_t *arguments, ptrdiff_t count);
+  int flags;
+  const char *doc;
+} kgen_builtin;
+
+// Gives the definitions of `launch` and `launch_if_alike`, which builtins.h describes.
+const kgen_builtin *kgen_define_builtins(const kgen_python *python);
 
 // A buffer of a model's step lies so many bytes into one of the model's bases.
 typedef struct {

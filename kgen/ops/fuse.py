@@ -27,8 +27,9 @@ from kgen.ops.launch import WORTH_ALIGNING, remember
 from kgen.ops.pytorch import is_compiling, uncompiled
 from kgen.ops.tracing import Recording, Traceable, is_setting, record
 from kgen.public import public
+from kgen.runtime.bindings import address_of
 from kgen.runtime.cpu.host import choose_target
-from kgen.runtime.cpu.team import team
+from kgen.runtime.cpu.team import launchers
 from kgen.runtime.sources import source_of
 from kgen.targets import CUDA
 
@@ -52,7 +53,7 @@ class _Shortcut(NamedTuple):
 
     guards: list[Guard]
     allocate: Callable[[], Any]
-    run: Callable[[int, int], int]
+    run: Callable[..., int]
     launch: FuseLaunch  # which keeps the job alive
 
 
@@ -60,7 +61,7 @@ def _shortcut_to(recording: Recording, launch: _AnyLaunch, result: Any) -> _Shor
     is_plain = recording.takes_its_arguments and not recording.is_tuple and recording.guards is not None
     if not (is_plain and isinstance(launch, FuseLaunch) and result.nbytes < WORTH_ALIGNING):
         return None
-    run = partial(team().kgen_launch_if_alike, launch.object_job)
+    run = partial(launchers().launch_if_alike, address_of(launch.patterned_job))
     return _Shortcut(recording.guards or [], launch.allocators[0], run, launch)
 
 
@@ -128,9 +129,9 @@ class Fused(Traceable):
                 if read() is not value:
                     break
             else:
-                results = (allocate() if out is None else out,)
-                if not run(id(arguments), id(results)):
-                    return results[0]
+                result = allocate() if out is None else out
+                if not run(*arguments, result):
+                    return result
         return self._call_by_plan(arguments, out, keywords)
 
     def _call_by_plan(self, arguments: tuple[Any, ...], out: Any, keywords: dict[str, Any]) -> Any:

@@ -14,8 +14,8 @@ from kgen.ops.arrangement import NUMBER, Arrangement, Layout, Shape
 from kgen.ops.arrays import aligned_empty, numpy_dtype, require_size
 from kgen.ops.launch import WORTH_ALIGNING, check_plain_result, check_result
 from kgen.ops.types import Array
-from kgen.runtime.bindings import Struct, c_type, new
-from kgen.runtime.cpu.team import team
+from kgen.runtime.bindings import Struct, address_of, c_type, new
+from kgen.runtime.cpu.team import launchers
 from kgen.runtime.planner import runnable_jobs
 
 
@@ -70,16 +70,15 @@ class FuseLaunch:
                 check_plain_result(0, y)
             results = list(map(with_last_axis, map(Layout.of, outs), dropped))
         self._shape = fuse_shape(arrangement.axes(results))
-        self._job, self._launch = runnable_jobs(spec).job(self._shape.pointer), team().kgen_launch_objects
+        self._job, self._launch = runnable_jobs(spec).job(self._shape.pointer), launchers().launch
         operands = [*inputs, *(outs or [allocate() for allocate in self.allocators])]
         patterns = list(map(_pattern_of, operands, self._dtypes))
-        self.object_job = new(
-            c_type("kgen_object_job *"), (self._job, object.__basicsize__, tuple.__basicsize__, patterns)
-        )
+        self.patterned_job = new(c_type("kgen_patterned_job *"), (self._job, patterns))
+        self._address = address_of(self._job)
 
     def run(self, inputs: Sequence[Any], outs: Sequence[Array]) -> Sequence[Array]:
-        inputs, results = tuple(inputs), tuple(outs or [allocate() for allocate in self.allocators])
-        if status := self._launch(self.object_job, id(inputs), id(results)):
+        results = outs or [allocate() for allocate in self.allocators]
+        if status := self._launch(self._address, 0, *inputs, *results):
             self._run_on_copies(status, inputs, results)
         return results
 

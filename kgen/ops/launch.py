@@ -10,8 +10,8 @@ from numpy import empty, ndarray
 from kgen.families.spec import Spec
 from kgen.ops.arrays import MAX_BYTES, aligned_empty, as_output, require_size
 from kgen.ops.types import Array
-from kgen.runtime.bindings import BYTES, from_buffer
-from kgen.runtime.cpu.team import team
+from kgen.runtime.bindings import address_of
+from kgen.runtime.cpu.team import launchers, team
 
 # Stores that straddle cache lines are slow, but aligning an array takes a microsecond.
 WORTH_ALIGNING = 1 << 17
@@ -63,7 +63,7 @@ def check_plain_result(status: int, y: Array, *inputs: Array | None) -> None:
 
 
 class Launch:
-    __slots__ = ("_allocate", "_dtype", "_job", "_launch", "_parameters", "_shape", "spec")
+    __slots__ = ("_address", "_allocate", "_dtype", "_job", "_launch", "_parameters", "_shape", "spec")
 
     def __init__(
         self, spec: Spec, parameters: Any, shape: tuple[int, ...], dtype: np.dtype[Any], job: Any
@@ -75,7 +75,7 @@ class Launch:
         if size > MAX_BYTES:
             require_size("out", size)
         self._allocate = aligned_empty if size >= WORTH_ALIGNING else empty
-        self._launch = team().kgen_launch
+        self._launch, self._address = launchers().launch, address_of(job)
 
     def run(self, x: Array, out: Any) -> Any:
         """`x` has the shape and dtype that this was made for."""
@@ -85,12 +85,7 @@ class Launch:
             y = out if type(out) is ndarray else as_output(out)
             if y.dtype is not self._dtype or y.shape != self._shape:
                 check_result(y, self._shape, self._dtype)
-        # The buffer protocol refuses strided and read-only arrays, and the team misaligned ones.
-        try:
-            status = self._launch(self._job, (from_buffer(BYTES, x, False), from_buffer(BYTES, y, True)))
-        except (ValueError, BufferError):
-            status = team().KGEN_MISALIGNED
-        if status:
+        if status := self._launch(self._address, 0b11, x, y):
             self._run_on_copies(status, x, y)
         return out
 

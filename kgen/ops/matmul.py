@@ -17,9 +17,8 @@ from kgen.ops.memo import memoized
 from kgen.ops.pytorch import is_compiling, uncompiled
 from kgen.ops.types import Array, HostArray, Numbers, Out
 from kgen.public import public
-from kgen.runtime.bindings import BYTES, Struct, c_type, ffi, from_buffer, new
+from kgen.runtime.bindings import Struct, c_type, new
 from kgen.runtime.cpu.host import choose_target
-from kgen.runtime.cpu.team import team
 from kgen.runtime.planner import Call, described_jobs, planner, runnable_jobs
 
 Shape = tuple[int, ...]
@@ -27,7 +26,6 @@ Shape = tuple[int, ...]
 TRANSPOSE_A, TRANSPOSE_B, TRANSPOSE_RESULT = 1, 2, 4  # as kgen_plan_product takes them
 
 _FLOAT32 = np.dtype(np.float32)
-_NO_BIAS = ffi.NULL
 _launches: dict[Hashable, "ProductLaunch | CopyingLaunch"] = {}
 
 
@@ -114,12 +112,6 @@ class Product:
         return NeedsCopies(bool(problems & flags.KGEN_COPY_A), bool(problems & flags.KGEN_COPY_B))
 
 
-def _address(array: Array) -> Any:
-    if array.flags.f_contiguous:
-        return from_buffer(BYTES, array.T, False)
-    return ffi.cast("void *", array.ctypes.data)
-
-
 def _aligned(array: Array) -> Array:
     """The array, or a copy with the same strides at an address that suits its dtype."""
     if is_aligned(array):
@@ -133,14 +125,13 @@ def _aligned(array: Array) -> Array:
 class ProductLaunch(Launch):
     """For operands with the shapes, strides and dtype that it was made for."""
 
-    __slots__ = ("_a_is_dense", "_b_is_dense", "_bias_shape")
+    __slots__ = ("_bias_shape",)
 
     def __init__(self, product: Product, a: Array, b: Array) -> None:
         _, planned, job = parameters = product.plan(a, b)
         Launch.__init__(
             self, product.spec, parameters, tuple(planned.sizes[0 : planned.rank]), product.dtype, job
         )
-        self._a_is_dense, self._b_is_dense = a.flags.c_contiguous, b.flags.c_contiguous
         self._bias_shape = (planned.shape.columns,)
 
     def multiply(self, a: Array, b: Array, bias: Any, out: Any) -> Any:
@@ -155,17 +146,8 @@ class ProductLaunch(Launch):
                 bias = as_float32("bias", bias)
             if bias.shape != self._bias_shape:
                 raise ValueError(f"bias: got shape {bias.shape}; give {self._bias_shape}: one per column")
-        try:
-            buffers = (
-                from_buffer(BYTES, a, False) if self._a_is_dense else _address(a),
-                from_buffer(BYTES, b, False) if self._b_is_dense else _address(b),
-                _NO_BIAS if bias is None else from_buffer(BYTES, bias, False),
-                from_buffer(BYTES, y, True),
-            )
-            status = self._launch(self._job, buffers)
-        except (ValueError, BufferError):
-            status = team().KGEN_MISALIGNED
-        if status:
+        # The job follows the strides of `a` and `b`.
+        if status := self._launch(self._address, 0b1100, a, b, bias, y):
             check_plain_result(status, y, a, b, bias)
             y[...] = self.multiply(_aligned(a), _aligned(b), None if bias is None else bias.copy(), None)
         return out

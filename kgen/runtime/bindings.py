@@ -20,7 +20,8 @@ hold_during_fork(ffi._lock)
 # These take C types, not their names. They save FFI's own Python, which is a third of a tiny call.
 new = ffi._backend.newp
 from_buffer = ffi._backend.from_buffer
-BYTES = ffi.typeof("char[]")
+_cast = ffi._backend.cast
+BYTES, _ADDRESS = ffi.typeof("char[]"), ffi.typeof("uintptr_t")
 
 _ZEROS = ("0", "0.0", "False", "{}", "[]")
 
@@ -108,3 +109,7 @@ def _as_numpy(array: Any) -> np.ndarray[Any, Any]:
         return array
     dtype = {"float": "float32", "int32_t": "int32"}[ffi.typeof(array).item.cname]
     return np.asarray(np.frombuffer(ffi.buffer(array), dtype))
+
+
+def address_of(pointer: Any) -> int:
+    return int(_cast(_ADDRESS, pointer))

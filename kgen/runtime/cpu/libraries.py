@@ -146,7 +146,7 @@ def runtime_bundle(source: str) -> Bundle:
 
 
 def open_runtime(source: str) -> Any:
-    """Its library, with what its header declares."""
+    """Its library, with what its header declares. It stays loaded, since Python's objects point into it."""
     declare_header(source.removesuffix(".c") + ".h")
     (path,) = find_libraries([runtime_bundle(source)])
-    return ffi.dlopen(str(path))
+    return ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
