@@ -152,7 +152,7 @@ def kgen_formula(formula: Formula, setting: Setting) -> Entry:
     return Entry(run, run)
 
 
-def _in_torch(torch: Any, formula: Formula) -> Callable[..., Any]:
+def in_torch(torch: Any, formula: Formula) -> Callable[..., Any]:
     """On PyTorch's own operator where it has one. The first argument takes the result."""
     aten, functional, plain = torch.ops.aten, torch.nn.functional, formula.function(torch)
     own: dict[str, Callable[..., Any]] = {
@@ -169,7 +169,7 @@ def _in_torch(torch: Any, formula: Formula) -> Callable[..., Any]:
 def torch_formula(formula: Formula, setting: Setting, is_compiled: bool = False) -> Entry:
     torch = import_torch(setting)
     tensors = [to_tensor(torch, x) for x in (formula.empty_result(), *formula.arguments.values())]
-    function = eager = _in_torch(torch, formula)
+    function = eager = in_torch(torch, formula)
     if is_compiled:
         torch.compiler.reset()
         function = torch.compile(

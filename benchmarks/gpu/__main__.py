@@ -17,6 +17,7 @@ _TESTS = [
     "tests/test_cuda_device.py",
     "tests/test_cuda_streams.py",
     "tests/test_cuda_runtime.py",
+    "tests/test_cuda_fuse.py",
     _KERNEL_TESTS,
 ]
 _SANITIZED = "views or known_answers or padded_channels or marching or more_scales or outside_the_matrix"
@@ -40,9 +41,10 @@ def _stages(rehearse: bool) -> list[Stage]:
     sanitized = [*pytest, _KERNEL_TESTS, "-k", _SANITIZED]
     workers = str(min(12, os.cpu_count() or 1))
     return [
-        Stage("Tests", 140, [*pytest, "-n", workers, *every_row, *_TESTS]),
-        Stage("Race", 110, module("race")),
-        Stage("Tiles", 100, module("tiles")),
+        Stage("Tests", 120, [*pytest, "-n", workers, *every_row, *_TESTS]),
+        Stage("Race", 100, module("race")),
+        Stage("Expressions", 50, module("expressions")),
+        Stage("Tiles", 80, module("tiles")),
         Stage("Host", 25, ["env", "STAND_IN_IS_IDLE=1", *module("host")] if rehearse else module("host")),
         Stage("Machine code", 25, module("sass")),
         Stage("Sanitizer", 70, sanitized if rehearse else [*sanitizer, *sanitized, "--gpu"]),
