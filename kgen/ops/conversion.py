@@ -20,10 +20,10 @@ _launches: dict[Hashable, AnyLaunch] = {}
 
 
 def launch_of(call: Call) -> AnyLaunch:
-    spec, parameters, shape, dtype = call
+    spec, parameters = call.spec, call.parameters
     if spec.target == CUDA:
         return conversion_launch(call)
-    return Launch(spec, parameters, shape, dtype, runnable_jobs(spec).job(parameters.pointer))
+    return Launch(spec, parameters, call.shape, call.dtype, runnable_jobs(spec).job(parameters.pointer))
 
 
 def convert(request: tuple[Any, ...], name: str, x: Any, out: Any) -> Any:

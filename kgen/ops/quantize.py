@@ -72,6 +72,31 @@ def _row_sizes(shape: Shape, channels: int | None, pad_channels: int | None) -> 
     return columns, columns + -columns % multiple
 
 
+def _rows(
+    rows_type: Any, shape: Shape, quant: Quant, channels: int | None, pad_channels: int | None
+) -> tuple[Struct, Shape]:
+    """A kgen_quantize_rows with its sizes and any arrays of scales, and the shape of the result."""
+    input_pitch = columns = output_pitch = shape[-1] if shape else 1
+    result_shape, rows = shape, prod(shape[:-1])
+    if channels is not None or pad_channels is not None:
+        columns, output_pitch = _row_sizes(shape, channels, pad_channels)
+        result_shape = (*shape[:-1], output_pitch)
+    if quant._single:
+        per_column, repeat = False, rows
+    else:
+        scales, zero_points, per_column, entries, repeat = _entries_along_axis(quant, shape, columns)
+    # Rows that share an entry and have no gap between them are one row.
+    if input_pitch == output_pitch == columns and not per_column and repeat:
+        input_pitch = output_pitch = columns = columns * repeat
+        rows, repeat = rows // repeat, 1
+
+    sizes = (rows, columns, input_pitch, output_pitch)
+    if quant._single:
+        return Struct(new(rows_type, sizes)), result_shape
+    fields = new(rows_type, (*sizes, scales, zero_points, per_column, entries, repeat))
+    return Struct(fields, (scales, zero_points)), result_shape
+
+
 def quantization_call(
     shape: Shape,
     source: np.dtype[Any],
@@ -90,30 +115,18 @@ def quantization_call(
     if quant.axis is not None and not -len(shape) <= quant.axis < len(shape):
         raise ValueError(f"quant.axis: got {quant.axis}; the array has {len(shape)} axes")
 
-    input_pitch = columns = output_pitch = shape[-1] if shape else 1
-    result_shape, rows = shape, prod(shape[:-1])
-    if channels is not None or pad_channels is not None:
-        columns, output_pitch = _row_sizes(shape, channels, pad_channels)
-        result_shape = (*shape[:-1], output_pitch)
-    if single := quant._single:
-        per_column, repeat = False, rows
+    single = quant._single
+    if single and channels is None and pad_channels is None:
+        count = prod(shape)
+        parameters = Struct(new(rows_type, (1, count, count, count)))
     else:
-        scales, zero_points, per_column, entries, repeat = _entries_along_axis(quant, shape, columns)
-    # Rows that share an entry and have no gap between them are one row.
-    if input_pitch == output_pitch == columns and not per_column and repeat:
-        input_pitch = output_pitch = columns = columns * repeat
-        rows, repeat = rows // repeat, 1
-
-    sizes = (rows, columns, input_pitch, output_pitch)
+        parameters, shape = _rows(rows_type, shape, quant, channels, pad_channels)
+    fields = parameters.pointer
     if single:
-        parameters = Struct(fields := new(rows_type, sizes))
         fields.scale, fields.zero_point = single
-    else:
-        fields = new(rows_type, (*sizes, scales, zero_points, per_column, entries, repeat))
-        parameters = Struct(fields, (scales, zero_points))
     if quant.bounds:
         fields.bounded, fields.min, fields.max = True, *quant.bounds
-    return Call(spec, parameters, result_shape, dtype)
+    return Call(spec, parameters, shape, dtype)
 
 
 @overload

@@ -1,7 +1,8 @@
 """The planner is plain C that knows each kernel's sizes, costs and constants, for any target."""
 
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from kgen.runtime.cpu.libraries import open_runtime
 from kgen.targets.dots import Tile
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """One call of a kernel, but for its arrays. Ops, models, exports and tests all go through these."""
 
     spec: Spec

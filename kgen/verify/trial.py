@@ -46,7 +46,8 @@ class Trial:
         )
 
     def run(self) -> Array:
-        spec, parameters, shape, dtype = self.call
+        call = self.call
+        spec, parameters, shape, dtype = call.spec, call.parameters, call.shape, call.dtype
         if self.layer and isinstance(spec, LayerSpec):
             candidates = Candidates(self.layer, (spec,))
             _, parameters, job = candidates.plan(parameters.pointer.shape)

@@ -140,7 +140,8 @@ class Remote:
     def run(self, trial):
         """Through the kernel's C functions alone."""
         self.begin()
-        spec, local, shape, dtype = trial.call
+        call = trial.call
+        spec, local, shape, dtype = call.spec, call.parameters, call.shape, call.dtype
         workspace = 0
         if trial.layer:
             layer = self.put_struct("kgen_conv_layer", Struct.of("kgen_conv_layer", trial.layer.c_fields()))
