@@ -3,10 +3,7 @@
 import logging  # noqa: F401 - its own hook must be older than ours, so that a fork takes its lock second
 import os
 import threading
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
-
-_T = TypeVar("_T")
+from typing import Any
 
 # A fork waits for it. Hold it around short steps that import, start a process, or take a library's lock.
 # Never compile, or wait for a lock file, while you hold it.
@@ -32,16 +29,3 @@ def _release() -> None:
 
 
 os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)
-
-
-class lazy_property(Generic[_T]):
-    """functools.cached_property without the lock that it has in Python 3.11."""
-
-    def __init__(self, compute: Callable[[Any], _T]) -> None:
-        self._compute = compute
-
-    def __get__(self, instance: Any, owner: type | None = None) -> _T:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value: _T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
-        return value

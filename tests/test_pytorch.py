@@ -61,24 +61,30 @@ def test_many_ops_and_shapes_with_out_inside_one_compiled_function(torch):
         assert layer(op, torch.zeros(size - 19, size)).eq(2 * size * size).all()
 
 
-def test_a_tracer_is_refused_since_it_would_keep_the_result(torch, doublers):
+@pytest.fixture(params=["make_fx", "jit"])
+def trace(request, torch):
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    if request.param == "make_fx":
+        return lambda function, x: make_fx(function)(x)
+    return getattr(torch.jit, "trace", None) or pytest.skip("this PyTorch has no torch.jit.trace")
+
+
+def test_a_tracer_is_refused_since_it_would_keep_the_result(torch, trace, doublers):
     def on_tensors(function):
         return lambda x: torch.from_numpy(function(x))
 
     for double in doublers:
-        for trace in (torch.jit.trace, lambda function, x: make_fx(function)(x)):
-            with pytest.raises(TypeError, match="PyTorch is tracing"):
-                trace(on_tensors(double), torch.ones(1, 3, 2, 4))
+        with pytest.raises(TypeError, match="PyTorch is tracing"):
+            trace(on_tensors(double), torch.ones(1, 3, 2, 4))
 
 
-def test_a_custom_op_may_be_traced(torch):
+def test_a_custom_op_may_be_traced(torch, trace):
     @torch.library.custom_op("kgen_tests::truncate", mutates_args=(), schema="(Tensor x) -> Tensor")
     def truncate(x):
         return torch.from_numpy(kgen.cast(x, "int32"))
 
-    assert torch.jit.trace(lambda x: truncate(x), torch.ones(1))(torch.tensor([7.5])).item() == 7
+    assert trace(lambda x: truncate(x), torch.ones(1))(torch.tensor([7.5])).item() == 7
 
 
 def writers():

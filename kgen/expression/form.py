@@ -3,9 +3,8 @@
 import hashlib
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
-
-from kgen.forking import lazy_property
 
 MAX_NODES = 2000
 MAX_OPERANDS = 32  # inputs and outputs together
@@ -59,11 +58,11 @@ class Expression:
     nodes: tuple[Node, ...]  # each after its operands, and each needed by an output
     outputs: tuple[Output, ...]
 
-    @lazy_property
+    @cached_property
     def digest(self) -> str:
         return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
 
-    @lazy_property
+    @cached_property
     def reduces(self) -> bool:
         return any(node.operation in REDUCTIONS for node in self.nodes)
 
@@ -71,7 +70,7 @@ class Expression:
     def operand_dtypes(self) -> list[str]:
         return [*(each.dtype for each in self.inputs), *(output.dtype for output in self.outputs)]
 
-    @lazy_property
+    @cached_property
     def levels(self) -> list[Level]:
         levels: list[Level] = []
         for node in self.nodes:
@@ -83,7 +82,7 @@ class Expression:
                 levels.append(max((levels[operand] for operand in node.operands), default=Level.NUMBER))
         return levels
 
-    @lazy_property
+    @cached_property
     def users(self) -> list[list[Node]]:
         """Of each node, once for each use."""
         users: list[list[Node]] = [[] for _ in self.nodes]
@@ -92,7 +91,7 @@ class Expression:
                 users[operand].append(node)
         return users
 
-    @lazy_property
+    @cached_property
     def divisions_by_sums(self) -> set[int]:
         """Of elements, by a row's value that a sum of floats has made inexact. Those may multiply instead."""
         inexact: set[int] = set()

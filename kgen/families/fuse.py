@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -13,7 +14,6 @@ from kgen.expression.passes import Schedule
 from kgen.expression.text import normalized, parse
 from kgen.families.axes import Axis, Choice, Name, Text, TypedNames
 from kgen.families.spec import Spec
-from kgen.forking import lazy_property
 from kgen.targets import CUDA, TARGETS
 
 MAX_FUSE_AXES = 12
@@ -37,7 +37,7 @@ class ExpressionSpec(Spec):
     @abstractmethod
     def form(self) -> Expression: ...
 
-    @lazy_property
+    @cached_property
     def schedule(self) -> Schedule:
         return Schedule(self.form, self.has_workspace)
 
@@ -110,7 +110,7 @@ class FuseSpec(ExpressionSpec):
     def parse_variant(cls, variant: str) -> dict[str, str] | None:
         return None
 
-    @lazy_property
+    @cached_property
     def form(self) -> Expression:
         if self.traced:
             return self.traced

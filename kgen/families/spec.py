@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from kgen.families.axes import Axis, Choice, listing
-from kgen.forking import lazy_property
 from kgen.targets import CUDA, TARGET_NAMES
 
 TARGET_AXIS = Choice(TARGET_NAMES)
@@ -87,7 +87,7 @@ class Spec(ABC):
     def parameters(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("target", *self.axes)}
 
-    @lazy_property
+    @cached_property
     def symbol(self) -> str:
         return f"kgen_{self.family}_{self.variant}_{self.target}"
 
@@ -96,7 +96,7 @@ class Spec(ABC):
         """What a name of the user's in its symbol stands for, if there is one."""
         return ""
 
-    @lazy_property
+    @cached_property
     def identity(self) -> str:
         """Its symbol, told apart from one that another matrix has given another meaning."""
         return self.symbol + self.definition

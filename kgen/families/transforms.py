@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 from math import gcd, lcm
 
 from kgen.families.adders import Adders, FloatAdders, IntegerAdders, Matrix
-from kgen.forking import lazy_property
 
 MAX_TILE_SIDE = 4
 MAX_PIECE_TAPS = 3
@@ -45,11 +44,11 @@ class Transform:
     def points(self) -> int:
         return len(self.input)
 
-    @lazy_property
+    @cached_property
     def input_adders(self) -> Adders:
         return (FloatAdders if self.is_float else IntegerAdders)(self.input)
 
-    @lazy_property
+    @cached_property
     def output_adders(self) -> Adders:
         return (FloatAdders if self.is_float else IntegerAdders)(self.output)
 

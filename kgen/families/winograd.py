@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any, ClassVar
 
@@ -17,7 +18,6 @@ from kgen.families.transforms import (
     Transform,
     derive_transform,
 )
-from kgen.forking import lazy_property
 from kgen.targets import TARGETS
 from kgen.targets.dots import Dot
 
@@ -48,7 +48,7 @@ class SplitAxis:
         taps = min(MAX_PIECE_TAPS, -(-self.filter.taps // self.filter.stride))
         return derive_transform(self.outputs, taps, self.is_float)
 
-    @lazy_property
+    @cached_property
     def pieces(self) -> list[Piece]:
         slots, stride, pieces = self.transform.taps, self.filter.stride, []
         for phase in range(self.filter.phases):
@@ -79,7 +79,7 @@ class SplitAxis:
         """The inputs that one tile reads."""
         return self.pieces[-1].origin + (self.transform.points - 1) * self.filter.stride + 1
 
-    @lazy_property
+    @cached_property
     def facts(self) -> dict[str, Any]:
         """The fields of its split_axis."""
         pieces = [
@@ -156,7 +156,7 @@ class WinogradSpec(ConvSpec):
         is_float = parameters.get("dtype") in FLOAT_DTYPES
         return cls.runs_on(target) and (is_float or TARGETS[target].has_dot("pairs"))
 
-    @lazy_property
+    @cached_property
     def split(self) -> SplitFilter:
         axes = zip((self.rows, self.columns), self.tile, strict=True)
         rows, columns = (SplitAxis(axis, outputs, not self.quantized) for axis, outputs in axes)

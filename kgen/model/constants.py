@@ -1,10 +1,10 @@
 """The quantization of constants, in the very float32 steps that kernels would take."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from kgen.forking import lazy_property
 from kgen.ops.quant import Quant
 from kgen.ops.types import Array
 
@@ -44,7 +44,7 @@ class QuantizedConstant:
     def shape(self) -> tuple[int, ...]:
         return self.integers.shape
 
-    @lazy_property
+    @cached_property
     def floats(self) -> Array:
         return dequantize_constant(self.integers, self.quant)
 

@@ -2,13 +2,13 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from kgen.families.axes import Choice, is_integer
-from kgen.forking import lazy_property
 from kgen.model.file import ModelFile, reader
 from kgen.model.graph import BATCH
 from kgen.model.lowered import LoweredModel
@@ -148,7 +148,7 @@ class Model:
         calls = f"{len(self.layers)} kernel calls on {self._lowered.target}"
         return f"<kgen model of {self._file.path.name!r}: {calls}>"
 
-    @lazy_property
+    @cached_property
     def _outputs_of_no_batch(self) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
         """Each is empty along the axes that grow with the batch."""
         outputs, programs = [], (self._first.program, self._lowered.program(2))

@@ -48,7 +48,7 @@ def _allocator(layout: Layout, dtype: np.dtype[Any], is_dropped: bool) -> Callab
     if layout == Layout.dense(layout.shape, range(len(layout.shape))):
         return partial(allocate, shape, dtype)
     order = sorted(range(len(shape)), key=lambda axis: -layout.strides[axis])
-    in_memory, places = tuple(shape[axis] for axis in order), np.argsort(order)
+    in_memory, places = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
     return lambda: allocate(in_memory, dtype).transpose(places)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from math import prod
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from numpy import empty, ndarray
@@ -17,7 +17,6 @@ from kgen.runtime.cpu.team import launchers, team
 WORTH_ALIGNING = 1 << 17
 _REMEMBERED = 256
 
-_T = TypeVar("_T")
 
 OVERLAP = "out: overlaps the input; give an array with memory of its own"
 READ_ONLY = "out: got a read-only array; give a writable one"
@@ -101,7 +100,7 @@ def is_aligned(array: Array) -> bool:
     return array.ctypes.data % array.itemsize == 0
 
 
-def remember(launches: dict[Any, _T], key: Hashable, launch: _T) -> _T:
+def remember[T](launches: dict[Any, T], key: Hashable, launch: T) -> T:
     if len(launches) >= _REMEMBERED:
         launches.clear()
     launches[key] = launch

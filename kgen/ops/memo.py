@@ -1,18 +1,16 @@
 """Remembers what follows from an op's options, so that a new shape does not have them checked again."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-_T = TypeVar("_T")
+from typing import Any
 
 _REMEMBERED = 1024
 
 
-def memoized(check: Callable[..., _T]) -> Callable[..., _T]:
+def memoized[T](check: Callable[..., T]) -> Callable[..., T]:
     """As functools.lru_cache, but `check` also gets to refuse arguments that cannot be hashed."""
-    known: dict[tuple[Any, ...], _T] = {}
+    known: dict[tuple[Any, ...], T] = {}
 
-    def remembered(*arguments: Any) -> _T:
+    def remembered(*arguments: Any) -> T:
         try:
             return known[arguments]
         except (KeyError, TypeError):

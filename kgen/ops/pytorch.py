@@ -3,10 +3,7 @@
 from collections.abc import Callable
 from functools import wraps
 from sys import modules
-from typing import Any, ParamSpec, TypeVar
-
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
+from typing import Any
 
 
 def is_tensor(value: object) -> bool:
@@ -21,17 +18,17 @@ def is_compiling() -> bool:
         return False
 
 
-def uncompiled(function: Callable[_P, _T]) -> Callable[_P, _T]:
+def uncompiled[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """`function`, so that torch.compile breaks its graph there and lets Python run it."""
-    plain: Callable[_P, _T] = modules["torch"].compiler.disable(function)
+    plain: Callable[P, T] = modules["torch"].compiler.disable(function)
     return plain
 
 
-def never_compiled(function: Callable[_P, _T]) -> Callable[_P, _T]:
+def never_compiled[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """A decorator. The functions that must be quickest ask `is_compiling` themselves, and save its call."""
 
     @wraps(function)
-    def wrapper(*arguments: _P.args, **keywords: _P.kwargs) -> _T:
+    def wrapper(*arguments: P.args, **keywords: P.kwargs) -> T:
         return (uncompiled(function) if is_compiling() else function)(*arguments, **keywords)
 
     return wrapper

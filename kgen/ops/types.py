@@ -1,6 +1,6 @@
 """The types in the signatures of public names."""
 
-from collections.abc import Sequence
+from collections.abc import Buffer, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -13,17 +13,13 @@ class SupportsDLPack(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
 
-class SupportsBuffer(Protocol):
-    def __buffer__(self, flags: int, /) -> memoryview: ...
-
-
 class CudaArray(Protocol):
     @property
     def __cuda_array_interface__(self) -> Any: ...
 
 
 # A tensor's type does not tell on which device it is, so a result from one is typed as for the CPU.
-HostArray = Array | np.generic | SupportsDLPack | SupportsBuffer
+HostArray = Array | np.generic | SupportsDLPack | Buffer
 AnyArray = HostArray | CudaArray
 Numbers = HostArray | float | Sequence[float]
 DTypeLike = object  # a name, or a type of NumPy's or PyTorch's

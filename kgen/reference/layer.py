@@ -43,7 +43,7 @@ def summing_error(sums: Array, magnitude: Array, terms: int, activation: Any, dt
     in_float32 = activation_error(sums, (terms + 4) * 2.0**-24 * magnitude, activation)
     limits, size = float_limits(dtype), np.abs(activate(sums, activation)) + in_float32
     bound = in_float32 + float(limits.eps) / 2 * size + float(limits.smallest_subnormal)
-    return np.where((size > float(limits.max)) | np.isinf(in_float32), np.inf, bound)
+    return np.asarray(np.where((size > float(limits.max)) | np.isinf(in_float32), np.inf, bound))
 
 
 def float_error_bound(x: Array, weight: Array, bias: Array | None, activation: Any, **window: Any) -> Array:

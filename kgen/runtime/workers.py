@@ -9,9 +9,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from time import sleep
-from typing import TypeVar
-
-_T = TypeVar("_T")
 
 _failures: ContextVar[list[BaseException]] = ContextVar("failures")  # of the jobs beside this thread's
 
@@ -23,7 +20,7 @@ def pause() -> None:
     sleep(0.002)
 
 
-def side_by_side(job: Callable[[_T], object], items: Iterable[_T], threads: int) -> None:
+def side_by_side[T](job: Callable[[T], object], items: Iterable[T], threads: int) -> None:
     """Calls `job` on each item. The first error, or Ctrl-C, stops the other jobs and is raised."""
     waiting = deque(items)
     failures: list[BaseException] = []

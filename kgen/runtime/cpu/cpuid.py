@@ -24,6 +24,8 @@ CPUID = (
 )
 XGETBV = (("endbr64", "f30f1efa"), ("xor %ecx, %ecx", "31c9"), ("xgetbv", "0f01d0"), ("ret", "c3"))
 
+_MFD_CLOEXEC = 1
+
 
 def _in_executable_memory(listing: tuple[tuple[str, str], ...]) -> mmap.mmap:
     code = bytes.fromhex("".join(encoding for _, encoding in listing))
@@ -32,7 +34,9 @@ def _in_executable_memory(listing: tuple[tuple[str, str], ...]) -> mmap.mmap:
         memory = mmap.mmap(-1, len(code), mmap.MAP_PRIVATE, runnable | mmap.PROT_WRITE)
         memory.write(code)
     except PermissionError:  # SELinux and systemd can forbid memory that is both writable and executable
-        with os.fdopen(os.memfd_create("kgen"), "w+b", buffering=0) as file:
+        # A Python that was built for an old libc has no os.memfd_create.
+        descriptor = ctypes.CDLL(None).memfd_create(b"kgen", _MFD_CLOEXEC)
+        with os.fdopen(descriptor, "w+b", buffering=0) as file:
             file.write(code)
             memory = mmap.mmap(file.fileno(), len(code), mmap.MAP_PRIVATE, runnable)
     return memory

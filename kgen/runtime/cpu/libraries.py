@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from kgen.codegen.files import COMMON, LINK_UNITS
 from kgen.errors import BuildError
-from kgen.forking import lazy_property, no_fork
+from kgen.forking import no_fork
 from kgen.paths import TEMPLATES
 from kgen.runtime.bindings import declare_header, ffi
 from kgen.runtime.cache import cached_file, file_name, is_cached
@@ -39,7 +39,7 @@ class Bundle:
             (unit, () if unit.path.startswith(f"{COMMON}/") else self.target_flags) for unit in self.units
         ]
 
-    @lazy_property
+    @cached_property
     def key(self) -> str:
         """The same for every compiler."""
         digests = sorted(unit.digest for unit in self.units)
