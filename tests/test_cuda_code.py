@@ -94,7 +94,7 @@ def test_a_row_is_compiled_from_the_committed_files():
     assert (GENERATED / spec.file).read_text().splitlines()[-1] in sources.source_of(spec)
 
 
-@pytest.mark.parametrize("tile", ["2x4", "0x4x4", "2x4x3", "8x8x8", "65x1x4"])
+@pytest.mark.parametrize("tile", ["2x4", "0x4x4", "2x4x3", "8x8x8", "65x1x4", "2x2x2", "9x1x16"])
 def test_a_tile_that_no_thread_can_take_is_refused(tile):
     with pytest.raises(ValueError, match="tile: got"):
         kgen.lookup("depthwise", target="cuda", filter=5, tile=tile)

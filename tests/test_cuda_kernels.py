@@ -141,14 +141,37 @@ def test_a_scaled_sum_far_outside_the_range_saturates(gpu, bias, scale):
     assert (y == (127 if bias > 0 else -128)).all()
 
 
-@pytest.mark.parametrize(("dtype", "tile"), [("int8", "5x3x8"), ("int8", "64x14x4"), ("float16", "4x2x8")])
-def test_a_tile_of_ones_own(gpu, dtype, tile):
-    case = plain_case("cuda", dtype, (2, 23, 37, 16), 3, stride=2)
+def check_with_tile(case, tile):
     layer = replace(case.layer, spec=replace(case.layer.spec, tile=tile))
-    shape = Window(layer.spec.rows, layer.spec.columns, case.arguments["padding"]).over(2, 23, 37)
+    shape = Window(layer.spec.rows, layer.spec.columns, case.arguments["padding"]).over(*case.x.shape[:3])
     launch = CudaDepthwise(layer).launch(shape, case.expected().shape)
     assert f"_t{tile}_" in launch.spec.symbol
     assert case.count_wrong(launch.run(case.x, None)) == 0
+
+
+@pytest.mark.parametrize(("dtype", "tile"), [("int8", "5x3x8"), ("int8", "64x14x4"), ("float16", "4x2x8")])
+def test_a_tile_of_ones_own(gpu, dtype, tile):
+    check_with_tile(plain_case("cuda", dtype, (2, 23, 37, 16), 3, stride=2), tile)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tile", "size", "stride", "dilation"),
+    [
+        ("float16", "9x3x2", 3, 1, 1),
+        ("uint8", "12x2x4", 5, 2, 1),
+        pytest.param("float32", "10x4x1", 5, 2, 1, marks=pytest.mark.matrix),
+        pytest.param("bfloat16", "12x2x4", 3, 2, 2, marks=pytest.mark.matrix),
+        pytest.param("float32", "9x2x2", 7, 1, 3, marks=pytest.mark.matrix),
+        pytest.param("float32", "9x2x2", 2, 3, 1, marks=pytest.mark.matrix),
+        pytest.param("int8", "9x1x4", 9, 1, 2, marks=pytest.mark.matrix),
+    ],
+)
+def test_a_high_tile_marches(gpu, monkeypatch, dtype, tile, size, stride, dilation):
+    monkeypatch.setattr("kgen.ops.cuda.depthwise._ENOUGH_THREADS", 1)
+    for height in (1, 2, 3, 8, 9, 23, 40):
+        check_with_tile(
+            plain_case("cuda", dtype, (2, height, 13, 8), size, stride=stride, dilation=dilation), tile
+        )
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

@@ -43,8 +43,10 @@ def plain_case(target, dtype, shape, size=3, multiplier=1, layout="nhwc", **wind
         "activation": None,
         **window,
     }
-    if dtype == "int8":
-        arguments |= {"input_quant": Quant(1, -7), "output_quant": Quant(100 * size, 5)}
+    if dtype in ("int8", "uint8"):
+        input_quant = Quant(1, -7 if dtype == "int8" else 121, dtype)
+        arguments |= {"input_quant": input_quant, "output_quant": Quant(100 * size, 5)}
+        arguments |= {"weight_quant": Quant(1, 128, dtype)} if dtype == "uint8" else {}
     else:
         weight = weight / 99
     x = rng.integers(-128, 128, shape).astype(dtype)

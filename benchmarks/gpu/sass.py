@@ -64,7 +64,7 @@ def entry_points(spec: Spec, architecture: str = "sm_90") -> dict[str, EntryPoin
 
 
 def instructions_per_output(spec: DepthwiseSpec, wide: EntryPoint) -> float:
-    """For a whole tile of an entry point that marches. Those that a thread skips count too."""
+    """For a whole tile of an 8-bit 3x3 kernel. Those that a thread skips count too."""
     tile, loop = spec.thread_plan.tiles["wide"], wide.loop
     outputs_per_turn = sum("IDP" in text for text in loop) / spec.rows.taps
     before_and_after = len(wide.instructions) - len(loop)
@@ -79,7 +79,7 @@ def main() -> None:
         notes = [
             f"{name[1:]} {entry.registers}, {entry.local_bytes}" for name, entry in sorted(entries.items())
         ]
-        if spec.thread_plan.marches:
+        if spec.thread_plan.keeps_lines:
             notes.append(f"{instructions_per_output(spec, entries['_wide']):.1f} instructions an output")
         print(f"{spec.variant:20} {'; '.join(notes)}", flush=True)
 

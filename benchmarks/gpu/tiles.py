@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -19,8 +20,8 @@ from kgen.runtime.cuda.driver import current_gpu
 from kgen.runtime.cuda.nvrtc import build_cubin
 from kgen.runtime.sources import source_of
 
-MARCHING_TILES = ["6x8x4", "15x8x4", "57x8x4", "30x4x4", "30x2x8", "30x4x8", "30x14x4", "15x2x16"]
-OTHER_TILES = ["1x4x4", "2x2x4", "2x4x4", "4x2x4", "4x4x4", "2x8x4", "1x4x8", "2x2x8", "2x4x8", "2x2x16"]
+TILES_OF_INT8_3X3 = ["6x8x4", "15x8x4", "57x8x4", "30x4x4", "30x2x8", "30x4x8", "30x14x4", "15x2x16"]
+OTHER_TILES = ["28x2x4", "28x4x4", "28x4x2", "56x4x2", "28x8x1", "1x4x4", "2x2x4", "2x4x4", "2x8x4", "2x2x16"]
 # Type, filter and stride. bfloat16 has the tiles of float16.
 KERNELS = list(product(["int8", "float32", "float16"], [3, 5, 7], [1, 2]))[:: 9 if IS_REHEARSAL else 1]
 
@@ -29,8 +30,12 @@ def _layers(dtype: str, size: int, stride: int) -> list[Layer]:
     """The first has the default tile."""
     layer = Layer.convolution(**bench.depthwise_arguments(dtype, CHANNELS, size, stride), target="cuda")
     spec = cast(DepthwiseSpec, layer.spec)
-    tiles = (MARCHING_TILES if spec.thread_plan.marches else OTHER_TILES)[: 1 if IS_REHEARSAL else None]
-    return [layer, *(replace(layer, spec=DepthwiseSpec.like(spec, tile=tile)) for tile in tiles)]
+    tiles = TILES_OF_INT8_3X3 if spec.thread_plan.keeps_lines else OTHER_TILES
+    layers = [layer]
+    for tile in tiles[: 1 if IS_REHEARSAL else None]:
+        with suppress(ValueError):  # it does not suit this type or this filter
+            layers.append(replace(layer, spec=DepthwiseSpec.like(spec, tile=tile)))
+    return layers
 
 
 def _sweep(layers: list[Layer], bandwidth: float) -> None:

@@ -10,7 +10,7 @@ from kgen.families.conv import ConvSpec
 from kgen.families.epilogue import ACTIVATIONS
 from kgen.families.filter_axis import FilterAxis
 from kgen.families.layer import LayerSpec
-from kgen.families.thread_plan import MAX_SUMS, ThreadPlan, ThreadTile
+from kgen.families.thread_plan import ThreadPlan, ThreadTile
 from kgen.targets import CUDA
 from kgen.targets.dots import Dot, Tile
 
@@ -74,7 +74,7 @@ class DepthwiseSpec(ConvSpec):
         "stride": Size(64),
         "dilation": Size(512),
         "activation": Activation(ACTIVATIONS),
-        "tile": Block(rows=64, columns=14, channels=(4, 8, 16)),
+        "tile": Block(rows=64, columns=14, channels=(1, 2, 4, 8, 16)),
     }
 
     tile: tuple[int, int, int] | None = None  # of a GPU's thread
@@ -83,8 +83,8 @@ class DepthwiseSpec(ConvSpec):
         super().__post_init__()
         if self.target != CUDA:
             object.__setattr__(self, "tile", None)
-        if self.tile and (sums := self.thread_plan.held_sums) > MAX_SUMS:
-            raise ValueError(f"tile: got one whose thread would hold {sums} sums; the limit is {MAX_SUMS}")
+        if self.tile:
+            self.thread_plan.require_room()
         if self.target == CUDA and self.bias == "float":
             raise ValueError("bias: 'float' has no CUDA kernel; give 'per_channel', or a CPU target")
         if self.rows.taps * self.columns.reach > MAX_WINDOW:

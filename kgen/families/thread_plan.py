@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from kgen.families.filter_axis import FilterAxis
 
+MAX_HELD_ROWS = 8  # whose sums a thread holds all at once; a higher tile marches
 MAX_SUMS = 128  # that a thread holds at once
+MAX_MARCHING_WORDS = 224  # of sums, weights and inputs, among a thread's 255 registers
 
 
 class ThreadTile(NamedTuple):
@@ -27,10 +29,41 @@ class ThreadPlan:
     has_slopes: bool  # which take registers too
     chosen: ThreadTile | None  # in place of the default for the wide entry point
 
+    def require_room(self) -> None:
+        """Refuses a chosen tile that no thread could take."""
+        if self.tiles["wide"].channels * self.element_size < 4:
+            raise ValueError(f"tile: got {self.chosen}, whose channels do not fill four bytes of input")
+        if self.held_sums > MAX_SUMS:
+            raise ValueError(
+                f"tile: got one whose thread would hold {self.held_sums} sums; the limit is {MAX_SUMS}"
+            )
+        if self.marches and self._marching_words > MAX_MARCHING_WORDS:
+            raise ValueError(
+                f"tile: got one whose thread would hold {self._marching_words} words of sums, weights and "
+                f"inputs; the limit is {MAX_MARCHING_WORDS} for a tile of more than {MAX_HELD_ROWS} rows"
+            )
+
     @property
     def marches(self) -> bool:
-        """Whether the wide entry point computes its tile row by row, and holds the sums of only one."""
+        """Whether the wide entry point computes its tile row by row, with its weights in registers."""
+        return self.keeps_lines or self.tiles["wide"].rows > MAX_HELD_ROWS
+
+    @property
+    def keeps_lines(self) -> bool:
+        """Whether it marches with three lines of input in registers, and not the sums of several rows."""
         return self.element_size == 1 and all(axis.taps == 3 and axis.step <= 2 for axis in self._axes)
+
+    @property
+    def rows_ahead(self) -> int:
+        """The rows whose lines a marching thread loads before it needs them."""
+        return 1
+
+    @property
+    def _marching_words(self) -> int:
+        tile = self.tiles["wide"]
+        weights = self.rows.taps * (self.chunk // 4 if self.element_size == 1 else self.chunk)
+        inputs = self.rows.step * ((tile.columns - 1) * self.columns.step + self.columns.taps)
+        return self.held_sums + weights * tile.channels + inputs * tile.channels * self.element_size // 4
 
     @property
     def _axes(self) -> tuple[FilterAxis, FilterAxis]:
@@ -47,17 +80,22 @@ class ThreadPlan:
     @property
     def blocks(self) -> int:
         """Those that share a multiprocessor. Small filters wait for memory, which more threads hide."""
+        if self.marches and not self.keeps_lines:
+            return 4 if self._marching_words <= 104 else 3 if self._marching_words <= 136 else 2
         return 4 if self._is_small and (self.chosen is None or self.held_sums <= 32) else 2
 
     @property
     def held_sums(self) -> int:
         tile = self.tiles["wide"]
-        return (1 if self.marches else tile.rows) * tile.columns * tile.channels
+        open_rows = 1 if self.keeps_lines else -(-self.rows.taps // self.rows.step)
+        return (open_rows if self.marches else tile.rows) * tile.columns * tile.channels
 
     @property
     def chunk(self) -> int:
         """The taps of a row whose inputs a thread holds at once; for 8 bits, in words of four."""
         taps = self.columns.taps
+        if self.marches:
+            return -(-taps // 4) * 4 if self.element_size == 1 else taps
         chunks = -(-taps // (9 if self.columns.step == 1 else 7))
         return min(-(-taps // 4) * 4, 8) if self.element_size == 1 else -(-taps // chunks)
 
@@ -79,10 +117,10 @@ class ThreadPlan:
         if not self._is_small:
             wide = (2, 2, 16) if self.element_size == 1 else (2, 8 if self.columns.step == 1 else 4, 4)
             return {"wide": wide, "any": (2, 4, 4), "strided": (1, 2, 4)}
-        if self.marches:
+        if self.keeps_lines:
             wide = (30, 8 if is_dense and not self.has_slopes else 4, 4)
         elif self.element_size == 1:
-            wide = (2, 4, 4)
+            wide = (30, 2, 4) if is_dense else (2, 4, 4)
         else:
             # A tiny filter is unrolled whole, and its inputs take the registers.
             columns = (2 if self.element_size == 4 else 3) if self._is_tiny else 4

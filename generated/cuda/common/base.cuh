@@ -26,6 +26,12 @@ KGEN_DEVICE index_t take(index_t &n, const kgen_divisor &by) {
   return whole - n * by.divisor;
 }
 
+// The same value, which the compiler must have at this point and can know nothing about.
+KGEN_DEVICE unsigned opaque(unsigned value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // The two ways from an element's index to its place.
 struct Dense {
   __device__ __forceinline__ long long operator()(index_t index) const { return (long long)index; }

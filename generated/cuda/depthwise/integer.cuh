@@ -4,11 +4,13 @@
 #ifndef KGEN_CUDA_DEPTHWISE_INTEGER_CUH
 #define KGEN_CUDA_DEPTHWISE_INTEGER_CUH
 
-#include "reader.cuh"
+#include "tile.cuh"
 
 typedef int sum_t;
+constexpr bool PADDING_ADDS_NOTHING = false;  // it is the zero point, whose share the first value of a sum takes off
 
 KGEN_DEVICE int count_passes(const kgen_depthwise_arguments &a) { return a.passes; }
+KGEN_DEVICE unsigned padding_of(const kgen_depthwise_arguments &a) { return a.padding; }
 
 // From four channels of each of four pixels to four pixels of each of four channels.
 KGEN_DEVICE Pack<unsigned, 4> transpose_bytes(unsigned a, unsigned b, unsigned c, unsigned d) {
@@ -18,68 +20,98 @@ KGEN_DEVICE Pack<unsigned, 4> transpose_bytes(unsigned a, unsigned b, unsigned c
            __byte_perm(ab_high, cd_high, 0x5410), __byte_perm(ab_high, cd_high, 0x7632)}};
 }
 
+// What lies past the span meets weights of zero.
 template <typename T>
-KGEN_DEVICE void add_line(Pack<int, T::CHANNELS> (&acc)[T::ROWS][T::COLUMNS], const kgen_depthwise_arguments &a,
-                          const T &tile, int pass, int line, int chunk) {
-  // What lies past the span meets weights of zero.
-  constexpr int WORDS = T::WORDS, QUADS = ((T::COLUMNS - 1) * COLUMN_STEP + CHUNK + 3) / 4;
-  typename T::Pixel pixels[4 * QUADS] = {};
-#pragma unroll
-  for (int i = 0; i < T::SPAN; i++) pixels[i] = tile.load(a, line, chunk * CHUNK + i, a.padding);
-
+struct Line {
+  static constexpr int QUADS = ((T::COLUMNS - 1) * COLUMN_STEP + CHUNK + 3) / 4;
   unsigned quads[T::CHANNELS][QUADS];
-#pragma unroll
-  for (int i = 0; i < QUADS * WORDS; i++) {
-    const int first = i / WORDS * 4, word = i % WORDS;
-    const Pack<unsigned, 4> channels =
-        transpose_bytes(pixels[first].lane[word], pixels[first + 1].lane[word], pixels[first + 2].lane[word],
-                        pixels[first + 3].lane[word]);
-#pragma unroll
-    for (int c = 0; c < 4; c++) quads[4 * word + c][i / WORDS] = channels.lane[c] ^ a.input_flip;
-  }
+};
 
+template <typename T>
+KGEN_DEVICE Line<T> prepare_line(const typename T::Pixel (&pixels)[T::SPAN], const kgen_depthwise_arguments &a) {
+  Line<T> line;
 #pragma unroll
-  for (int row = 0; row < T::ROWS; row++) {
-    const int filter_row = line - row * ROW_STEP;
-    if (filter_row < 0 || filter_row >= FILTER_ROWS) continue;
-    const int first_word = ((pass * FILTER_ROWS + filter_row) * CHUNKS + chunk) * (CHUNK / 4);
+  for (int i = 0; i < Line<T>::QUADS * T::WORDS; i++) {
+    const int quad = i / T::WORDS, word = i % T::WORDS;
+    unsigned four[4];
 #pragma unroll
-    for (int word = 0; word < CHUNK / 4; word++) {
-      const int *weights = (const int *)a.weights + (index_t)(first_word + word) * a.padded_channels;
-      const Pack<int, T::CHANNELS> w = load_pack<T::CHANNELS>(weights + tile.channel);
+    for (int x = 0; x < 4; x++) four[x] = pixels[min(4 * quad + x, T::SPAN - 1)].lane[word] ^ a.input_flip;
+    const Pack<unsigned, 4> channels = transpose_bytes(four[0], four[1], four[2], four[3]);
 #pragma unroll
-      for (int x = 0; x < T::COLUMNS; x++) {
-        const int quad = x * COLUMN_STEP / 4 + word, skip = x * COLUMN_STEP % 4;
+    for (int c = 0; c < 4; c++) line.quads[4 * word + c][quad] = channels.lane[c];
+  }
+  return line;
+}
+
+// The weights of one chunk of a filter row, four to a word.
+template <typename T>
+struct Taps {
+  Pack<int, T::CHANNELS> words[CHUNK / 4];
+};
+
+template <typename T>
+KGEN_DEVICE Taps<T> load_taps(const kgen_depthwise_arguments &a, int pass, int filter_row, int chunk, int channel) {
+  const int first_word = ((pass * FILTER_ROWS + filter_row) * CHUNKS + chunk) * (CHUNK / 4);
+  Taps<T> taps;
 #pragma unroll
-        for (int c = 0; c < T::CHANNELS; c++) {
-          const unsigned window =
-              skip ? __byte_perm(quads[c][quad], quads[c][quad + 1], 0x3210 + 0x1111 * skip) : quads[c][quad];
-          acc[row][x].lane[c] = __dp4a((int)window, w.lane[c], acc[row][x].lane[c]);
-        }
+  for (int word = 0; word < CHUNK / 4; word++) {
+    const int *weights = (const int *)a.weights + (index_t)(first_word + word) * a.padded_channels;
+    taps.words[word] = load_pack<T::CHANNELS>(weights + channel);
+  }
+  return taps;
+}
+
+template <typename T>
+KGEN_DEVICE void add_taps(Pack<int, T::CHANNELS> (&sums)[T::COLUMNS], const Line<T> &line, const Taps<T> &taps) {
+#pragma unroll
+  for (int i = 0; i < CHUNK / 4 * T::COLUMNS * T::CHANNELS; i++) {
+    const int word = i / T::CHANNELS / T::COLUMNS, x = i / T::CHANNELS % T::COLUMNS, c = i % T::CHANNELS;
+    const int skip = x * COLUMN_STEP % 4;
+    const unsigned *quad = line.quads[c] + x * COLUMN_STEP / 4 + word;
+    const unsigned window = skip ? __byte_perm(quad[0], quad[1], 0x3210 + 0x1111 * skip) : quad[0];
+    sums[x].lane[c] = __dp4a((int)window, taps.words[word].lane[c], sums[x].lane[c]);
+  }
+}
+
+// Turns the sums of a pixel into its outputs.
+template <typename T>
+struct Epilogue {
+  const kgen_depthwise_arguments &a;
+  int channel;
+  Pack<float, T::CHANNELS> scales = load_pack<T::CHANNELS>(a.scales + channel);
+
+  __device__ __forceinline__ Pack<output_t, T::CHANNELS> operator()(Pack<int, T::CHANNELS> sums) const {
+    if (a.late_bias) {
+      const Pack<int, T::CHANNELS> biases = load_pack<T::CHANNELS>(a.late_bias + channel);
+#pragma unroll
+      for (int c = 0; c < T::CHANNELS; c++) {
+        const int bias = biases.lane[c];
+        sums.lane[c] = min(max(sums.lane[c], -2147483647 - 1 - min(bias, 0)), 2147483647 - max(bias, 0)) + bias;
       }
     }
+    Pack<output_t, T::CHANNELS> outputs;
+#pragma unroll
+    for (int c = 0; c < T::CHANNELS; c++) outputs.lane[c] = requantize(sums.lane[c], scales.lane[c], a, channel + c);
+    return outputs;
   }
-}
+};
 
+// The same in whole words, for the layers that an entry point takes if it marches.
 template <typename T>
-KGEN_DEVICE void finish(Pack<output_t, T::CHANNELS> (&results)[T::ROWS][T::COLUMNS],
-                        Pack<int, T::CHANNELS> (&acc)[T::ROWS][T::COLUMNS], const kgen_depthwise_arguments &a,
-                        int channel) {
-  if (a.late_bias) {
-    const Pack<int, T::CHANNELS> biases = load_pack<T::CHANNELS>(a.late_bias + channel);
+struct MarchingEpilogue : Epilogue<T> {
+  static constexpr int WORDS = T::CHANNELS * sizeof(output_t) / 4;
+
+  __device__ __forceinline__ Pack<unsigned, WORDS> operator()(const Pack<int, T::CHANNELS> &sums) const {
+    Pack<unsigned, WORDS> words;
 #pragma unroll
-    for (int i = 0; i < T::ROWS * T::COLUMNS * T::CHANNELS; i++) {
-      const int bias = biases.lane[i % T::CHANNELS], pixel = i / T::CHANNELS;
-      int &sum = acc[pixel / T::COLUMNS][pixel % T::COLUMNS].lane[i % T::CHANNELS];
-      sum = min(max(sum, -2147483647 - 1 - min(bias, 0)), 2147483647 - max(bias, 0)) + bias;
+    for (int i = 0; i < WORDS; i++) {
+      const int first = i * 4 / sizeof(output_t);
+      // Otherwise the compiler moves the work behind the store's condition, and that becomes a branch.
+      words.lane[i] =
+          opaque(requantize_word(sums.lane + first, this->scales.lane + first, this->a, this->channel + first));
     }
+    return words;
   }
-  const Pack<float, T::CHANNELS> scales = load_pack<T::CHANNELS>(a.scales + channel);
-#pragma unroll
-  for (int i = 0; i < T::ROWS * T::COLUMNS * T::CHANNELS; i++) {
-    const int c = i % T::CHANNELS, x = i / T::CHANNELS % T::COLUMNS, row = i / T::CHANNELS / T::COLUMNS;
-    results[row][x].lane[c] = requantize(acc[row][x].lane[c], scales.lane[c], a, channel + c);
-  }
-}
+};
 
 #endif  // KGEN_CUDA_DEPTHWISE_INTEGER_CUH

@@ -10,7 +10,8 @@ constexpr int CHUNK = 4;  // taps of a filter row that are unrolled together
 constexpr bool UNROLLS_LINES = false;  // of a wide tile
 
 #include "requantize_clamp.cuh"
-#include "march.cuh"
+#include "integer.cuh"
+#include "march_3x3.cuh"
 #include "run.cuh"
 
 // For a multiple of 4 channels, with no multiplier and one pass, in arrays aligned to 16 bytes.

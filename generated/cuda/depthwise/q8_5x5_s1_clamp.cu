@@ -7,16 +7,19 @@
 constexpr int FILTER_ROWS = 5, ROW_STRIDE = 1, ROW_DILATION = 1, ROW_SETS = 1;
 constexpr int FILTER_COLUMNS = 5, COLUMN_STRIDE = 1, COLUMN_DILATION = 1, COLUMN_SETS = 1;
 constexpr int CHUNK = 8;  // taps of a filter row that are unrolled together
-constexpr bool UNROLLS_LINES = true;  // of a wide tile
+constexpr bool UNROLLS_LINES = false;  // of a wide tile
+constexpr int ROWS_AHEAD = 1;  // whose lines are being loaded
 
 #include "requantize_clamp.cuh"
 #include "integer.cuh"
+#include "march.cuh"
 #include "run.cuh"
 
 // For a multiple of 4 channels, with no multiplier and one pass, in arrays aligned to 16 bytes.
+// It takes no late bias, and scaled sums must stay below 2^22 in size.
 KGEN_KERNEL(4) kgen_depthwise_q8_5x5_s1_clamp_cuda_wide(
     const kgen_depthwise_arguments arguments) {
-  depthwise<Tile<2, 4, 4, true>>(arguments);
+  march<Tile<30, 2, 4, true>>(arguments);
 }
 
 // For any layer on dense arrays.

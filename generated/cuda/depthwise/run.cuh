@@ -3,6 +3,23 @@
 #ifndef KGEN_CUDA_DEPTHWISE_RUN_CUH
 #define KGEN_CUDA_DEPTHWISE_RUN_CUH
 
+#include "reader.cuh"
+
+template <typename T, typename Pitch>
+KGEN_DEVICE void add_line(Pack<sum_t, T::CHANNELS> (&acc)[T::ROWS][T::COLUMNS], const kgen_depthwise_arguments &a,
+                          const Reader<T, Pitch> &tile, int pass, int line, int chunk) {
+  typename T::Pixel pixels[T::SPAN];
+#pragma unroll
+  for (int i = 0; i < T::SPAN; i++) pixels[i] = tile.load(a, line, chunk * CHUNK + i, padding_of(a));
+  const Line<T> inputs = prepare_line<T>(pixels, a);
+#pragma unroll
+  for (int row = 0; row < T::ROWS; row++) {
+    const int filter_row = line - row * ROW_STEP;
+    if (filter_row < 0 || filter_row >= FILTER_ROWS) continue;
+    add_taps(acc[row], inputs, load_taps<T>(a, pass, filter_row, chunk, tile.channel));
+  }
+}
+
 template <typename T, typename Pitch>
 KGEN_DEVICE void depthwise(const kgen_depthwise_arguments &a, Images<Pitch> input, Images<Pitch> output, bool dense) {
   const Corner corner = find_corner(a, T::ROWS, T::COLUMNS, T::CHANNELS);
@@ -36,21 +53,21 @@ KGEN_DEVICE void depthwise(const kgen_depthwise_arguments &a, Images<Pitch> inpu
     }
   }
 
-  Pack<output_t, T::CHANNELS> results[T::ROWS][T::COLUMNS];
-  finish<T>(results, acc, a, tile.channel);
+  const Epilogue<T> finish = {a, tile.channel};
   output_t *first = (output_t *)a.output + corner.image * output.image + output.row_start(corner.row) +
                     (corner.column * output.pixel + corner.channel * output.channel);
   const int channels_left = a.output_channels - corner.channel;
 #pragma unroll
   for (int i = 0; i < T::ROWS * T::COLUMNS; i++) {
     const int row = i / T::COLUMNS, x = i % T::COLUMNS, down = row * ROW_SETS, right = x * COLUMN_SETS;
+    const Pack<output_t, T::CHANNELS> pixel = finish(acc[row][x]);
     if (corner.row + down >= a.output_height || corner.column + right >= a.output_width) continue;
     output_t *to = first + output.row_start(down) + right * output.pixel;
-    if (T::WIDE) store_pack(to, results[row][x]);
-    if (!T::WIDE && dense) store_first(to, results[row][x], channels_left);
+    if (T::WIDE) store_pack(to, pixel);
+    if (!T::WIDE && dense) store_first(to, pixel, channels_left);
 #pragma unroll
     for (int c = 0; !dense && c < T::CHANNELS; c++) {
-      if (c < channels_left) to[c * output.channel] = results[row][x].lane[c];
+      if (c < channels_left) to[c * output.channel] = pixel.lane[c];
     }
   }
 }
