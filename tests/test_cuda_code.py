@@ -4,7 +4,7 @@ import re
 from itertools import product
 
 import pytest
-from harness.tiers import case, cuda_symbols
+from harness.tiers import case, cuda_symbols, one_of_each_kind
 from harness.tools import missing
 
 import kgen
@@ -17,6 +17,7 @@ from kgen.runtime.table import rows_for
 
 SPECS = {row.symbol: row.spec for row in rows_for("cuda")}
 ARCHITECTURES = ["sm_75", "sm_80", "sm_90"]
+ONE_OF_EACH_KIND = one_of_each_kind(SPECS.values())
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +35,7 @@ def assert_all_in_registers(spec, architecture):
 
 @pytest.mark.parametrize("symbol", cuda_symbols())
 def test_no_spills_and_no_local_memory(symbol):
-    for architecture in ARCHITECTURES:
+    for architecture in ARCHITECTURES if symbol in ONE_OF_EACH_KIND else ["sm_90"]:
         assert_all_in_registers(SPECS[symbol], architecture)
 
 

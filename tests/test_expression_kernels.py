@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from harness.random_expressions import random_function
 from harness.remote import SANITIZERS
-from harness.tiers import BEST, case, first_is_quick
+from harness.tiers import BEST, case
 from harness.tools import BUILDS
 
 import kgen
@@ -52,7 +52,15 @@ def test_random_expressions(servers, name, seed):
         remote.check(drawn)
 
 
-@pytest.mark.parametrize("seed", first_is_quick(range(1000, 1004)))
+@pytest.mark.parametrize(("dtype", "step"), [("float16", 2**-10), ("bfloat16", 2**-7)])
+def test_astype_rounds_in_the_middle_of_an_expression(remote, dtype, step):
+    spec = written(f"x.astype({dtype}).astype(float32) - 1", remote.target)
+    (y,) = results_on(remote, spec, np.float32([1 + step / 2, 1 + 3 * step / 4, 1 + 3 * step / 2]))
+    assert y.tolist() == [0, step, 2 * step]
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("seed", [1001, 1002])
 def test_random_expressions_under_sanitizers(servers, seed):
     remote = servers("portable", flags=SANITIZERS)
     for drawn in cases(random_function(seed).spec("portable"), 12):

@@ -8,8 +8,8 @@ from itertools import product
 
 import pytest
 from harness.remote import SANITIZERS, WARNINGS
-from harness.tiers import first_is_quick, quick_on_best
-from harness.tools import BUILDS, Build, require
+from harness.tiers import BEST, first_is_quick, quick_on_best
+from harness.tools import Build, require
 
 from kgen.codegen.files import LINK_UNITS
 from kgen.codegen.render import render_folder
@@ -36,6 +36,8 @@ from kgen.verify import cases
 
 COMMITTED = sorted({row.spec.target for row in all_rows()} - {"cuda"})
 FILES = [path for path in GENERATED.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+# The other targets differ from one of these only in their 8-bit products.
+WITH_OWN_EPILOGUES = [*COMMITTED, "neondot-arm"]
 
 # One spec for each way in which a product meets an addition.
 FUSABLE = [
@@ -99,7 +101,7 @@ def test_each_kind_of_file_compiles_without_warnings(build, family):
 
 
 @pytest.mark.parametrize("family", first_is_quick(["gcc", "clang"]))
-@pytest.mark.parametrize("name", quick_on_best(BUILDS))
+@pytest.mark.parametrize("name", quick_on_best(WITH_OWN_EPILOGUES))
 def test_results_hold_when_the_compiler_may_fuse(servers, name, family):
     target = Build(name).target.name
     native = ["-march=native"] if target == "portable" else []
@@ -111,6 +113,7 @@ def test_results_hold_when_the_compiler_may_fuse(servers, name, family):
 
 @pytest.mark.matrix
 @pytest.mark.parametrize(("kind", "parameters"), SANITIZED, ids=lambda value: getattr(value, "family", ""))
+@pytest.mark.parametrize("native_target", sorted({"portable", BEST}))
 def test_clean_under_sanitizers(servers, native_target, kind, parameters):
     if not kind.suits(native_target, {}):
         pytest.skip(kind.absence(native_target))

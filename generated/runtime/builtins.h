@@ -4,6 +4,10 @@
 #ifndef KGEN_RUNTIME_BUILTINS_H
 #define KGEN_RUNTIME_BUILTINS_H
 
+#include <stdbool.h>
+
+#include "team.h"
+
 // The fields that follow a NumPy array's head.
 typedef struct {
   void *data;

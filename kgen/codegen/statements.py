@@ -63,7 +63,7 @@ def splat(dtype: str, text: str) -> Call:
 def _converted(value: Term, source: str, to: str) -> Term:
     start, end = kind_of(source), kind_of(to)
     if to in HALVES:
-        return call(f"nearest_{to}", value)
+        return call(f"as_if_stored_{to}", value)
     if end == "mask":
         return call(f"not_equal_{start}", value, splat(source, "0"))
     if start == "mask":

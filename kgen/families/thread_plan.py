@@ -123,7 +123,7 @@ class ThreadPlan:
             wide = (30, 2, 4) if is_dense else (2, 4, 4)
         else:
             # A tiny filter is unrolled whole, and its inputs take the registers.
-            columns = (2 if self.element_size == 4 else 3) if self._is_tiny else 4
+            columns = (2 if self.element_size == 4 or self.has_slopes else 3) if self._is_tiny else 4
             wide = (2, columns, 4) if is_dense else (1, 4, 4)
         return {
             "wide": wide,

@@ -4,6 +4,7 @@ One of a user's own is anything whose attribute `form` is an expression.
 """
 
 from collections.abc import Callable
+from math import pi, sqrt
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,24 @@ import numpy as np
 from kgen.reference.conv import Array
 from kgen.reference.expression import Range, erf, results_of
 
+
+def _sigmoid(v: Array) -> Array:
+    tangent: Array = np.tanh(v / 2)
+    return (1 + tangent) / 2
+
+
+def _gelu_tanh(v: Array) -> Array:
+    # In one expression, NumPy's overloads would take mypy minutes.
+    cubic: Array = v + 0.044715 * v**3
+    return v * _sigmoid(2 * sqrt(2 / pi) * cubic)
+
+
 _SMOOTH: dict[str, Callable[[Array], Array]] = {
-    "sigmoid": lambda v: (1 + np.tanh(v / 2)) / 2,
+    "sigmoid": _sigmoid,
     "tanh": np.tanh,
-    "silu": lambda v: v * (1 + np.tanh(v / 2)) / 2,
-    "gelu": lambda v: v * (1 + erf(v / np.sqrt(2))) / 2,
-    "gelu_tanh": lambda v: v * (1 + np.tanh(np.sqrt(2 / np.pi) * (v + 0.044715 * v**3))) / 2,
+    "silu": lambda v: v * _sigmoid(v),
+    "gelu": lambda v: v * (1 + erf(v / sqrt(2))) / 2,
+    "gelu_tanh": _gelu_tanh,
 }
 
 

@@ -60,7 +60,8 @@ class Remote:
     def __init__(self, name, folder, *, family=None, flags=(), simde=False):
         build = Build.runnable(name, simde)
         self.target, self.machine, self.is_32_bit = build.target.name, build.machine, build.machine == "arm"
-        self._target_flags, self._flags = tuple(build.flags), [*WARNINGS, *flags]
+        quicker_to_compile = ["-O1"] if build.simde else []
+        self._target_flags, self._flags = tuple(build.flags), [*WARNINGS, *quicker_to_compile, *flags]
         emulator, self.compiler = build.emulator, find_compiler(build.compiler(family))
         header = "immintrin.h" if build.simde else "arm_neon.h" if build.target.machine == "aarch64" else None
         if header and not flags and "clang" not in self.compiler.version:
