@@ -14,8 +14,7 @@ from kgen.reference.expression import Range, erf, results_of
 
 
 def _sigmoid(v: Array) -> Array:
-    tangent: Array = np.tanh(v / 2)
-    return (1 + tangent) / 2
+    return np.asarray((1 + np.tanh(v / 2)) / 2)
 
 
 def _gelu_tanh(v: Array) -> Array:
