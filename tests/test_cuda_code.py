@@ -101,6 +101,13 @@ def test_a_tile_that_no_thread_can_take_is_refused(tile):
         kgen.lookup("depthwise", target="cuda", filter=5, tile=tile)
 
 
+def test_a_marching_tile_with_more_pixels_than_a_word_has_bits_is_refused():
+    parameters = {"target": "cuda", "dtype": "float32", "tile": "9x1x1"}
+    assert kgen.lookup("depthwise", filter=(1, 31), **parameters).spec.thread_plan.marches
+    with pytest.raises(ValueError, match="would read 32 pixels"):
+        kgen.lookup("depthwise", filter=(1, 32), **parameters)
+
+
 def test_a_tile_is_a_key_of_matrix_files(cli, tmp_path):
     matrix = tmp_path / "tiles.toml"
     matrix.write_text(

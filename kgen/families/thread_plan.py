@@ -8,6 +8,7 @@ from kgen.families.filter_axis import FilterAxis
 MAX_HELD_ROWS = 8  # whose sums a thread holds all at once; a higher tile marches
 MAX_SUMS = 128  # that a thread holds at once
 MAX_MARCHING_WORDS = 224  # of sums, weights and inputs, among a thread's 255 registers
+MAX_MARCHING_SPAN = 31  # the pixels of a line, which have a bit each in one word
 
 
 class ThreadTile(NamedTuple):
@@ -37,6 +38,11 @@ class ThreadPlan:
             raise ValueError(
                 f"tile: got one whose thread would hold {self.held_sums} sums; the limit is {MAX_SUMS}"
             )
+        if self.marches and self._span > MAX_MARCHING_SPAN:
+            raise ValueError(
+                f"tile: got one that would read {self._span} pixels of a line; "
+                f"the limit is {MAX_MARCHING_SPAN} for a tile of more than {MAX_HELD_ROWS} rows"
+            )
         if self.marches and self._marching_words > MAX_MARCHING_WORDS:
             raise ValueError(
                 f"tile: got one whose thread would hold {self._marching_words} words of sums, weights and "
@@ -59,10 +65,15 @@ class ThreadPlan:
         return 1
 
     @property
+    def _span(self) -> int:
+        """The pixels of a line that the wide tile reads for one chunk."""
+        return (self.tiles["wide"].columns - 1) * self.columns.step + min(self.chunk, self.columns.taps)
+
+    @property
     def _marching_words(self) -> int:
         tile = self.tiles["wide"]
         weights = self.rows.taps * (self.chunk // 4 if self.element_size == 1 else self.chunk)
-        inputs = self.rows.step * ((tile.columns - 1) * self.columns.step + self.columns.taps)
+        inputs = self.rows.step * self._span
         return self.held_sums + weights * tile.channels + inputs * tile.channels * self.element_size // 4
 
     @property
@@ -106,8 +117,7 @@ class ThreadPlan:
         if is_float and self.blocks == 4:
             return self._is_tiny
         lines = (tile.rows - 1) * self.rows.step + self.rows.taps
-        span = (tile.columns - 1) * self.columns.step + min(self.chunk, self.columns.taps)
-        words = lines * span * tile.channels * self.element_size // 4
+        words = lines * self._span * tile.channels * self.element_size // 4
         return words <= (144 if is_float else 100 if self.blocks == 2 else 48)
 
     @property
