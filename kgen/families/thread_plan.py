@@ -60,11 +60,6 @@ class ThreadPlan:
         return self.element_size == 1 and all(axis.taps == 3 and axis.step <= 2 for axis in self._axes)
 
     @property
-    def rows_ahead(self) -> int:
-        """The rows whose lines a marching thread loads before it needs them."""
-        return 1
-
-    @property
     def _span(self) -> int:
         """The pixels of a line that the wide tile reads for one chunk."""
         return (self.tiles["wide"].columns - 1) * self.columns.step + min(self.chunk, self.columns.taps)

@@ -18,8 +18,8 @@ KGEN_DEVICE T *pixels_on(T *pixel, unsigned count, unsigned channels) {
 // The line that is loaded next.
 struct Cursor {
   const input_t *first;  // its first pixel, which may lie outside the image
-  int y, end;           // no line is loaded from `end` on
-  unsigned columns;  // a bit for each pixel that is not beside the image
+  int y, end;            // no line is loaded from `end` on
+  unsigned columns;      // a bit for each pixel that is not beside the image
 
   __device__ __forceinline__ void advance(int lines, const kgen_depthwise_arguments &a) {
     first += (index_t)(lines * ROW_DILATION) * (unsigned)(a.input_width * a.input_channels), y += lines * ROW_DILATION;
@@ -56,7 +56,7 @@ KGEN_DEVICE Cursor cursor_at(const Corner &corner, const kgen_depthwise_argument
           mark_inside(left, COLUMN_DILATION, T::SPAN, a.input_width)};
 }
 
-// The same, with padding for all that lies outside the image.
+// Loads a line, with padding for all that lies outside the image.
 template <typename T>
 KGEN_DEVICE void load_padded_line(LoadedLine<T> &line, Cursor &cursor, const kgen_depthwise_arguments &a) {
 #pragma unroll

@@ -8,7 +8,6 @@ constexpr int FILTER_ROWS = 5, ROW_STRIDE = 1, ROW_DILATION = 1, ROW_SETS = 1;
 constexpr int FILTER_COLUMNS = 5, COLUMN_STRIDE = 1, COLUMN_DILATION = 1, COLUMN_SETS = 1;
 constexpr int CHUNK = 8;  // taps of a filter row that are unrolled together
 constexpr bool UNROLLS_LINES = false;  // of a wide tile
-constexpr int ROWS_AHEAD = 1;  // whose lines are being loaded
 
 #include "requantize_clamp.cuh"
 #include "integer.cuh"
