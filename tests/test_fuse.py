@@ -398,3 +398,16 @@ def test_costly_work_on_a_broadcast_input_is_done_once_with_the_same_bits():
         for result, expected in zip(rotated(x, ROW, 0.5, out=out), small, strict=True):
             assert np.array_equal(result, np.tile(expected, (200, 1)))
     assert "cos(" not in rotated.source
+
+
+@pytest.mark.parametrize("columns", [3, 37, 389, 9001])
+def test_results_too_large_for_the_cache_are_streamed_whole(columns):
+    count = (4 << 20) // columns * columns
+    x = np.resize(X, count).reshape(-1, columns)
+    gain = np.resize(ROW, columns)
+    # Neither result begins on a cache line, and an element on each side of it must stay.
+    floats, flags = np.full(count + 2, 7, np.float32), np.ones(count + 2, bool)
+    out = floats[1:-1].reshape(x.shape), flags[1:-1].reshape(x.shape)
+    kgen.fuse(lambda x, gain: (x * gain, x > gain))(x, gain, out=out)
+    assert np.array_equal(out[0], x * gain) and np.array_equal(out[1], x > gain)
+    assert floats[0] == floats[-1] == 7 and flags[0] and flags[-1]

@@ -67,7 +67,8 @@ KGEN_INLINE size_t layout_block(kgen_layout layout, size_t channels) {
   return layout == KGEN_NHWC ? channels : layout == KGEN_NCHW44 ? 4 : 1;
 }
 
-KGEN_INLINE uint8_t *align_to_line(void *buffer) { return (uint8_t *)buffer + -(uintptr_t)buffer % CACHE_LINE; }
+KGEN_INLINE size_t bytes_to_line(const void *address) { return -(uintptr_t)address % CACHE_LINE; }
+KGEN_INLINE uint8_t *align_to_line(void *buffer) { return (uint8_t *)buffer + bytes_to_line(buffer); }
 
 // The place may lie past the buffer, which a prefetch never minds.
 KGEN_INLINE void prefetch_ahead(const void *from, size_t bytes) {

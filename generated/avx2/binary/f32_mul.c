@@ -77,7 +77,7 @@ static const fuse_facts FACTS = {
     .sizes = {4, 4, 4, 4, 4},
     .roles = {ROLE_ARRAY, ROLE_ARRAY, ROLE_NUMBER, ROLE_NUMBER, ROLE_ARRAY},
 };
-static const fuse_kernel KERNEL = {&FACTS, compute, stream_out};
+static const fuse_kernel KERNEL = {&FACTS, compute, stream_rest};
 
 kgen_status kgen_binary_f32_mul_avx2_run(
     const kgen_binary_shape *shape, const void *a, const void *b, void *y, size_t part, size_t parts) {

@@ -10,6 +10,4 @@ KGEN_INLINE bool should_stream(size_t bytes_moved) { return bytes_moved >= (size
 KGEN_INLINE void stream(void *aligned, __m256i v) { _mm256_stream_si256(aligned, v); }
 KGEN_INLINE void end_streaming(void) { _mm_sfence(); }
 
-KGEN_INLINE size_t bytes_to_line(const void *address) { return -(uintptr_t)address % CACHE_LINE; }
-
 #endif  // KGEN_AVX2_SIMD_STREAM_H

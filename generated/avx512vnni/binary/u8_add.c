@@ -119,7 +119,7 @@ static const fuse_facts FACTS = {
         ROLE_ARRAY,
     },
 };
-static const fuse_kernel KERNEL = {&FACTS, compute, stream_out};
+static const fuse_kernel KERNEL = {&FACTS, compute, stream_rest};
 
 kgen_status kgen_binary_u8_add_avx512vnni_run(
     const kgen_binary_shape *shape, const void *a, const void *b, void *y, size_t part, size_t parts) {

@@ -42,6 +42,7 @@ KGEN_INLINE void write_results(const row_state *row, size_t at, results v) {
 KGEN_INTERLEAVED static void compute(const fuse_rows *rows) {
   const size_t count = rows->count;
   row_state row = {0};
+  fuse_stream stream3 = rows->streams[3];
   for (ptrdiff_t index = 0; index < (ptrdiff_t)rows->rows; index++) {
     row.x0 = row_of(rows->operands[0], index);
     row.x1 = row_of(rows->operands[1], index);
@@ -58,6 +59,7 @@ KGEN_INTERLEAVED static void compute(const fuse_rows *rows) {
       write_results(&part, 1 * LANES, v1);
       write_results(&part, 2 * LANES, v2);
       write_results(&part, 3 * LANES, v3);
+      stream_behind(&stream3, part.y0, 4 * LANES * 4);
     }
     // The last vector overlaps the one before it.
     for (; at < count; at += LANES) {
@@ -65,6 +67,7 @@ KGEN_INTERLEAVED static void compute(const fuse_rows *rows) {
       write_results(&part, 0, results_at(&part, 0));
     }
   }
+  rows->streams[3] = stream3;
 }
 
 static const fuse_facts FACTS = {
@@ -78,7 +81,7 @@ static const fuse_facts FACTS = {
     .sizes = {1, 4, 4, 4},
     .roles = {ROLE_ARRAY, ROLE_ARRAY, ROLE_ARRAY, ROLE_ARRAY},
 };
-static const fuse_kernel KERNEL = {&FACTS, compute, stream_out};
+static const fuse_kernel KERNEL = {&FACTS, compute, stream_rest};
 
 size_t kgen_fuse_normalize_u8_f32_to_f32_avx512vnni_workspace_size(const kgen_fuse_shape *shape) {
   return fuse_workspace_size(&FACTS, shape);

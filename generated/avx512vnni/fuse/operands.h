@@ -100,17 +100,27 @@ KGEN_INLINE void write_int64(fuse_operand y, size_t at, vector_long v) {
   KGEN_UNROLL for (int i = 0; i < LANES; i++) PLACE(int64_t, y, at)[i] = v.lane[i];
 }
 
-KGEN_FUNCTION void stream_out(char *to, const char *from, size_t bytes) {
-  if (bytes == 0) {
+KGEN_INLINE void stream_lines(fuse_stream *output, size_t bytes) {
+  const fuse_stream next = *output;
+  KGEN_UNROLL for (size_t at = 0; at < bytes; at += VECTOR_BYTES) {
+    stream(next.to + at, _mm512_loadu_si512((const void *)(next.from + at)));
+  }
+  *output = (fuse_stream){next.to + bytes, next.from + bytes};
+}
+
+// Results leave while the next inputs arrive: memory serves both at once in little more than the time of one.
+KGEN_INLINE void stream_behind(fuse_stream *output, fuse_operand y, size_t bytes) {
+  enum { LAG = 1024 };  // bytes, so that their stores have reached the cache when they are read back
+  if (output->to && y.start - output->from >= LAG) stream_lines(output, round_up(bytes, CACHE_LINE));
+}
+
+KGEN_FUNCTION void stream_rest(fuse_stream *output, const char *end) {
+  if (!output) {
     end_streaming();
     return;
   }
-  size_t done = min_size(bytes, bytes_to_line(to));
-  memcpy(to, from, done);
-  for (const size_t end = bytes - (bytes - done) % CACHE_LINE; done < end; done += VECTOR_BYTES) {
-    stream(to + done, _mm512_loadu_si512((const void *)(from + done)));
-  }
-  memcpy(to + done, from + done, bytes - done);
+  while (end - output->from >= CACHE_LINE) stream_lines(output, CACHE_LINE);
+  memcpy(output->to, output->from, (size_t)(end - output->from));
 }
 
 #endif  // KGEN_AVX512VNNI_FUSE_OPERANDS_H

@@ -30,9 +30,16 @@ typedef struct {
   size_t reach;  // all ones, or 0 where the first vectors stand for the whole row
 } fuse_operand;
 
+// The next line of a staged output to go to memory, past the cache.
+typedef struct {
+  char *to;  // null if the output is not streamed
+  const char *from;
+} fuse_stream;
+
 // Some rows of at least one vector each.
 typedef struct {
   fuse_operand operands[KGEN_MAX_OPERANDS];
+  fuse_stream *streams;  // by operand
   size_t rows, count;
   size_t columns;    // that a reduction runs over
   bool lanes_apart;  // whether each lane has a row of its own, so that no reduction goes across lanes
@@ -42,7 +49,7 @@ typedef struct {
 typedef struct {
   const fuse_facts *facts;
   void (*compute)(const fuse_rows *rows);
-  void (*stream_out)(char *to, const char *from, size_t bytes);  // if it streams; 0 bytes end the streaming
+  void (*stream_rest)(fuse_stream *stream, const char *end);  // if it streams; nulls end the streaming
 } fuse_kernel;
 
 #endif  // KGEN_COMMON_FUSE_FACTS_H

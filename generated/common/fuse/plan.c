@@ -8,6 +8,7 @@
 enum {
   // In elements. What is staged stays in L1.
   STAGED_TILE = 1024,
+  STREAMED_TILE = 4096,  // longer, since the lines at its two ends go through the cache
   LONG_TILE = 8192,
   MAX_TILE_ROWS = 32,
   CROSSING_COLUMNS = 128,  // of a tile that some operand crosses column by column
@@ -65,11 +66,12 @@ KGEN_INLINE void size_tiles(const fuse_facts *facts, fuse_plan *plan) {
     stages |= plan->ways[i] == STAGED;
     crosses |= plan->ways[i] == STAGED && columns.strides[i] != 1 && rows.strides[i] == 1;
   }
-  const size_t elements = crosses ? CROSSING_COLUMNS * 16 : stages ? STAGED_TILE : LONG_TILE;
+  const size_t staged = plan->streams && !facts->reduces ? STREAMED_TILE : STAGED_TILE;
+  const size_t elements = crosses ? CROSSING_COLUMNS * 16 : stages ? staged : LONG_TILE;
   plan->tile_columns = facts->reduces ? columns.size : min_size(columns.size, crosses ? CROSSING_COLUMNS : elements);
   plan->column_tiles = plan->tile_columns < columns.size ? columns.size / plan->tile_columns : 1;
 
-  const size_t fitting = (plan->form == TILE_OF_ROWS ? elements : STAGED_TILE) / max_size(1, plan->tile_columns);
+  const size_t fitting = (plan->form == TILE_OF_ROWS ? elements : staged) / max_size(1, plan->tile_columns);
   const size_t whole_vectors = max_size(facts->lanes, fitting / facts->lanes * facts->lanes);
   plan->tile_rows = plan->form == TILE_OF_ROWS ? max_size(1, min_size(fitting, MAX_TILE_ROWS)) : whole_vectors;
   plan->tile_rows = min_size(plan->tile_rows, rows.size);

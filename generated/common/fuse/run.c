@@ -90,8 +90,6 @@ KGEN_INLINE void move_operand(fuse_tile tile, size_t operand, char *staged, grid
     const size_t rows = own.row == 0 ? 1 : tile.rows;
     const grid vectors = {staged, (ptrdiff_t)(columns * lanes), 1};
     move_grid(is_output, size, vectors, (grid){own.start, own.row, 0}, rows, is_output ? 1 : columns * lanes);
-  } else if (is_output && tile.plan->streams && own.column == 1 && (tile.rows == 1 || own.row == (ptrdiff_t)columns)) {
-    tile.kernel->stream_out(own.start, staged, tile.rows * columns * size);
   } else {
     if (!is_output && tile.rows * columns < lanes) memset(staged, 0, lanes * size);
     move_grid(is_output, size, (grid){staged, (ptrdiff_t)columns, 1}, own, tile.rows, columns);
@@ -110,6 +108,16 @@ KGEN_INLINE fuse_operand as_the_kernel_sees(fuse_tile tile, size_t operand, char
   }
 }
 
+// It begins at the output's first whole line.
+KGEN_INLINE fuse_stream stream_of(fuse_tile tile, size_t operand, const char *staged, grid own) {
+  const fuse_plan *plan = tile.plan;
+  const bool is_staged_flat = plan->ways[operand] == STAGED && plan->form != TILE_TURNED;
+  const bool has_no_gaps = own.column == 1 && (tile.rows == 1 || own.row == (ptrdiff_t)tile.columns);
+  if (!plan->streams || !is_staged_flat || !has_no_gaps) return (fuse_stream){NULL, NULL};
+  const size_t head = min_size(bytes_to_line(own.start), tile.rows * tile.columns * tile.kernel->facts->sizes[operand]);
+  return (fuse_stream){own.start + head, staged + head};
+}
+
 // What an input's room holds.
 typedef struct {
   const char *source;
@@ -119,7 +127,9 @@ typedef struct {
 KGEN_INLINE void run_tile(fuse_tile tile, const grid *grids, char *workspace, staged_part *held) {
   const fuse_facts *facts = tile.kernel->facts;
   const fuse_plan *plan = tile.plan;
+  fuse_stream streams[KGEN_MAX_OPERANDS];
   fuse_rows rows;
+  rows.streams = streams;
   rows.rows = tile.rows, rows.count = rows.columns = tile.columns;
   rows.lanes_apart = plan->form == TILE_TURNED, rows.kept = workspace + plan->kept_at;
   if (plan->form == TILE_AS_ONE_ROW) rows.rows = 1, rows.count = max_size(tile.rows * tile.columns, facts->lanes);
@@ -128,6 +138,7 @@ KGEN_INLINE void run_tile(fuse_tile tile, const grid *grids, char *workspace, st
   for (size_t i = 0; i < facts->operands; i++) {
     char *staged = workspace + plan->staged_at[i];
     rows.operands[i] = as_the_kernel_sees(tile, i, staged, grids[i]);
+    if (i >= facts->inputs) streams[i] = stream_of(tile, i, staged, grids[i]);
     if (i >= facts->inputs || plan->ways[i] == IN_PLACE) continue;
     // An input that is broadcast is often there already.
     if (held[i].source == grids[i].start && held[i].rows >= tile.rows && held[i].columns == tile.columns) continue;
@@ -136,7 +147,14 @@ KGEN_INLINE void run_tile(fuse_tile tile, const grid *grids, char *workspace, st
   }
   tile.kernel->compute(&rows);
   for (size_t i = facts->inputs; i < facts->operands; i++) {
-    if (plan->ways[i] != IN_PLACE) move_operand(tile, i, rows.operands[i].start, grids[i]);
+    char *staged = rows.operands[i].start;
+    if (streams[i].to) {
+      const size_t bytes = tile.rows * tile.columns * facts->sizes[i];
+      memcpy(grids[i].start, staged, min_size(bytes_to_line(grids[i].start), bytes));
+      tile.kernel->stream_rest(&streams[i], staged + bytes);
+    } else if (plan->ways[i] != IN_PLACE) {
+      move_operand(tile, i, staged, grids[i]);
+    }
   }
 }
 
@@ -183,7 +201,7 @@ KGEN_SHARED kgen_status fuse_run(const fuse_kernel *kernel, const kgen_fuse_shap
     }
     run_tile(tile, grids, (char *)align_to_line(workspace), held);
   }
-  if (plan.streams) kernel->stream_out(NULL, NULL, 0);
+  if (plan.streams) kernel->stream_rest(NULL, NULL);
   return KGEN_OK;
 }
 

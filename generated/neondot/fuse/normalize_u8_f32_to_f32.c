@@ -78,7 +78,7 @@ static const fuse_facts FACTS = {
     .sizes = {1, 4, 4, 4},
     .roles = {ROLE_ARRAY, ROLE_ARRAY, ROLE_ARRAY, ROLE_ARRAY},
 };
-static const fuse_kernel KERNEL = {&FACTS, compute, stream_out};
+static const fuse_kernel KERNEL = {&FACTS, compute, stream_rest};
 
 size_t kgen_fuse_normalize_u8_f32_to_f32_neondot_workspace_size(const kgen_fuse_shape *shape) {
   return fuse_workspace_size(&FACTS, shape);

@@ -10,6 +10,4 @@ KGEN_INLINE bool should_stream(size_t bytes_moved) { return (void)bytes_moved, f
 KGEN_INLINE void stream(void *aligned, int8x16_t v) { vst1q_s8((int8_t *)(aligned), v); }
 KGEN_INLINE void end_streaming(void) {}
 
-KGEN_INLINE size_t bytes_to_line(const void *address) { return -(uintptr_t)address % CACHE_LINE; }
-
 #endif  // KGEN_NEONDOT_SIMD_STREAM_H

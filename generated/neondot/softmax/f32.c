@@ -172,7 +172,7 @@ static const fuse_facts FACTS = {
     .sizes = {4, 4},
     .roles = {ROLE_ARRAY, ROLE_ARRAY},
 };
-static const fuse_kernel KERNEL = {&FACTS, compute, stream_out};
+static const fuse_kernel KERNEL = {&FACTS, compute, stream_rest};
 
 kgen_status kgen_softmax_f32_neondot_run(
     const kgen_softmax_shape *shape, const void *input, void *output, size_t part, size_t parts) {

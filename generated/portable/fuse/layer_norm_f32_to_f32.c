@@ -189,7 +189,7 @@ static const fuse_facts FACTS = {
     .sizes = {4, 4, 4, 4},
     .roles = {ROLE_ARRAY, ROLE_ARRAY, ROLE_ARRAY, ROLE_ARRAY},
 };
-static const fuse_kernel KERNEL = {&FACTS, compute, stream_out};
+static const fuse_kernel KERNEL = {&FACTS, compute, stream_rest};
 
 size_t kgen_fuse_layer_norm_f32_to_f32_portable_workspace_size(const kgen_fuse_shape *shape) {
   return fuse_workspace_size(&FACTS, shape);
