@@ -51,13 +51,16 @@ KGEN_INLINE void store_first_of_16(uint8_t *to, __m128i v, size_t count) {
   }
 }
 
+// A masked store would take 18 cycles on AMD's CPUs.
 KGEN_INLINE void store_first_i32(int32_t *to, __m256i v, size_t count) {
-  const __m256i lane = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
   if (KGEN_LIKELY(count == 8)) {
     _mm256_storeu_si256((void *)to, v);
-  } else {
-    _mm256_maskstore_epi32(to, _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), lane), v);
+    return;
   }
+  __m128i rest = _mm256_castsi256_si128(v);
+  if (count & 4) _mm_storeu_si128((void *)to, rest), to += 4, rest = _mm256_extracti128_si256(v, 1);
+  if (count & 2) _mm_storeu_si64(to, rest), to += 2, rest = _mm_srli_si128(rest, 8);
+  if (count & 1) store_word(to, _mm_cvtsi128_si32(rest));
 }
 
 // acc += x0 * w0 + x1 * w1 in each lane.
