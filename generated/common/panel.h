@@ -6,8 +6,6 @@
 #include "base.h"
 #include "channels.h"
 
-enum { WEIGHTS_AHEAD = 8 << 10 };  // bytes: the first tile to meet a panel may find it in memory
-
 // A tile's code serves every `width` up to its own. The last pixel stands in for those that are missing.
 KGEN_INLINE size_t within(size_t pixel, size_t width) { return min_size(pixel, width - 1); }
 

@@ -83,6 +83,11 @@ class TileSchedule:
         return [Product(block, vector, vector == 0, block.first == 0) for block, vector in pairs]
 
     @property
+    def multiplies_twice(self) -> bool:
+        """Whether an input's two products may come before their two sums."""
+        return self.dot.adds_apart and self.vectors == 2 and self.pixels > 1
+
+    @property
     def fours(self) -> list[int]:
         """The four vectors that a spread tile adds up at its end. Any that it lacks repeat others."""
         return [index % self.vectors for index in range(_SPREAD_LANES)]

@@ -26,6 +26,7 @@ class Target:
     port: Port | None = None
     # In pixels. Most maps are a multiple of 7 or 8 wide; the others end with a narrower tile.
     depthwise_widths: tuple[int, ...] = (8, 7, 4, 3, 2, 1)
+    prefetches_sweeps: bool = True  # whether asking ahead helps a loop that does little but read
 
     @property
     def vector_bytes(self) -> int:
@@ -99,6 +100,7 @@ _AVX2 = Target(
     macros=("x86", "avx2", "x86_casts", "x86_lanes", "avx2_casts"),
     lanes=8,
     dots=_dots(8, Tile(pixels=6, vectors=2), "int16", has_pairs=True),
+    prefetches_sweeps=False,
 )
 _AVXVNNI = replace(
     _AVX2,
@@ -106,6 +108,7 @@ _AVXVNNI = replace(
     features=_AVX2.features | {"avxvnni"},
     flags=(*_AVX2.flags, "-mavxvnni"),
     macros=(*_AVX2.macros, "vnni", "avxvnni"),
+    prefetches_sweeps=True,
     dots=_dots(8, Tile(pixels=6, vectors=2), "uint8", has_pairs=True),
 )
 _BF16 = Dot(
@@ -118,7 +121,7 @@ _BF16 = Dot(
     features=frozenset({"avx512bf16"}),
 )
 _AVX512VNNI = replace(
-    _AVX2,
+    _AVXVNNI,
     name="avx512vnni",
     features=_AVX2.features | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"},
     flags=(*_AVX2.flags, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"),

@@ -46,6 +46,7 @@ OPTIONAL = {
     # Shuffles of 16 bytes, for transposes and staging.
     "shuffles": _names("v128 load_128 store_128 shuffle_128 or_128 even_bytes_128 zip_128 stage_128"),
     "wide_zip": _names("zip"),  # zip_128 in each 16 bytes of a wider vector
+    "dot_two": _names("dot_two"),  # one input by two vectors of weights, where the dot adds apart
     "fence": _names("fence"),  # keeps an accumulator in its register
     "interleave_runs": _names("interleave_runs"),  # quicker staging for 8-bit depthwise layers
     "look_up": _names("look_up_helpers"),  # a vector's lookup in a table of 256 bytes

@@ -14,7 +14,7 @@ KGEN_INLINE __m256 masked(__m256 v, const int32_t *mask) {
 }
 
 // Adds to sums[row * TILE_CHANNELS + column]. The sum has at least LANES terms.
-KGEN_INLINE void inner_tile(size_t rows, input_strip input, const stored_t *const *columns, size_t pitch, size_t depth,
+KGEN_INLINE void inner_tile(size_t rows, input_strip input, const stored_t *const *columns, size_t ahead, size_t depth,
                             float *sums) {
   __m256 acc[INNER_ROWS][INNER_COLUMNS], x[INNER_ROWS];
   KGEN_UNROLL for (size_t i = 0; i < rows * INNER_COLUMNS; i++) {
@@ -24,7 +24,7 @@ KGEN_INLINE void inner_tile(size_t rows, input_strip input, const stored_t *cons
     KGEN_UNROLL for (size_t row = 0; row < rows; row++) x[row] = load_float32(input.values + row * input.row_pitch + k);
     KGEN_UNROLL for (size_t column = 0; column < INNER_COLUMNS; column++) {
       const __m256 w = load_stored(columns[column] + k);
-      prefetch_ahead(columns[column] + k, INNER_COLUMNS * pitch * sizeof **columns);
+      prefetch_ahead(columns[column] + k, ahead);
       KGEN_UNROLL for (size_t row = 0; row < rows; row++) MULTIPLY_ADD(acc[row][column], x[row], w);
     }
   }
@@ -48,6 +48,8 @@ KGEN_INLINE void inner_tile(size_t rows, input_strip input, const stored_t *cons
 // Adds to sums[panel][row][TILE_CHANNELS]. The last column stands in for any that are missing.
 KGEN_FUNCTION void add_inner_products(input_strip input, size_t rows, const stored_t *b, size_t pitch, size_t count,
                                       size_t depth, float *sums) {
+  // Short columns end before a stream gets going, so the next few are fetched instead.
+  const size_t ahead = depth <= 512 ? INNER_COLUMNS * pitch * sizeof *b : 8 * CACHE_LINE;
   for (size_t first = 0; first < count; first += INNER_COLUMNS) {
     const stored_t *columns[INNER_COLUMNS];
     KGEN_UNROLL for (size_t i = 0; i < INNER_COLUMNS; i++) columns[i] = b + min_size(first + i, count - 1) * pitch;
@@ -55,9 +57,9 @@ KGEN_FUNCTION void add_inner_products(input_strip input, size_t rows, const stor
     input_strip x = input;
     for (size_t left = rows, height; left > 0; left -= height) {
       height = left == INNER_ROWS + 1 ? left / 2 : min_size(left, INNER_ROWS);
-      if (height == 1) inner_tile(1, x, columns, pitch, depth, to);
-      if (height == 2) inner_tile(2, x, columns, pitch, depth, to);
-      if (height == 3) inner_tile(3, x, columns, pitch, depth, to);
+      if (height == 1) inner_tile(1, x, columns, ahead, depth, to);
+      if (height == 2) inner_tile(2, x, columns, ahead, depth, to);
+      if (height == 3) inner_tile(3, x, columns, ahead, depth, to);
       x.values += height * x.row_pitch, to += height * TILE_CHANNELS;
     }
   }

@@ -13,7 +13,6 @@ KGEN_INLINE size_t last_of(size_t row, size_t rows) { return min_size(row + BLOC
 KGEN_INLINE void sweep_step(size_t rows, size_t panels, __m256i (*acc)[TILE_VECTORS], const dot_input_t *x,
                             size_t row_pitch, const stored_t *w, weight_block weights) {
   KGEN_UNROLL for (size_t panel = 0; panel < panels; panel++, w += weights.panel_pitch) {
-    KGEN_UNROLL for (size_t i = 0; i < STEP_WEIGHTS * sizeof *w; i += CACHE_LINE) prefetch_ahead(w, weights.ahead + i);
     const __m256i w_o0 = load_stored(w);
     const __m256i w_o1 = load_stored(w + 16);
     KGEN_UNROLL for (size_t row = 0; row < rows; row += BLOCK_ROWS) {

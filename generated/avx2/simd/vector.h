@@ -72,6 +72,18 @@ KGEN_INLINE void store_first_i32(int32_t *to, __m256i v, size_t count) {
 #define DOT(acc, x, w) (acc = _mm256_add_epi32(acc, _mm256_madd_epi16(x, w)))
 #endif
 
+// The same for two vectors of weights. With both products before both sums, AMD's CPUs take 4% less.
+#if KGEN_USE_ASM
+#define DOT_TWO(acc0, acc1, x, w0, w1) \
+  do { \
+    __m256i spent = x; \
+    __asm__("vpmaddwd %3, %2, %%ymm15\n\tvpmaddwd %4, %2, %2\n\tvpaddd %%ymm15, %0, %0\n\tvpaddd %2, %1, %1" \
+            : "+x"(acc0), "+x"(acc1), "+&x"(spent) : "x"(w0), "x"(w1) : "xmm15"); \
+  } while (0)
+#else
+#define DOT_TWO(acc0, acc1, x, w0, w1) (DOT(acc0, x, w0), DOT(acc1, x, w1))
+#endif
+
 // Pairs of int16 from 8 bytes of each of two rows, which are first XORed with `flips`.
 KGEN_INLINE __m256i interleave_rows(const uint8_t *row0, const uint8_t *row1, __m256i flips) {
   const __m128i pairs = _mm_unpacklo_epi8(_mm_loadu_si64(row0), _mm_loadu_si64(row1));

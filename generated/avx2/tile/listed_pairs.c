@@ -127,24 +127,18 @@ KGEN_INLINE void listed_up_to_6x16(
       prefetch_ahead((const void *)(ahead += ahead_pitch), 0);
       const __m256i w_o0 = _mm256_loadu_si256((const void *)(w));
       const __m256i x0 = _mm256_set1_epi32(load_word(pixel0 + *step));
-      DOT(acc_x0_o0, x0, w_o0);
       const __m256i w_o1 = _mm256_loadu_si256((const void *)(w + 16));
-      DOT(acc_x0_o1, x0, w_o1);
+      DOT_TWO(acc_x0_o0, acc_x0_o1, x0, w_o0, w_o1);
       const __m256i x1 = _mm256_set1_epi32(load_word(pixel1 + *step));
-      DOT(acc_x1_o0, x1, w_o0);
-      DOT(acc_x1_o1, x1, w_o1);
+      DOT_TWO(acc_x1_o0, acc_x1_o1, x1, w_o0, w_o1);
       const __m256i x2 = _mm256_set1_epi32(load_word(pixel2 + *step));
-      DOT(acc_x2_o0, x2, w_o0);
-      DOT(acc_x2_o1, x2, w_o1);
+      DOT_TWO(acc_x2_o0, acc_x2_o1, x2, w_o0, w_o1);
       const __m256i x3 = _mm256_set1_epi32(load_word(pixel3 + *step));
-      DOT(acc_x3_o0, x3, w_o0);
-      DOT(acc_x3_o1, x3, w_o1);
+      DOT_TWO(acc_x3_o0, acc_x3_o1, x3, w_o0, w_o1);
       const __m256i x4 = _mm256_set1_epi32(load_word(pixel4 + *step));
-      DOT(acc_x4_o0, x4, w_o0);
-      DOT(acc_x4_o1, x4, w_o1);
+      DOT_TWO(acc_x4_o0, acc_x4_o1, x4, w_o0, w_o1);
       const __m256i x5 = _mm256_set1_epi32(load_word(pixel5 + *step));
-      DOT(acc_x5_o0, x5, w_o0);
-      DOT(acc_x5_o1, x5, w_o1);
+      DOT_TWO(acc_x5_o0, acc_x5_o1, x5, w_o0, w_o1);
       w += weight_pitch;
     } while (++step != end);
     FENCE(acc_x0_o0); FENCE(acc_x0_o1);
@@ -213,7 +207,7 @@ static listed_tiles *const TILES_BY_SIZE[2][6] = {
 KGEN_SHARED void multiply_listed(listed_panel *panel, size_t vectors, const uint32_t *pixels, const tile_cover *cover,
                                  void *sums) {
   const int16_t *next = (const int16_t *)panel->weights + panel->depth * panel->weight_pitch;
-  panel->ahead = (uintptr_t)next + WEIGHTS_AHEAD / 2;
+  panel->ahead = (uintptr_t)next + 32 * VECTOR_BYTES;
   panel->ahead_pitch = vectors * cover->pace;
   const size_t first = cover->wider * (cover->width + 1);
   if (cover->wider > 0) TILES_BY_SIZE[vectors - 1][cover->width](panel, pixels, cover->wider, sums);

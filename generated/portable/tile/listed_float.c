@@ -147,7 +147,7 @@ static listed_tiles *const TILES_BY_SIZE[2][4] = {
 KGEN_SHARED void multiply_listed(listed_panel *panel, size_t vectors, const uint32_t *pixels, const tile_cover *cover,
                                  void *sums) {
   const float *next = (const float *)panel->weights + panel->depth * panel->weight_pitch;
-  panel->ahead = (uintptr_t)next + WEIGHTS_AHEAD / 2;
+  panel->ahead = (uintptr_t)next + 32 * VECTOR_BYTES;
   panel->ahead_pitch = vectors * cover->pace;
   const size_t first = cover->wider * (cover->width + 1);
   if (cover->wider > 0) TILES_BY_SIZE[vectors - 1][cover->width](panel, pixels, cover->wider, sums);

@@ -12,6 +12,8 @@ typedef int32_t sum_t;
 
 enum { TILE_PIXELS = 4, TILE_VECTORS = 2 };
 enum { TILE_CHANNELS = TILE_VECTORS * LANES, LANE_DEPTH = 2, STEP_DEPTH = 2 };
+// The first tile to meet a panel may find it in memory. Asking earlier would crowd the inputs out of L1.
+enum { WEIGHTS_AHEAD = 32 * TILE_VECTORS * VECTOR_BYTES };
 _Static_assert((int)TILE_PIXELS <= MAX_TILE_PIXELS && (int)TILE_CHANNELS <= MAX_PANEL_CHANNELS, "plain C has room");
 
 // A lane of each array holds one field of a channel_values.
