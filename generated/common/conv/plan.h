@@ -65,8 +65,12 @@ typedef struct {
 // Pixels with different windows need different tiles. Along columns that pays only if many pixels have each.
 KGEN_INLINE conv_skipping plan_skipping(const layer_facts *facts, const conv_packed *packed,
                                         const kgen_conv_shape *shape) {
-  if (!packed->may_skip || packed->has_excess) return (conv_skipping){false, false, 1};
   const size_t width = shape->output_width, tile_pixels = facts->dot->tile_pixels;
+  // A row of taps must outweigh the setting up of a window, which in 8 bits takes the sums of the padding.
+  const size_t row_steps = width * (packed->head.layout == KGEN_NHWC ? shape->batch : 1) * packed->tiling.depth /
+                           facts->rows.taps;
+  const bool is_worthwhile = packed->may_skip && row_steps >= (facts->dot->is_float ? 64 : 256);
+  if (!is_worthwhile || packed->has_excess) return (conv_skipping){false, false, 1};
   const double rows = share_in_windows(rows_of(facts, shape), shape->output_height);
   const double columns = share_in_windows(columns_of(facts, shape), width);
   const bool are_many = facts->columns.dilation >= tile_pixels * facts->columns.stride ||
@@ -90,12 +94,15 @@ KGEN_INLINE size_t chunk_pixels(const layer_facts *facts) {
   return (facts->output_size == 1 ? 32 : 8) * facts->dot->tile_pixels;
 }
 
-// A 1x1 filter that visits every pixel in turn may see them all as one long row.
+// Whether it is a 1x1 filter that visits every pixel in turn.
+KGEN_INLINE bool is_pointwise(const layer_facts *facts, const kgen_conv_shape *shape) {
+  return facts->rows.taps * facts->columns.taps * facts->rows.stride * facts->columns.stride == 1 &&
+         keeps_pixels(shape);
+}
+
+// Such a filter may see all the pixels as one long row.
 KGEN_INLINE kgen_conv_shape flatten_pointwise(const layer_facts *facts, kgen_layout layout, kgen_conv_shape shape) {
-  if (facts->rows.taps * facts->columns.taps * facts->rows.stride * facts->columns.stride > 1 ||
-      !keeps_pixels(&shape)) {
-    return shape;
-  }
+  if (!is_pointwise(facts, &shape)) return shape;
   const size_t images = layout == KGEN_NHWC ? shape.batch : 1;
   const size_t pixels = images * shape.input_height * shape.input_width;
   return (kgen_conv_shape){shape.batch / images, 1, pixels, 1, pixels, 0, 0};

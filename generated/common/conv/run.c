@@ -148,6 +148,23 @@ KGEN_INLINE void compute_strip(const staged_strip *strip, const dot_panel *panel
   }
 }
 
+// Stages a strip, unless tiles can read it where it is. They may read all the pixels that a full strip has.
+KGEN_INLINE const uint8_t *open_strip(const staged_strip *strip, const void *input, uint8_t *staged) {
+  const layer_facts *facts = strip->kernel->facts;
+  const conv_packed *packed = strip->packed;
+  const conv_plan *plan = strip->plan;
+  const conv_strip place = strip->place;
+  const bool is_as_staged = facts->dot->is_float && facts->input_size == facts->dot->input_size &&
+                            packed->head.layout == KGEN_NHWC && packed->block == packed->head.inputs;
+  if (is_as_staged && is_pointwise(facts, &plan->shape) && place.columns == plan->columns) {
+    return bytes_on(input, place.column * packed->block * facts->input_size);
+  }
+  for (conv_strip one = place; one.image < place.image + place.images; one.image++) {
+    strip->kernel->stage(facts, packed, plan, &one, input, staged + (one.image - place.image) * plan->strip.bytes);
+  }
+  return staged;
+}
+
 KGEN_SHARED void conv_run(const conv_kernel *kernel, const conv_packed *packed, const kgen_conv_shape *shape,
                           const void *input, void *output, void *workspace, size_t part, size_t parts) {
   const layer_facts *facts = kernel->facts;
@@ -169,9 +186,7 @@ KGEN_SHARED void conv_run(const conv_kernel *kernel, const conv_packed *packed, 
   const size_t first = share_start(units, part, parts), end = share_start(units, part + 1, parts);
   for (size_t unit = first; unit < end;) {
     const conv_strip place = strip.place = locate_strip(&plan, unit / panels);
-    for (conv_strip one = place; one.image < place.image + place.images; one.image++) {
-      kernel->stage(facts, packed, &plan, &one, input, staged + (one.image - place.image) * plan.strip.bytes);
-    }
+    const uint8_t *strip_input = open_strip(&strip, input, staged);
     const size_t first_pixel = place.row * plan.shape.output_width + place.column;
     strip.y = bytes_on(output, (place.image * image_size + first_pixel * block) * facts->output_size);
 
@@ -180,7 +195,7 @@ KGEN_SHARED void conv_run(const conv_kernel *kernel, const conv_packed *packed, 
       const size_t first_input = group * packed->group_inputs;
       const size_t skipped =
           packed->head.layout == KGEN_NHWC ? first_input : first_input / packed->block * plan.strip.plane_pitch;
-      const uint8_t *group_input = staged + skipped * facts->dot->input_size;
+      const uint8_t *group_input = strip_input + skipped * facts->dot->input_size;
       if (strip.input_sums && (in_group == 0 || unit == first)) {
         const dot_panel ones = open_panel(packed, locate_ones(facts->dot, packed, group), group_input, steps);
         kernel->sum(&ones, offsets, place.images * place.rows * place.columns, strip.input_sums);

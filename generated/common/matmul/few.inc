@@ -4,6 +4,7 @@
 #define KGEN_COMMON_MATMUL_FEW_INC
 
 #include "operands.inc"
+#include "blocks.inc"
 
 // Whether `b` is so narrow and so long that it is best read as one run.
 KGEN_INLINE bool reads_flat(const product *p) {
@@ -83,6 +84,27 @@ KGEN_FUNCTION const channel_constants *open_row_constants(const product *p, size
     for (size_t vector = 1; vector < TILE_VECTORS; vector++) constants[vector] = *constants;
   }
   return work->constants;
+}
+
+// Long rows of a few terms each, with no bias or slopes. Writing takes most of the time, so
+// each row is written in order: the epilogue sees its panels as the rows of one.
+KGEN_FUNCTION void multiply_long_rows(const product *p, product_block share, const product_workspace *work) {
+  enum { PANELS = 1024 / TILE_CHANNELS };
+  const span steps = {0, p->depth};
+  const size_t whole = share.columns.count / TILE_CHANNELS;
+  const dot_panel panel = describe_panel((span){0, TILE_CHANNELS}, 0, p->settled_constants);
+  for (size_t index = 0; index < whole; index += PANELS) {
+    const size_t panels = min_size(PANELS, whole - index), column = share.columns.first + index * TILE_CHANNELS;
+    const weight_block weights = {element(&p->b, 0, column), p->b.pitch, TILE_CHANNELS, 0};
+    for (size_t row = share.rows.first; row < share.rows.first + share.rows.count; row++) {
+      memset(work->sums, 0, panels * TILE_CHANNELS * sizeof *work->sums);
+      sweep(open_input(p, (span){row, 1}, steps, work), 1, weights, panels, p->depth, work->sums);
+      p->kernel->finish(&panel, &p->constants->output, work->sums, NULL, panels, p->y + row * p->columns + column,
+                        TILE_CHANNELS);
+    }
+  }
+  const span rest = {share.columns.first + whole * TILE_CHANNELS, share.columns.count % TILE_CHANNELS};
+  if (rest.count > 0) multiply_blocks(p, (product_block){share.rows, rest}, work);
 }
 
 KGEN_FUNCTION void multiply_few_rows(const product *p, product_block share, const product_workspace *work) {

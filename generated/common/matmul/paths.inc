@@ -48,8 +48,11 @@ KGEN_FUNCTION void multiply_nothing(const product *p, product_block share, const
 }
 
 // With few columns, the transposed product has few rows.
-KGEN_INLINE product_path *choose_path(product *p) {
+KGEN_INLINE product_path *choose_path(product *p, bool columns_are_alike) {
   if (p->depth == 0) return multiply_nothing;
+  const bool has_long_rows = p->columns >= 32 * TILE_CHANNELS && !p->b.transposed && !p->transposed_result;
+  const bool is_little_work = p->depth <= SHALLOW && p->rows <= TILE_PIXELS;
+  if (columns_are_alike && has_long_rows && is_little_work) return multiply_long_rows;
   if (reads_flat(p)) return multiply_few_rows;
   // Along a long sum that also beats tiles whose last vector is partly empty.
   const bool ragged = p->columns % TILE_CHANNELS != 0 && !p->a.transposed && p->depth >= 8 * p->columns;
@@ -98,9 +101,10 @@ KGEN_SHARED kgen_status matmul_run(const product_kernel *kernel, const kgen_matm
     multiply_small(&p, &batch, lanes, &work, part, parts);
     return KGEN_OK;
   }
-  product_path *multiply = choose_path(&p);
-  // Without a bias or slopes all columns have the same constants, as do all products of one panel.
-  if (!p.swapped && (p.columns <= TILE_CHANNELS || (!bias && shape->activation != KGEN_PRELU))) {
+  const bool columns_are_alike = !bias && shape->activation != KGEN_PRELU;
+  product_path *multiply = choose_path(&p, columns_are_alike);
+  // The same constants then serve every block, as they do all products of one panel.
+  if (!p.swapped && (columns_are_alike || p.columns <= TILE_CHANNELS)) {
     p.settled_constants = open_constants(&p, (span){0, min_size(p.columns, BLOCK_COLUMNS)}, &work);
   }
 

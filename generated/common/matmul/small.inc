@@ -7,8 +7,7 @@
 
 enum {
   MAX_SMALL_ELEMENTS = 400,  // of both operands and the result
-  LEAST_SMALL_PRODUCTS = 16,
-  MAX_NARROW_COLUMNS = 4  // up to which each row of a tall and shallow matrix is a small product too
+  LEAST_SMALL_PRODUCTS = 16
 };
 
 // An axis along which products follow each other.
@@ -18,7 +17,7 @@ typedef struct {
 
 typedef struct {
   size_t rank;
-  product_axis axes[KGEN_MAX_BATCH_AXES + 1];
+  product_axis axes[KGEN_MAX_BATCH_AXES];
 } product_batch;
 
 KGEN_INLINE product_batch batch_of(const kgen_matmul_shape *shape) {
@@ -53,21 +52,15 @@ KGEN_INLINE product_place locate_product(const product_batch *batch, size_t inde
 }
 
 // Takes the axis that the lanes will run along out of the batch. Its size is 0 if the products are not small.
-KGEN_INLINE product_axis take_lane_axis(product *p, product_batch *batch) {
-  if (p->depth == 0 || p->columns > MAX_BLOCK_PANELS) return (product_axis){0};
+KGEN_INLINE product_axis take_lane_axis(const product *p, product_batch *batch) {
+  const size_t elements = (p->rows + p->columns) * p->depth + p->rows * p->columns;
+  if (p->depth == 0 || p->columns > MAX_BLOCK_PANELS || elements > MAX_SMALL_ELEMENTS) return (product_axis){0};
   size_t longest = 0;
   for (size_t i = 1; i < batch->rank; i++) longest = batch->axes[i].size > batch->axes[longest].size ? i : longest;
-  const size_t elements = (p->rows + p->columns) * p->depth + p->rows * p->columns;
-  if (batch->rank > 0 && batch->axes[longest].size >= LEAST_SMALL_PRODUCTS && elements <= MAX_SMALL_ELEMENTS) {
-    const product_axis taken = batch->axes[longest];
-    batch->axes[longest] = batch->axes[--batch->rank];
-    return taken;
-  }
-  const bool is_narrow = p->depth < LANES * p->columns && p->columns <= MAX_NARROW_COLUMNS && !p->transposed_result;
-  if (!is_narrow || p->rows < 2 * LEAST_SMALL_PRODUCTS || (p->a.transposed && p->depth > 1)) return (product_axis){0};
-  const product_axis rows = {p->rows, p->a.transposed ? 1 : p->a.pitch, 0, p->columns};
-  p->rows = 1, p->a = (matrix){.pitch = p->depth};
-  return rows;
+  if (batch->rank == 0 || batch->axes[longest].size < LEAST_SMALL_PRODUCTS) return (product_axis){0};
+  const product_axis taken = batch->axes[longest];
+  batch->axes[longest] = batch->axes[--batch->rank];
+  return taken;
 }
 
 // to[element][product], for `count` matrices that lie `pitch` apart. The elements keep their order.

@@ -337,7 +337,7 @@ KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from
     return;
   }
   for (size_t column = 0; column < columns; column++) {
-    for (size_t row = 0; row < rows; row++) {
+    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 8, from + row * pitch + column * 8, 8);
     }
   }
@@ -346,7 +346,7 @@ KGEN_FUNCTION void transpose_8(uint8_t *to, size_t to_pitch, const uint8_t *from
 KGEN_FUNCTION void transpose_16(uint8_t *to, size_t to_pitch, const uint8_t *from, size_t pitch,
                                size_t rows, size_t columns) {
   for (size_t column = 0; column < columns; column++) {
-    for (size_t row = 0; row < rows; row++) {
+    KGEN_UNROLL for (size_t row = 0; row < rows; row++) {
       memcpy(to + column * to_pitch + row * 16, from + row * pitch + column * 16, 16);
     }
   }
