@@ -175,13 +175,13 @@ class CopyingLaunch(NamedTuple):
 
     copies_a: bool
     copies_b: bool
-    options: tuple[Any, ...]
+    on_copies: "ProductLaunch | CopyingLaunch"
 
     def multiply(self, a: Array, b: Array, bias: Any, out: Any) -> Any:
         if out is not None:
             check_plain_result(0, as_output(out), a, b)
         a, b = _dense_copy(a) if self.copies_a else a, _dense_copy(b) if self.copies_b else b
-        return _with_options(a, b, bias, self.options, out)
+        return self.on_copies.multiply(a, b, bias, out)
 
 
 def _prepare(a: Array, b: Array, options: tuple[Any, ...]) -> ProductLaunch | CopyingLaunch:
@@ -190,12 +190,18 @@ def _prepare(a: Array, b: Array, options: tuple[Any, ...]) -> ProductLaunch | Co
             require_size(name, operand.nbytes)
             if not operand.ndim:
                 raise ValueError(f"{name}: got a scalar; give an array with at least one axis")
-    if not (product := _product(a.dtype, b.dtype, options)):
-        return CopyingLaunch(not a.dtype.isnative, not b.dtype.isnative, options)
-    try:
-        return ProductLaunch(product, a, b)
-    except NeedsCopies as needs:
-        return CopyingLaunch(needs.of_a, needs.of_b, options)
+    copies = not a.dtype.isnative, not b.dtype.isnative
+    if product := _product(a.dtype, b.dtype, options):
+        try:
+            return ProductLaunch(product, a, b)
+        except NeedsCopies as needs:
+            copies = needs.of_a, needs.of_b
+    a, b = (_like_a_copy(each) if is_copied else each for each, is_copied in zip((a, b), copies, strict=True))
+    return CopyingLaunch(*copies, _prepare(a, b, options))
+
+
+def _like_a_copy(array: Array) -> Array:
+    return np.empty(array.shape, array.dtype.newbyteorder("="))
 
 
 def _dense_copy(array: Array) -> Array:
