@@ -1,9 +1,10 @@
-"""python -m benchmarks.models PHOTOS.npy MODEL.onnx...: whole models against their peers, at batch 1."""
+"""python -m benchmarks.models MODEL.onnx...: whole models against their peers."""
 
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,7 @@ import kgen
 from benchmarks.peers.openvino import openvino_request
 from benchmarks.race import Entry, Outcome, Race, Setting
 from kgen.cli.options import TARGET
+from kgen.model.file import reader
 from kgen.ops.types import Array
 from kgen.runtime.cpu.host import choose_target
 
@@ -33,18 +35,25 @@ def _session(path: Path, threads: int, exact: bool = False, optimized: bool = Tr
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-    name = session.get_inputs()[0].name
-    return lambda x: session.run(None, {name: x})[0]
+    return partial(session.run, None)
 
 
 @dataclass(frozen=True)
 class Network:
     path: Path
-    photos: Path
+    examples: Path  # an .npz file with each input by its name, or an .npy file with a batch of the only one
 
-    def entry(self, model: Any) -> Entry:
-        photos = np.load(self.photos)[:, None]
-        return Entry(partial(model, photos[0]), lambda: np.concatenate([model(photo) for photo in photos]))
+    def feeds(self) -> list[dict[str, Array]]:
+        """The first is timed."""
+        if self.examples.suffix == ".npz":
+            return [dict(np.load(self.examples))]
+        (only,) = reader().read_file(self.path).inputs
+        return [{only.name: photo[None]} for photo in np.load(self.examples)]
+
+    def entry(self, run: Callable[[dict[str, Array]], Any]) -> Entry:
+        """`run` gives all the outputs, of which the first is checked."""
+        feeds = self.feeds()
+        return Entry(partial(run, feeds[0]), lambda: np.concatenate([run(each)[0].ravel() for each in feeds]))
 
     def share_wrong(self, result: Array, exact: bool) -> float:
         """The relative L2 distance from ONNX Runtime with every optimization off."""
@@ -55,7 +64,10 @@ class Network:
 
 
 def kgen_model(network: Network, setting: Setting, precision: Any = None) -> Entry:
-    return network.entry(kgen.load(network.path, precision=precision))
+    model = kgen.load(network.path, precision=precision)
+    if len(model.outputs) > 1:
+        return network.entry(lambda feeds: model(**feeds))
+    return network.entry(lambda feeds: [model(**feeds)])
 
 
 def ort_model(network: Network, setting: Setting, exact: bool) -> Entry:
@@ -63,9 +75,9 @@ def ort_model(network: Network, setting: Setting, exact: bool) -> Entry:
 
 
 def openvino_model(network: Network, setting: Setting, precision: str) -> Entry | None:
-    if not (request := openvino_request(network.path.read_bytes(), setting, precision)):
+    if not (request := openvino_request(network.path, setting, precision)):
         return None
-    return network.entry(lambda x: request.infer([x], share_inputs=True)[0])
+    return network.entry(lambda feeds: request.infer(feeds, share_inputs=True))
 
 
 def _speed_up(outcomes: dict[str, Outcome], bfloat16: bool) -> float:
@@ -78,6 +90,10 @@ def _speed_up(outcomes: dict[str, Outcome], bfloat16: bool) -> float:
         min(peer.microseconds for peer in peers if peer.share_wrong <= allowed)
         / outcomes["kgen"].microseconds
     )
+
+
+def _examples_of(path: Path) -> list[Path]:
+    return sorted(path.parent.glob(f"{path.stem}.*.npz"))
 
 
 def _load_seconds(path: Path, target: str) -> list[float]:
@@ -107,23 +123,25 @@ def _mixed_batches(path: Path, photos: Path) -> float:
 
 
 @click.command()
-@click.argument("photos", type=Path)
 @click.argument("models", type=Path, nargs=-1)
+@click.option(
+    "--photos", type=Path, help="An .npy file with a batch of inputs, for the models that have no .npz."
+)
 @click.option("--target", type=TARGET, help="Default: the best.")
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
 @click.option("--loading", is_flag=True, help="Also time kgen.load.")
 @click.option("--batches", is_flag=True, help="Also time batches in a random order, which must be free.")
 @click.option("--bfloat16", is_flag=True, help="Let kgen and OpenVINO multiply in that type.")
 def main(
-    photos: Path,
     models: tuple[Path, ...],
+    photos: Path,
     target: str | None,
     threads: int,
     loading: bool,
     batches: bool,
     bfloat16: bool,
 ) -> None:
-    """PHOTOS holds a batch of the models' inputs. Each cell has milliseconds, and the error of the logits."""
+    """NAME.onnx runs on each NAME.*.npz beside it. A cell has milliseconds, and the first output's error."""
     setting = Setting(choose_target(target), threads)
     contenders: dict[str, Any] = {
         "kgen": (kgen_model, setting),
@@ -137,10 +155,10 @@ def main(
     if threads > 1:
         contenders["kgen, 1 thread"] = (kgen_model, Setting(setting.target, 1))
     with Race(contenders) as race:
-        for path in models:
-            outcomes = race.time(Network(path, photos))
+        for network in (Network(path, each) for path in models for each in _examples_of(path) or [photos]):
+            path, outcomes = network.path, race.time(network)
             cells = [
-                f"{name} {o.microseconds / 1e3:.2f} ({o.share_wrong:.2%})" for name, o in outcomes.items()
+                f"{name} {o.microseconds / 1e3:.3g} ({o.share_wrong:.2%})" for name, o in outcomes.items()
             ]
             cells.append(f"speed-up {_speed_up(outcomes, bfloat16):.2f}")
             if loading:
@@ -149,7 +167,7 @@ def main(
                 )
             if batches:
                 cells.append(f"mixed batches take {_mixed_batches(path, photos):.2f} times as long")
-            print(f"{path.name:30}", " | ".join(cells), flush=True)
+            print(f"{path.name} on {network.examples.name}".ljust(45), " | ".join(cells), flush=True)
 
 
 if __name__ == "__main__":

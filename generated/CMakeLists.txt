@@ -91,10 +91,11 @@ if(DEFINED flags)
     pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c
     quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c
     quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
-    quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c simd/transpose.c softmax/f32.c
-    strassen/q8_1x1_s1_clamp.c strassen/q8_1x1_s1_hswish.c strassen/q8_1x1_s1_residual.c strassen/q8_1x1_s2_clamp.c
-    strassen/q8_1x1_s2_hswish.c strassen/q8_1x1_s2_residual.c strassen/run.c table/u8.c tile/dot_float.c
-    tile/dot_q8.c tile/listed_float.c tile/listed_pairs.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
+    quantize/f32_to_u8_half_away.c recurrent/f32_gru.c recurrent/f32_lstm.c relayout/x16.c relayout/x32.c
+    relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c softmax/f32.c strassen/q8_1x1_s1_clamp.c
+    strassen/q8_1x1_s1_hswish.c strassen/q8_1x1_s1_residual.c strassen/q8_1x1_s2_clamp.c strassen/q8_1x1_s2_hswish.c
+    strassen/q8_1x1_s2_residual.c strassen/run.c table/u8.c take/u8.c tile/dot_float.c tile/dot_q8.c
+    tile/listed_float.c tile/listed_pairs.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
     tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
     tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
     tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
@@ -178,25 +179,25 @@ if(DEFINED flags)
     pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c
     quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c
     quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
-    quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c simd/transpose.c softmax/f32.c
-    table/u8.c tile/dot_bf16.c tile/dot_float.c tile/dot_q8.c tile/listed_float.c tile/listed_pairs.c
-    tile/panel_bfloat16_clamp.c tile/panel_bfloat16_clamp_of_bf16.c tile/panel_float16_clamp.c
-    tile/panel_float32_clamp.c tile/panel_float32_clamp_of_bf16.c tile/panel_float32_gelu.c
-    tile/panel_float32_residual.c tile/panel_float32_residual_of_bf16.c tile/panel_q8_clamp.c
-    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
-    tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
-    winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
-    winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
-    winograd/f32_7x7_s2_clamp.c winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c
-    winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s1_residual.c winograd/q8_3x3_s1_t2x4_clamp.c
-    winograd/q8_3x3_s1_t2x4_residual.c winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c
-    winograd/q8_3x3_s2_t2x4_clamp.c winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c
-    winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c
-    winograd/q8_7x7_s1_t2x4_clamp.c winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c
-    winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage_float32.c winograd/stage_q8.c winograd/tiles_f2_2_by_f4_2.c
-    winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c winograd/tiles_f4_3_by_f4_3.c
-    winograd/tiles_float_f2_3_by_f2_3.c winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c
-    winograd/tiles_float_f4_3_by_f4_3.c)
+    quantize/f32_to_u8_half_away.c recurrent/f32_gru.c recurrent/f32_lstm.c relayout/x16.c relayout/x32.c
+    relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c softmax/f32.c table/u8.c take/u8.c tile/dot_bf16.c
+    tile/dot_float.c tile/dot_q8.c tile/listed_float.c tile/listed_pairs.c tile/panel_bfloat16_clamp.c
+    tile/panel_bfloat16_clamp_of_bf16.c tile/panel_float16_clamp.c tile/panel_float32_clamp.c
+    tile/panel_float32_clamp_of_bf16.c tile/panel_float32_gelu.c tile/panel_float32_residual.c
+    tile/panel_float32_residual_of_bf16.c tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c
+    tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c
+    winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c winograd/f32_3x3_s1_t2x2_clamp.c
+    winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c winograd/f32_3x3_s1_t2x4_residual.c
+    winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c winograd/f32_7x7_s2_clamp.c winograd/q8_2x2_s1_clamp.c
+    winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s1_residual.c
+    winograd/q8_3x3_s1_t2x4_clamp.c winograd/q8_3x3_s1_t2x4_residual.c winograd/q8_3x3_s2_clamp.c
+    winograd/q8_3x3_s2_hswish.c winograd/q8_3x3_s2_t2x4_clamp.c winograd/q8_5x5_s1_clamp.c
+    winograd/q8_5x5_s1_hswish.c winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c winograd/q8_7x7_s1_clamp.c
+    winograd/q8_7x7_s1_hswish.c winograd/q8_7x7_s1_t2x4_clamp.c winograd/q8_7x7_s2_clamp.c
+    winograd/q8_7x7_s2_hswish.c winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage_float32.c winograd/stage_q8.c
+    winograd/tiles_f2_2_by_f4_2.c winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c
+    winograd/tiles_f4_3_by_f4_3.c winograd/tiles_float_f2_3_by_f2_3.c winograd/tiles_float_f2_3_by_f4_3.c
+    winograd/tiles_float_f4_2_by_f4_2.c winograd/tiles_float_f4_3_by_f4_3.c)
   target_sources(kgen_avx512vnni PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_avx512vnni)
 endif()
@@ -264,11 +265,12 @@ if(DEFINED flags)
     pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c
     quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c
     quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
-    quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c simd/transpose.c softmax/f32.c
-    table/u8.c tile/dot_float.c tile/dot_q8.c tile/listed_float.c tile/panel_bfloat16_clamp.c
-    tile/panel_float16_clamp.c tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c
-    tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c
-    tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
+    quantize/f32_to_u8_half_away.c recurrent/f32_gru.c recurrent/f32_lstm.c relayout/x16.c relayout/x32.c
+    relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c softmax/f32.c table/u8.c take/u8.c tile/dot_float.c
+    tile/dot_q8.c tile/listed_float.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
+    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
+    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
+    tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
     winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
     winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
     winograd/f32_7x7_s2_clamp.c winograd/stage_float32.c winograd/tiles_float_f2_3_by_f2_3.c
@@ -335,11 +337,12 @@ if(DEFINED flags)
     pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c
     quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c
     quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
-    quantize/f32_to_u8_half_away.c relayout/x16.c relayout/x32.c relayout/x8.c simd/transpose.c softmax/f32.c
-    table/u8.c tile/dot_float.c tile/dot_q8.c tile/listed_float.c tile/panel_bfloat16_clamp.c
-    tile/panel_float16_clamp.c tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c
-    tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c
-    tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
+    quantize/f32_to_u8_half_away.c recurrent/f32_gru.c recurrent/f32_lstm.c relayout/x16.c relayout/x32.c
+    relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c softmax/f32.c table/u8.c take/u8.c tile/dot_float.c
+    tile/dot_q8.c tile/listed_float.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
+    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
+    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
+    tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
     winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
     winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
     winograd/f32_7x7_s2_clamp.c winograd/stage_float32.c winograd/tiles_float_f2_3_by_f2_3.c

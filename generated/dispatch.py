@@ -18,10 +18,13 @@ PARAMETERS = {
     "place": ("target", "dtype"),
     "pool": ("target", "operation", "dtype"),
     "quantize": ("target", "source", "to", "rounding"),
+    "recurrent": ("target", "operation", "dtype"),
     "relayout": ("target", "bits"),
+    "scan": ("target", "dtype"),
     "softmax": ("target", "dtype"),
     "strassen": ("target", "stride", "dtype", "bias", "activation", "output", "rounding"),
     "table": ("target", "dtype"),
+    "take": ("target", "dtype"),
     "winograd": ("target", "filter", "stride", "dtype", "bias", "activation", "output", "rounding", "tile"),
 }
 
@@ -1873,6 +1876,16 @@ KERNELS = {
         ("portable", "float32", "uint8", "half_away"): ("kgen_quantize_f32_to_u8_half_away_portable", "portable/quantize/f32_to_u8_half_away.c"),
         ("portable", "float32", "uint8", "half_even"): ("kgen_quantize_f32_to_u8_portable", "portable/quantize/f32_to_u8.c"),
     },
+    "recurrent": {
+        ("avx2", "gru", "float32"): ("kgen_recurrent_f32_gru_avx2", "avx2/recurrent/f32_gru.c"),
+        ("avx2", "lstm", "float32"): ("kgen_recurrent_f32_lstm_avx2", "avx2/recurrent/f32_lstm.c"),
+        ("avx512vnni", "gru", "float32"): ("kgen_recurrent_f32_gru_avx512vnni", "avx512vnni/recurrent/f32_gru.c"),
+        ("avx512vnni", "lstm", "float32"): ("kgen_recurrent_f32_lstm_avx512vnni", "avx512vnni/recurrent/f32_lstm.c"),
+        ("neondot", "gru", "float32"): ("kgen_recurrent_f32_gru_neondot", "neondot/recurrent/f32_gru.c"),
+        ("neondot", "lstm", "float32"): ("kgen_recurrent_f32_lstm_neondot", "neondot/recurrent/f32_lstm.c"),
+        ("portable", "gru", "float32"): ("kgen_recurrent_f32_gru_portable", "portable/recurrent/f32_gru.c"),
+        ("portable", "lstm", "float32"): ("kgen_recurrent_f32_lstm_portable", "portable/recurrent/f32_lstm.c"),
+    },
     "relayout": {
         ("avx2", 8): ("kgen_relayout_x8_avx2", "avx2/relayout/x8.c"),
         ("avx2", 16): ("kgen_relayout_x16_avx2", "avx2/relayout/x16.c"),
@@ -1886,6 +1899,16 @@ KERNELS = {
         ("portable", 8): ("kgen_relayout_x8_portable", "portable/relayout/x8.c"),
         ("portable", 16): ("kgen_relayout_x16_portable", "portable/relayout/x16.c"),
         ("portable", 32): ("kgen_relayout_x32_portable", "portable/relayout/x32.c"),
+    },
+    "scan": {
+        ("avx2", "float32"): ("kgen_scan_f32_avx2", "avx2/scan/f32.c"),
+        ("avx2", "int64"): ("kgen_scan_i64_avx2", "avx2/scan/i64.c"),
+        ("avx512vnni", "float32"): ("kgen_scan_f32_avx512vnni", "avx512vnni/scan/f32.c"),
+        ("avx512vnni", "int64"): ("kgen_scan_i64_avx512vnni", "avx512vnni/scan/i64.c"),
+        ("neondot", "float32"): ("kgen_scan_f32_neondot", "neondot/scan/f32.c"),
+        ("neondot", "int64"): ("kgen_scan_i64_neondot", "neondot/scan/i64.c"),
+        ("portable", "float32"): ("kgen_scan_f32_portable", "portable/scan/f32.c"),
+        ("portable", "int64"): ("kgen_scan_i64_portable", "portable/scan/i64.c"),
     },
     "softmax": {
         ("avx2", "float32"): ("kgen_softmax_f32_avx2", "avx2/softmax/f32.c"),
@@ -1908,6 +1931,12 @@ KERNELS = {
         ("avx512vnni", "uint8"): ("kgen_table_u8_avx512vnni", "avx512vnni/table/u8.c"),
         ("neondot", "uint8"): ("kgen_table_u8_neondot", "neondot/table/u8.c"),
         ("portable", "uint8"): ("kgen_table_u8_portable", "portable/table/u8.c"),
+    },
+    "take": {
+        ("avx2", "uint8"): ("kgen_take_u8_avx2", "avx2/take/u8.c"),
+        ("avx512vnni", "uint8"): ("kgen_take_u8_avx512vnni", "avx512vnni/take/u8.c"),
+        ("neondot", "uint8"): ("kgen_take_u8_neondot", "neondot/take/u8.c"),
+        ("portable", "uint8"): ("kgen_take_u8_portable", "portable/take/u8.c"),
     },
     "winograd": {
         ("avx2", (2, 2), (1, 1), "int8", "per_channel", "hswish", "int8", "half_even", (4, 4)): ("kgen_winograd_q8_2x2_s1_hswish_avx2", "avx2/winograd/q8_2x2_s1_hswish.c"),

@@ -48,8 +48,17 @@ extern "C" {
   kgen_quantize_run_fn symbol##_run; \
   kgen_call_fn symbol##_call
 
+#define KGEN_DECLARE_RECURRENT(symbol) \
+  kgen_recurrent_workspace_size_fn symbol##_workspace_size; \
+  kgen_recurrent_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
 #define KGEN_DECLARE_RELAYOUT(symbol) \
   kgen_relayout_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_SCAN(symbol) \
+  kgen_scan_run_fn symbol##_run; \
   kgen_call_fn symbol##_call
 
 #define KGEN_DECLARE_SOFTMAX(symbol) \
@@ -58,6 +67,10 @@ extern "C" {
 
 #define KGEN_DECLARE_TABLE(symbol) \
   kgen_table_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
+#define KGEN_DECLARE_TAKE(symbol) \
+  kgen_take_run_fn symbol##_run; \
   kgen_call_fn symbol##_call
 
 KGEN_DECLARE_CONV(kgen_bfconv_bf16_1x1_s1_clamp_avx512vnni);
@@ -974,6 +987,14 @@ KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_i8_half_away_portable);
 KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_i8_portable);
 KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_u8_half_away_portable);
 KGEN_DECLARE_QUANTIZE(kgen_quantize_f32_to_u8_portable);
+KGEN_DECLARE_RECURRENT(kgen_recurrent_f32_gru_avx2);
+KGEN_DECLARE_RECURRENT(kgen_recurrent_f32_lstm_avx2);
+KGEN_DECLARE_RECURRENT(kgen_recurrent_f32_gru_avx512vnni);
+KGEN_DECLARE_RECURRENT(kgen_recurrent_f32_lstm_avx512vnni);
+KGEN_DECLARE_RECURRENT(kgen_recurrent_f32_gru_neondot);
+KGEN_DECLARE_RECURRENT(kgen_recurrent_f32_lstm_neondot);
+KGEN_DECLARE_RECURRENT(kgen_recurrent_f32_gru_portable);
+KGEN_DECLARE_RECURRENT(kgen_recurrent_f32_lstm_portable);
 KGEN_DECLARE_RELAYOUT(kgen_relayout_x8_avx2);
 KGEN_DECLARE_RELAYOUT(kgen_relayout_x16_avx2);
 KGEN_DECLARE_RELAYOUT(kgen_relayout_x32_avx2);
@@ -986,6 +1007,14 @@ KGEN_DECLARE_RELAYOUT(kgen_relayout_x32_neondot);
 KGEN_DECLARE_RELAYOUT(kgen_relayout_x8_portable);
 KGEN_DECLARE_RELAYOUT(kgen_relayout_x16_portable);
 KGEN_DECLARE_RELAYOUT(kgen_relayout_x32_portable);
+KGEN_DECLARE_SCAN(kgen_scan_f32_avx2);
+KGEN_DECLARE_SCAN(kgen_scan_i64_avx2);
+KGEN_DECLARE_SCAN(kgen_scan_f32_avx512vnni);
+KGEN_DECLARE_SCAN(kgen_scan_i64_avx512vnni);
+KGEN_DECLARE_SCAN(kgen_scan_f32_neondot);
+KGEN_DECLARE_SCAN(kgen_scan_i64_neondot);
+KGEN_DECLARE_SCAN(kgen_scan_f32_portable);
+KGEN_DECLARE_SCAN(kgen_scan_i64_portable);
 KGEN_DECLARE_SOFTMAX(kgen_softmax_f32_avx2);
 KGEN_DECLARE_SOFTMAX(kgen_softmax_f32_avx512vnni);
 KGEN_DECLARE_SOFTMAX(kgen_softmax_f32_neondot);
@@ -1000,6 +1029,10 @@ KGEN_DECLARE_TABLE(kgen_table_u8_avx2);
 KGEN_DECLARE_TABLE(kgen_table_u8_avx512vnni);
 KGEN_DECLARE_TABLE(kgen_table_u8_neondot);
 KGEN_DECLARE_TABLE(kgen_table_u8_portable);
+KGEN_DECLARE_TAKE(kgen_take_u8_avx2);
+KGEN_DECLARE_TAKE(kgen_take_u8_avx512vnni);
+KGEN_DECLARE_TAKE(kgen_take_u8_neondot);
+KGEN_DECLARE_TAKE(kgen_take_u8_portable);
 KGEN_DECLARE_CONV(kgen_winograd_q8_2x2_s1_hswish_avx2);
 KGEN_DECLARE_CONV(kgen_winograd_q8_2x2_s1_clamp_avx2);
 KGEN_DECLARE_CONV(kgen_winograd_f32_3x3_s1_t2x2_clamp_avx2);

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from kgen import forking
 from kgen.errors import BuildError, CudaError, ModelError
+from kgen.model.file import ModelArray
 from kgen.model.model import LayerReport, Model, load
 from kgen.ops.activations import Clamp, PRelu
 from kgen.ops.cast import cast
@@ -30,6 +31,7 @@ __all__ = [
     "LayerReport",
     "Linear",
     "Model",
+    "ModelArray",
     "ModelError",
     "PRelu",
     "Quant",

@@ -4,8 +4,10 @@ import re
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 from harness.graphs import Graph, mobile, quantize, residual
+from harness.published import detector, encoder, listener
 from harness.remote import WARNINGS
 from harness.tiers import BEST, case
 from harness.tools import Build, require
@@ -24,13 +26,13 @@ def run(*command):
     return result.stdout
 
 
-def exported_result(cli, path, build, x):
+def exported_result(cli, path, build, x, *sizes):
     folder = path.parent / "the model"
-    assert cli("export", path, "--target", build.target.name, "--out", folder).exit_code == 0
+    assert cli("export", path, "--target", build.target.name, "--out", folder, *sizes).exit_code == 0
     options = [f"-DCMAKE_C_COMPILER={build.compiler('gcc')}", f"-DCMAKE_C_FLAGS={' '.join(WARNINGS)}"]
     run(require("cmake"), "-S", folder, "-B", folder / "build", *options)
     run("cmake", "--build", folder / "build")
-    x.tofile(folder / "input")
+    (folder / "input").write_bytes(b"".join(each.tobytes() for each in (x if isinstance(x, list) else [x])))
     run(*build.emulator, folder / "build/example", folder / "input", folder / "output")
     assert "alloc" not in run(require("nm"), "--undefined-only", folder / "build/libmodel.a")
     return (folder / "output").read_bytes()
@@ -59,6 +61,23 @@ def test_float32_gives_the_same_bits_on_the_host(cli, tmp_path):
     path, x = graph.save(tmp_path / "model.onnx", *outputs), graph.images()
     expected = b"".join(y.tobytes() for y in kgen.load(path)(x))
     assert exported_result(cli, path, Build(BEST), x) == expected
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        case(encoder, "--size tokens=7 --batch 2", is_quick=True),
+        case(detector, "--size height=12 --size width=20", is_quick=False),
+        case(listener, "--size x_1=64 --size state_1=1 --value rate=16000", is_quick=False),
+    ],
+)
+def test_so_do_models_with_free_sizes_and_several_inputs(cli, tmp_path, make, options):
+    graph, outputs, (feeds, *_) = make()
+    onnx.save(graph.untyped_model(*outputs), path := tmp_path / "model.onnx")
+    assert "fix each free size with --size" in cli("export", path, "--out", tmp_path / "out").output
+    results = kgen.load(path)(**feeds)
+    expected = b"".join(y.tobytes() for y in (results if len(outputs) > 1 else [results]))
+    assert exported_result(cli, path, Build(BEST), list(feeds.values()), *options.split()) == expected
 
 
 def test_only_its_kernels_and_none_of_its_names(cli, tmp_path):

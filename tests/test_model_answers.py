@@ -1,7 +1,5 @@
 """Small models whose results are worked out by hand, at the places where a loader is apt to guess."""
 
-from dataclasses import replace
-
 import numpy as np
 import onnx
 import pytest
@@ -11,10 +9,11 @@ from onnx.reference import ReferenceEvaluator
 
 import kgen
 from kgen import ModelError
-from kgen.model import program
 from kgen.model.lowered import LoweredModel
 from kgen.model.passes import layers
+from kgen.model.program import Program
 from kgen.model.readers.onnx import read_file
+from kgen.model.refusals import Refusals
 from kgen.runtime.cpu.host import choose_target
 from kgen.targets import TARGETS
 
@@ -113,20 +112,20 @@ def test_a_reshape_that_fixes_a_free_batch(load, rows):
 def test_every_call_is_held_against_its_buffers(tmp_path):
     graph, outputs = mobile(2)
     path = quantize(graph, graph.save(tmp_path / "model.onnx", *outputs), "QDQ")
-    bound = LoweredModel(read_file(path), "portable").program(2)
-    assert len({step.call.spec.interface for step in bound.steps}) == 8
-    for step in bound.steps:
-        for value in step.buffers:
-            tensor = bound.tensors[value]
-            for size in (tensor.size - 1, tensor.size + 1):
-                with pytest.raises(ValueError, match="do not agree"):
-                    program._require_in_bounds(step, bound.tensors | {value: replace(tensor, shape=(size,))})
+    blueprint = LoweredModel(read_file(path), "portable").first
+    assert len({step.call.spec.interface for step in blueprint.steps}) >= 6
+    words = blueprint._words
+    for region in range(1, len(blueprint.regions)):
+        blueprint._words = words.copy()
+        blueprint._words[blueprint.regions_at // 8 + 5 * region] -= 1  # its size
+        with pytest.raises(Refusals, match="do not suit its tensors"):
+            Program(blueprint, [], runs=False)
 
 
 def test_a_wrong_shape_in_a_pass_is_caught_before_any_kernel_runs(load, monkeypatch):
     monkeypatch.setattr(layers, "count_of", lambda shape: 1 << 20)
     g = Graph([1, 4])
-    with pytest.raises(ModelError, match="'after': the sizes of its kernel's call do not agree"):
+    with pytest.raises(ModelError, match="'after': the sizes of its kernel's call do not suit"):
         load(g, g.MatMul(g.Flatten("x"), g.random(4, 4), name="after"))
 
 
@@ -150,8 +149,8 @@ def test_equal_weights_are_packed_once(load, monkeypatch):
 def test_an_empty_batch(load):
     g = Graph(["batch", 2, 3])
     assert load(g, g.Reshape("x", [3, -1]))(np.ones((0, 2, 3), f32)).shape == (3, 0)
-    with pytest.raises(ValueError, match="x: got an empty batch"):
-        load(g, g.Concat("x", np.ones((1, 2, 3)), axis=0))(np.ones((0, 2, 3), f32))
+    joined = load(g, g.Concat("x", np.ones((1, 2, 3)), axis=0))
+    np.testing.assert_array_equal(joined(np.ones((0, 2, 3), f32)), np.ones((1, 2, 3)))
 
 
 def with_functions(tmp_path, body, *functions, their_opset=17):

@@ -13,7 +13,7 @@ import kgen
 from kgen import ModelError
 from kgen.model.lowered import LoweredModel
 from kgen.model.readers.onnx import read_file
-from kgen.model.readers.onnx.graph import OPERATORS
+from kgen.model.readers.onnx.operators import OPERATORS
 
 f32, i8, u8 = np.float32, np.int8, np.uint8
 RUNTIME = {"domain": "com.microsoft"}
@@ -41,7 +41,7 @@ REFUSED = {
     ),
     "`precision` is float16": lambda g: g.QuantizeLinear("x", 1.0, precision=TensorProto.FLOAT16),
     "`scale` is float16": lambda g: g.DequantizeLinear(as_bytes(g), np.float16(1)),
-    "`zero_point` is int8, not uint8": lambda g: g.DequantizeLinear(as_bytes(g), 1.0, i8(0)),
+    "`x_zero_point` is int8, not uint8": lambda g: g.DequantizeLinear(as_bytes(g), 1.0, i8(0)),
     r"zero point of shape \(0,\)": lambda g: g.QuantizeLinear("x", 1.0, u8([])),
     "scale: got 0.0": lambda g: qdq(g, "x", 0.0),
     "in the domain 'other'": lambda g: g.QuantizeLinear("x", 1.0, domain="other"),
@@ -57,9 +57,14 @@ REFUSED = {
     "nothing but padding": lambda g: g.MaxPool("x", kernel_shape=[2, 2], pads=[0, 0, 0, 2]),
     "does not fit its input": lambda g: g.Conv("x", g.random(1, 3, 10, 10), strides=[2, 2]),
     "do not suit 3 channels": lambda g: g.conv("x", 4, 4),
-    r"limit is 2\*\*26": lambda g: g.Add("x", g.ConstantOfShape([1 << 40, 1, 1, 1])),
+    r"limit is 2\*\*28": lambda g: g.Add("x", g.Pad(np.ones(1), [0, 1 << 40])),
+    "depend on the data": lambda g: g.NonZero("x"),
+    "out of the range of 3": lambda g: g.Gather("x", [0, 3], axis=1),
+    "activations of its own": lambda g: g.GRU(
+        g.Squeeze("x", [0]), g.random(1, 3, 9), g.random(1, 3, 1), activations=["Relu", "Tanh"]
+    ),
     r"more than 2\*\*31": lambda g: g.Pad("x", [0, 0, 1 << 20, 1 << 20] * 2),
-    "it is int64": lambda g: g.Shape("x"),
+    "it is on float64": lambda g: g.Cast("x", to=TensorProto.DOUBLE),
     "a channel's sum could overflow": lambda g: g.QLinearMatMul(
         g.Flatten(g.Pad(as_bytes(g), [0] * 7 + [2991])),
         1.0,
@@ -90,23 +95,18 @@ def test_what_an_operator_does_not_read_is_refused(tmp_path, monkeypatch):
     assert kgen.load(saved(tmp_path, g, g.HardSigmoid(g.Clip("x", "", ""), beta=0.5))).layers
 
 
-def test_a_refused_node_with_an_empty_result(tmp_path):
-    g = Graph([1, 4])
-    assert "'Slice' node" in refusal(saved(tmp_path, g, g.Concat(g.Slice("x", [0], [0], [1]), axis=1)))
-
-
-def test_only_the_batch_may_be_free(tmp_path):
-    graph = Graph([1, 3, "height", 9])
-    assert "only the batch" in refusal(saved(tmp_path, graph, graph.Relu("x")))
+def test_a_shape_that_a_large_input_decides(tmp_path):
+    g = Graph([1, 5000])
+    y = g.Reshape("x", g.Cast(g.ReduceMax("x", axes=[1], keepdims=0), to=TensorProto.INT64))
+    assert "`shape` is not constant, and no small input" in refusal(saved(tmp_path, g, y))
 
 
 def test_the_nodes_after_a_refused_one_are_judged_too(tmp_path):
     g = Graph([1, 4, 5, 5])
-    x = g.Pad(g.Tanh("x", name="first"), [0, 0, 1, 1] * 2, mode="reflect", name="second")
-    x = g.ReduceMean(g.Relu(x, name="fine"), axes=[0, 2], name="third")
-    x = g.Erf(g.Gelu(g.MatMul(x, x, name="fourth"), name="fifth", **RUNTIME), name="sixth")
+    x = g.Pad(g.Atan("x", name="first"), [0, 0, 1, 1] * 2, mode="mirror", name="second")
+    x = g.Sinh(g.Gelu(g.Relu(x, name="fine"), name="third", **RUNTIME), name="fourth")
     named = [line.split("'")[3] for line in refusal(saved(tmp_path, g, x)).splitlines()[1:]]
-    assert named == ["first", "second", "third", "fourth", "fifth", "sixth"]
+    assert named == ["first", "second", "third", "fourth"]
 
 
 def test_any_number_of_causes_fits_a_screen(tmp_path):
@@ -134,13 +134,6 @@ def quantize_dynamically(graph, path):
     return result
 
 
-def convert_to_float16(graph, path):
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-
-    onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=True), path)
-    return path
-
-
 TOOLS = {
     "int16": (
         lambda graph, path: quantize(graph, path, "QDQ", "QInt16"),
@@ -149,7 +142,6 @@ TOOLS = {
     ),
     "dynamic": (quantize_dynamically, "5 'ConvInteger' nodes, such as", "statically"),
     "optimizer": (optimize, "'FusedConv' nodes, such as", "before ONNX Runtime's optimizer"),
-    "float16": (convert_to_float16, "from float32 to float16", "float32 file"),
 }
 
 
@@ -196,7 +188,10 @@ def test_a_file_that_only_the_onnx_checker_refuses_runs(tmp_path):
         ("y = Relu(z)", "is no ONNX model: nothing has the name 'z'"),
         ("y = Relu(t) t = Relu(y)", "form a cycle"),
         ("y = Relu(x) y = Sigmoid(x)", ": two things have the name 'y'"),
-        ("t, i = MaxPool<kernel_shape = [1, 1]>(x) s = Shape(i) y = Reshape(t, s)", "further outputs"),
+        (
+            "c = Constant<value_ints = [1, 1, 1]>() r = Reshape(x, c) t, y = MaxPool<kernel_shape = [1]>(r)",
+            "further outputs",
+        ),
     ],
 )
 def test_nodes_whose_names_do_not_link_up(tmp_path, body, problem):
@@ -219,14 +214,18 @@ def test_files_with_flipped_bits_are_refused_or_give_onnx_runtimes_result(tmp_pa
             data[place] ^= 1 << rng.integers(8)
         path.write_bytes(data)
         try:
-            program = LoweredModel(read_file(path), "portable").program(1)
-            if max(tensor.nbytes for tensor in program.tensors.values()) > 1 << 20:
+            lowered = LoweredModel(read_file(path), "portable")
+            if not lowered.file.inputs or None in (each.shape for each in lowered.file.inputs):
+                continue
+            shapes = lowered.sample_shapes()
+            program = lowered.program(shapes, ())
+            if max(map(program.size_of, program.blueprint.graph.readers())) > 1 << 18 or len(shapes) > 1:
                 continue  # a size has grown, and running it would only be slow
             model = kgen.load(path)
         except ModelError:
             refused += 1
             continue
-        image = rng.normal(size=[size or 1 for size in model.input_shape]).astype(model.input_dtype)
+        image = rng.normal(size=shapes[0]).astype(model.input_dtype)
         ours = model(image)
         try:
             (theirs,) = judge(path, image)

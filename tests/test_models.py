@@ -62,12 +62,12 @@ def test_int8_stays_in_8_bits_and_nhwc(tmp_path):
     assert (found[0], found[-1]) == ("quantize", "dequantize")
     assert not {"quantize", "dequantize"} & set(found[1:-1])
     # One for the input and one for the Reshape; the Pad is the convolution's.
-    assert (found.count("relayout"), found.count("place")) == (2, 2)
+    assert found.count("relayout") == 2
 
 
 def test_an_operand_that_repeats_only_along_the_batch_needs_no_copy(tmp_path):
     g = Graph(["batch", 6, 7, 8])
-    assert families(g.save(tmp_path / "model.onnx", g.Add("x", g.random(1, 6, 7, 8)))) == ["binary"]
+    assert families(g.save(tmp_path / "model.onnx", g.Add("x", g.random(1, 6, 7, 8)))) == ["fuse"]
 
 
 def test_float_activations_fuse(tmp_path):

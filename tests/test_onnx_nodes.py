@@ -1,29 +1,39 @@
-"""The node tests that the onnx package builds, for the operators and types that kgen has."""
+"""The node tests that the onnx package builds, through kgen.load and through the ops."""
 
-import warnings
+import re
 
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.case import node as node_cases
+from harness.node_tests import PAGE, PROMISED, all_cases, as_numpy, cases_by_operator, refusal_of
 
 import kgen
 from kgen.families.dtypes import BYTE_DTYPES, DTYPES
 
 
-def as_numpy(value):
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+@pytest.mark.matrix
+@pytest.mark.parametrize("half", range(2))
+def test_models_pass_nine_tenths_and_get_none_wrong(half):
+    cases = cases_by_operator()
+    refusals = [refusal_of(case) for operator in PROMISED[half::2] for case in cases[operator]]
+    assert refusals.count(None) >= 0.9 * len(refusals) > 200
+
+
+@pytest.mark.parametrize("operator", ["Celu", "ReduceLogSumExp", "RotaryEmbedding"])
+def test_other_operators_run_as_their_definitions(operator):
+    assert refusal_of(cases_by_operator()[operator][0]) is None
+
+
+def test_the_docs_list_every_operator():
+    assert set(PROMISED) <= set(re.findall(r"\w+", PAGE.read_text()))
 
 
 @pytest.fixture(scope="module")
 def node_tests():
     """For an operator: the name, attributes, inputs and output of each test on kgen's types."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = node_cases.collect_testcases(None)
 
     def of(operator):
-        for case in cases:
+        for case in all_cases():
             if [node.op_type for node in case.model.graph.node] == [operator]:
                 (node,), (inputs, (output,)) = case.model.graph.node, case.data_sets[0]
                 attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}

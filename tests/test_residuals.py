@@ -71,7 +71,7 @@ def chain(g, x):
 def source_overwritten_before_the_add(g, x):
     early = g.conv(x, 16, 16)
     later = g.Add(g.conv(g.Relu(g.conv(x, 16, 16)), 16, 16), x)
-    return [g.Add(early, later)]
+    return [g.Add(early, g.MaxPool(later, kernel_shape=[1, 1]))]
 
 
 GRAPHS = {

@@ -1,40 +1,50 @@
-"""Free sizes answer as every integer would, or not at all."""
+"""Free sizes answer as their samples do, and so as do all values at which the assumptions hold."""
 
 import operator
 
 import numpy as np
-import pytest
 
-from kgen.model.sizes import DependsOnSizes, Size, always_equal, bound, known_factor
+from kgen.model.sizes import Scope, always_equal, known_factor, value_of
 
-ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
+ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, min, max]
 COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
-N = Size.free("n")
 
 
-def test_whatever_gets_through_holds_for_every_value():
-    rng, answered = np.random.default_rng(0), 0
-    sizes = [N, 6 * N, N * N, N - 1, 3 * N + 3, 2 - N, *range(-2, 7)]
-    for _ in range(4000):
-        a, b = (sizes[index] for index in rng.integers(len(sizes), size=2))
-        function = rng.choice(ARITHMETIC + COMPARISONS)
+def computed(steps, m, n):
+    values = [m, n, 6 * n, *range(-2, 5)]
+    for function, a, b in steps:
+        result = function(values[a], values[b])
+        values.append(int(result) if isinstance(result, bool) else result)
+    return values
+
+
+def test_where_the_assumptions_hold_every_result_does():
+    rng, held = np.random.default_rng(0), 0
+    for _ in range(1500):
+        steps = [(rng.choice(ARITHMETIC * 2 + COMPARISONS), *rng.integers(-4, 3, 2)) for _ in range(5)]
+        scope = Scope(dict(zip("mn", rng.integers(1, 9, 2).tolist(), strict=True)))
         try:
-            result = function(a, b)
-        except (DependsOnSizes, ZeroDivisionError):
+            sizes = computed(steps, scope.size("m"), scope.size("n"))
+        except ZeroDivisionError:
             continue
-        answered += isinstance(a, Size)
-        for value in (1, 2, 3, 50):
-            assert bound((result,), {"n": value})[0] == function(*bound((a, b), {"n": value}))
-    assert answered > 800
+        assert scope.holds_for(scope.samples)
+        for values in rng.integers(1, 12, (6, 2)).tolist():
+            if scope.holds_for(unknowns := scope.unknowns(values)):
+                assert [value_of(size, unknowns) for size in sizes] == computed(steps, *values)
+                held += 1
+    assert held > 2000
 
 
-@pytest.mark.parametrize(
-    "ask", [lambda: N == 1, lambda: N // 2, lambda: int(N), lambda: bool(N - 1), lambda: 4 // N]
-)
-def test_what_depends_on_the_value_raises(ask):
-    with pytest.raises(DependsOnSizes):
-        ask()
+def test_what_is_always_so_assumes_nothing():
+    scope = Scope({"n": 1})
+    n = scope.size("n")
+    assert (n > 0, n == 0, 6 * n // 3 == 2 * n, (2 * n + 2) // (n + 1)) == (True, False, True, 2)
+    assert (always_equal(n, 1), known_factor(12 * n + 18)) == (False, 6)
+    assert scope.holds_for(scope.unknowns([7]))
 
 
-def test_shortcuts_never_raise():
-    assert (always_equal(N, 1), always_equal(2 * N, N + N), known_factor(12 * N + 18)) == (False, True, 6)
+def test_an_assumption_serves_the_shortcuts():
+    scope = Scope({"m": 3, "n": 3})
+    m, n = scope.size("m"), scope.size("n")
+    assert (always_equal(m, n), m == n, always_equal(n, m)) == (False, True, True)
+    assert [scope.holds_for(values) for values in ([5, 5], [5, 1])] == [True, False]

@@ -4,6 +4,7 @@ It is not in the bench extra, which would bring its telemetry along: `pip instal
 """
 
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from benchmarks.peers.ort import float_conv_nodes, onnx_model
 from benchmarks.race import Entry, Setting
 
 
-def openvino_request(model: bytes, setting: Setting, precision: str = "f32") -> Any:
+def openvino_request(model: bytes | Path, setting: Setting, precision: str = "f32") -> Any:
     """For an ONNX model, or None if OpenVINO is missing. Left alone, it takes bfloat16 where it can."""
     if not find_spec("openvino"):
         return None
@@ -26,7 +27,8 @@ def openvino_request(model: bytes, setting: Setting, precision: str = "f32") -> 
         "NUM_STREAMS": 1,
         "ENABLE_CPU_PINNING": False,
     }
-    return core.compile_model(core.read_model(model, b""), "CPU", configuration).create_infer_request()
+    read = core.read_model(model) if isinstance(model, Path) else core.read_model(model, b"")
+    return core.compile_model(read, "CPU", configuration).create_infer_request()
 
 
 def openvino_conv(layer: Layer, setting: Setting) -> Entry | None:

@@ -17,7 +17,8 @@ typedef enum {
   KGEN_WRONG_KERNEL,    // the weights were not packed by this kernel
   KGEN_BAD_PART,        // part is not below parts
   KGEN_NEEDS_DIRECT,    // only the conv kernel takes these weights (Winograd) or this layout (Strassen)
-  KGEN_NO_ROOM          // an exported model's arena is too small
+  KGEN_NO_ROOM,         // an exported model's arena is too small
+  KGEN_BAD_INDEX        // an index or a length among the inputs is out of range
 } kgen_status;
 
 typedef enum {
@@ -253,5 +254,44 @@ typedef struct {
 // Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
 typedef kgen_status kgen_softmax_run_fn(const kgen_softmax_shape *shape, const void *input, void *output,
                                         size_t part, size_t parts);
+
+// output[i][j] = input[i][indices[j]], where each of those is `inner` bytes. A negative index counts from the end.
+typedef struct {
+  size_t outer, size, inner;  // of the input
+  size_t count;               // of the indices
+} kgen_take_shape;
+
+// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap an input.
+// If any index is out of range it reads nothing of the input, and returns KGEN_BAD_INDEX.
+typedef kgen_status kgen_take_run_fn(const kgen_take_shape *shape, const void *input, const int64_t *indices,
+                                     void *output, size_t part, size_t parts);
+
+// The running sums along the middle one of three axes, added in order. Sums of integers wrap.
+typedef struct {
+  size_t outer, size, inner;
+  bool is_exclusive;  // whether a sum leaves out the element in its own place
+  bool is_reversed;   // whether they start from the last
+} kgen_scan_shape;
+
+// Computes share `part` of `parts`: 0 of 1 is all of it. The output must not overlap the input.
+typedef kgen_status kgen_scan_run_fn(const kgen_scan_shape *shape, const void *input, void *output, size_t part,
+                                     size_t parts);
+
+// One direction of a recurrent layer on float32, from inputs that have been multiplied by their weights already.
+// An LSTM has 4 gates and 2 states, the hidden one and the cell's. A GRU has 3 and 1. Gates are in ONNX's order.
+typedef struct {
+  size_t length, batch, size;  // the turns of the longest sequence, the sequences, and the values of a state
+  bool is_reversed;
+} kgen_recurrent_shape;
+
+// The bytes of scratch memory that one call of run needs, at any alignment.
+typedef size_t kgen_recurrent_workspace_size_fn(const kgen_recurrent_shape *shape);
+
+// `inputs` is [length][batch][gates][size], `weights` [size][gates][size], `bias` [gates][size], and `states`
+// [states][batch][size]. `lengths` is [batch], or NULL if all are whole; one out of range gives KGEN_BAD_INDEX.
+// `output` is [length + states][batch][size]: each turn's hidden state, and then the last states. Part 0 does it all.
+typedef kgen_status kgen_recurrent_run_fn(const kgen_recurrent_shape *shape, const float *inputs, const float *weights,
+                                          const float *bias, const float *states, const int32_t *lengths,
+                                          float *output, void *workspace, size_t part, size_t parts);
 
 #endif  // KGEN_COMMON_TYPES_H

@@ -30,4 +30,9 @@ typedef int kgen_plan_fn(const void *kernel, void *parameters, kgen_job *job);
 
 enum { KGEN_INVALID_CALL = -1 };
 
+// A buffer of a model's step lies so many bytes from one of the addresses that a run is given. The first is the arena.
+typedef struct {
+  size_t base, offset;
+} kgen_place;
+
 #endif  // KGEN_RUNTIME_JOB_H

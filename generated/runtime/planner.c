@@ -14,6 +14,10 @@
 #include "../common/place/job.h"
 #include "../common/table/job.h"
 #include "../common/softmax/job.h"
+#include "../common/take/job.h"
+#include "../common/scan/job.h"
+#include "../common/recurrent/job.h"
+#include "steps.h"
 
 kgen_status kgen_derive_constants(const layer_facts *facts, const kgen_conv_layer *layer, layer_constants *constants,
                                   channel_values *channels) {

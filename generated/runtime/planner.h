@@ -8,6 +8,7 @@
 #include "../common/winograd/axes.h"
 #include "../common/depthwise/bands.h"
 #include "../common/fuse/facts.h"
+#include "../common/recurrent/facts.h"
 #include "job.h"
 
 kgen_plan_fn kgen_plan_conv;
@@ -21,6 +22,9 @@ kgen_plan_fn kgen_plan_pool;
 kgen_plan_fn kgen_plan_place;
 kgen_plan_fn kgen_plan_table;
 kgen_plan_fn kgen_plan_softmax;
+kgen_plan_fn kgen_plan_take;
+kgen_plan_fn kgen_plan_scan;
+kgen_plan_fn kgen_plan_recurrent;
 
 typedef struct {
   arrange_fn *arrange;
@@ -82,5 +86,35 @@ typedef struct {
 // `b`. The result is the product's job, or NULL if it has problems.
 kgen_job *kgen_plan_product(const kgen_product_start *start, const ptrdiff_t *axes, size_t a_rank, size_t b_rank,
                             kgen_product *product);
+
+// The same as one step of a model.
+typedef struct {
+  kgen_product product;
+  kgen_product_start start;
+  size_t rank;  // of both operands
+  ptrdiff_t axes[4 * KGEN_MAX_FUSE_AXES];
+} kgen_product_step;
+kgen_plan_fn kgen_plan_product_step;
+
+// The memory of some of a model's values, from the first step that uses it to the last.
+typedef struct {
+  size_t size, first_step, last_step;
+  kgen_place place;
+} kgen_region;
+
+// Places those that lie in the arena, and returns its size. They come in the order of their first steps.
+// `living` has room for an index of each.
+size_t kgen_place_regions(kgen_region *regions, size_t count, size_t *living);
+
+typedef struct {
+  kgen_plan_fn *plan;
+  const void *kernel;
+  size_t parameters_at;
+} kgen_step;
+
+// Leaves each step's job, and in `choices` what its function has returned. `places` has the buffers of all steps, each
+// with a region as its base, and gets their real places. A step that would leave a region is a KGEN_INVALID_CALL.
+void kgen_plan_steps(const kgen_step *steps, size_t count, char *parameters, const kgen_region *regions,
+                     kgen_place *places, kgen_job *jobs, int *choices);
 
 #endif  // KGEN_RUNTIME_PLANNER_H

@@ -188,17 +188,17 @@ int kgen_launch(const kgen_job *job, void *const *buffers) {
 
 #include "builtins.h"
 
-int kgen_launch_steps(const kgen_job *const *jobs, size_t count, const kgen_place *places, char *const *bases,
-                      int64_t *nanoseconds) {
+int kgen_launch_steps(const kgen_job *jobs, size_t count, const kgen_place *places, char *const *bases,
+                      int64_t *nanoseconds, size_t *failed) {
   for (size_t step = 0; step < count; step++) {
-    const kgen_job *job = jobs[step];
+    const kgen_job *job = &jobs[step];
     void *buffers[KGEN_MAX_BUFFERS];
     for (size_t i = 0; i < job->buffer_count; i++, places++) {
-      buffers[i] = bases[places->base] ? bases[places->base] + places->offset : NULL;
+      buffers[i] = (void *)((uintptr_t)bases[places->base] + places->offset);
     }
     const int64_t start = nanoseconds ? now() : 0;
     const int status = share_out(&(call){job, buffers}, job->warm_parts);
-    if (status != 0) return status;
+    if (status != 0) return *failed = step, status;
     if (nanoseconds) nanoseconds[step] = now() - start;
   }
   return 0;

@@ -46,14 +46,9 @@ typedef struct {
 // Gives the definitions of `launch` and `launch_if_alike`, which builtins.h describes.
 const kgen_builtin *kgen_define_builtins(const kgen_python *python);
 
-// A buffer of a model's step lies so many bytes into one of the model's bases.
-typedef struct {
-  size_t base, offset;
-} kgen_place;
-
-// Runs jobs in turn, and stops at the first status that is not 0. `places` has the buffers of each, one job's after
-// another's. `nanoseconds` gets each job's time, unless it is NULL.
-int kgen_launch_steps(const kgen_job *const *jobs, size_t count, const kgen_place *places, char *const *bases,
-                      int64_t *nanoseconds);
+// Runs jobs in turn. It stops at the first status that is not 0, and leaves that job's index in `failed`. `places` has
+// the buffers of each, one job's after another's. `nanoseconds` gets each job's time, unless it is NULL.
+int kgen_launch_steps(const kgen_job *jobs, size_t count, const kgen_place *places, char *const *bases,
+                      int64_t *nanoseconds, size_t *failed);
 
 #endif  // KGEN_RUNTIME_TEAM_H

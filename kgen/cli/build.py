@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from kgen.cli.model import MODEL, lowered_model
+from kgen.cli.model import MODEL, lowered_model, program_of, size_options
 from kgen.cli.options import TARGET, matrix_option
 from kgen.codegen.files import PLANNER, TEAM
 from kgen.codegen.matrix import read_matrix
@@ -37,8 +37,15 @@ def _can_build(name: str) -> bool:
     help="Repeatable. Default: those that your matrix names for this architecture, or else the best.",
 )
 @click.option("--jobs", "-j", type=click.IntRange(1), help="Compilers at a time. Default: the thread count.")
+@size_options
 def build(
-    matrix: Path, model: Path | None, out: Path | None, targets: tuple[str, ...], jobs: int | None
+    matrix: Path,
+    model: Path | None,
+    out: Path | None,
+    targets: tuple[str, ...],
+    jobs: int | None,
+    sizes: dict[str, int],
+    values: dict[str, int],
 ) -> None:
     """Compile a matrix ahead of time, for machines with no compiler."""
     parsed = read_matrix(matrix)
@@ -50,9 +57,9 @@ def build(
                 f"{target} cannot be built here; give a CPU target for {host().machine}"
             )
     if model:
-        specs = needed_by_ops(
-            spec for target in targets for spec in lowered_model(model, target).settle_kernels()
-        )
+        specs = []
+        for lowered in (lowered_model(model, target) for target in targets):
+            specs += needed_by_ops([*lowered.first_specs, *program_of(lowered, sizes, values).specs])
     else:
         specs = needed_by_ops(parsed.expand(targets))
     find_compiler()

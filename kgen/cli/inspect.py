@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from kgen.cli.build import describe_folder
-from kgen.cli.model import MODEL, layer_table
+from kgen.cli.model import MODEL, layer_table, size_options
 from kgen.cli.options import TARGET, family_option
 from kgen.errors import BuildError
 from kgen.runtime.cache import cache_folder
@@ -34,13 +34,24 @@ def _print_table(table: list[list[str]]) -> None:
 @click.option("--target", type=TARGET, help="The rows on this target. Default: all of the dispatch table.")
 @click.option("--model", type=MODEL, help="List this ONNX model's layers and their kernels instead.")
 @click.option("--profile", is_flag=True, help="With --model: run it, and show each layer's time.")
-def list_rows(family: str | None, target: str | None, model: Path | None, profile: bool) -> None:
+@size_options
+def list_rows(
+    family: str | None,
+    target: str | None,
+    model: Path | None,
+    profile: bool,
+    sizes: dict[str, int],
+    values: dict[str, int],
+) -> None:
     """List the dispatch rows and their symbols, or a model's layers."""
     if model:
-        _print_table(layer_table(model, target, profile))
+        table, dequantized = layer_table(model, target, profile, sizes, values)
+        _print_table(table)
+        if dequantized:
+            click.echo(f"Quantized layers that run in float32: {dequantized}")
         return
-    if profile:
-        raise click.UsageError("--profile needs --model")
+    if profile or sizes or values:
+        raise click.UsageError("--profile, --size and --value need --model")
     rows = [row for row in (rows_for(target) if target else all_rows()) if family in (None, row.spec.family)]
     for name, group in groupby(rows, key=lambda row: row.spec.family):
         members = list(group)

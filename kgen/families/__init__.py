@@ -19,11 +19,14 @@ from kgen.families.matmul import MatmulSpec
 from kgen.families.place import PlaceSpec
 from kgen.families.pool import PoolSpec
 from kgen.families.quantize import DequantizeSpec, QuantizeSpec
+from kgen.families.recurrent import RecurrentSpec
 from kgen.families.relayout import RelayoutSpec
+from kgen.families.scan import ScanSpec
 from kgen.families.softmax import SoftmaxSpec
 from kgen.families.spec import Spec
 from kgen.families.strassen import StrassenSpec
 from kgen.families.table import TableSpec
+from kgen.families.take import TakeSpec
 from kgen.families.winograd import WinogradSpec
 
 FAMILIES: dict[str, type[Spec]] = {
@@ -47,6 +50,9 @@ FAMILIES: dict[str, type[Spec]] = {
         PlaceSpec,
         TableSpec,
         SoftmaxSpec,
+        TakeSpec,
+        ScanSpec,
+        RecurrentSpec,
     )
 }
 

@@ -8,6 +8,8 @@ import numpy as np
 from kgen.ops.quant import Quant
 from kgen.ops.types import Array
 
+MAX_MADE_ELEMENTS = 1 << 28  # of a constant that the file describes but does not hold
+
 
 def _along_axis(values: object, quant: Quant, rank: int) -> Array:
     array = np.asarray(values)

@@ -3,21 +3,25 @@
 import re
 from typing import Any
 
+import numpy as np
+
 from kgen.codegen.files import CMAKE, COMMON, Files
 from kgen.codegen.render import c_sources, render_library, render_text
 from kgen.families.dtypes import DTYPES
 from kgen.families.layer import LayerSpec
+from kgen.families.spec import Spec
+from kgen.model.blueprint import ARENA, FIRST_ARRAY
 from kgen.model.graph import Value
-from kgen.model.memory import ALIGNMENT
 from kgen.model.operations import Layered
-from kgen.model.program import Program, Step
-from kgen.model.readers.onnx.graph import OPERATORS
+from kgen.model.program import Program
+from kgen.model.readers.onnx.operators import OPERATORS
 from kgen.ops.candidates import Candidates
 from kgen.ops.layer import Layer
 from kgen.ops.types import Array
-from kgen.runtime.bindings import Struct
+from kgen.runtime.bindings import Struct, ffi
 from kgen.targets import OPTIMIZATION, TARGETS
 
+_ALIGNMENT = 64
 _BYTES_PER_LINE = 256
 _TAKEN_NAMES = ("kgen", "weights", "example", "math")
 # An escape has three digits, so that no digit after it can join it.
@@ -40,17 +44,24 @@ def _room_of(layer: Layer, spec: LayerSpec, shape: Any) -> tuple[int, int]:
         candidates = Candidates(layer, (spec,), machine=machine)
         _, _, job = candidates.describe(shape)
         packed, workspace = max(packed, candidates.packed_size(0)), max(workspace, job.workspace_size)
-    return packed + -packed % ALIGNMENT, workspace
+    return packed + -packed % _ALIGNMENT, workspace
+
+
+def _port_names(kind: str, count: int) -> list[str]:
+    return [f"{kind}{index if count > 1 else ''}" for index in range(count)]
 
 
 class _Writer:
     def __init__(self, program: Program, name: str) -> None:
-        self._program, self._name, graph = program, name, program.graph
-        several = len(graph.outputs) > 1
-        self.ports = {graph.inputs[0]: "input"}
-        self.ports |= {y: f"output{index if several else ''}" for index, y in enumerate(graph.outputs)}
+        self._program, self._name, graph = program, name, program.blueprint.graph
+        self.inputs, self.outputs = (
+            _port_names("input", len(graph.inputs)),
+            _port_names("output", len(graph.outputs)),
+        )
         self.constants: dict[str, tuple[str, list[str]]] = {}
-        self.sizes = {"tensors": program.arena.size, "workspace": 1, "packed": 0}
+        self.sizes = {"tensors": program.arena_size, "workspace": 1, "packed": 0}
+        self._owners, self._symbols = graph.owners(), dict[Value, str]()
+        self._places = iter(program.places[0 : program.blueprint.place_count])
 
     def _constant(self, label: str, array: Array) -> str:
         symbol = f"{self._name}_{label}"
@@ -64,31 +75,42 @@ class _Writer:
         return struct.fields_as(type_name, constant)
 
     def _place(self, value: Value | None, label: str) -> str:
-        arena = self._program.arena
+        """That of the next buffer."""
+        place, program = next(self._places), self._program
         if value is None:
             return "NULL"
-        if value in arena.offsets:
-            return f"TENSOR({arena.offsets[value]})"
-        if value.constant is not None:
-            return f"(void *){self._constant(label, value.constant)}"
-        port = self.ports[arena.outside[value]]
-        return "(void *)input" if port == "input" else port
+        if place.base == ARENA:
+            return f"TENSOR({place.offset})"
+        if place.base >= FIRST_ARRAY:
+            start, offset = (self.inputs + self.outputs)[place.base - FIRST_ARRAY], place.offset
+        else:
+            if (owner := self._owners[value]) not in self._symbols:
+                self._symbols[owner] = self._constant(label, program.elements_of(owner))
+            start, offset = (
+                self._symbols[owner],
+                program.value_of(value.offset) * np.dtype(value.dtype).itemsize,
+            )
+        return f"(char *){start} + {offset}" if offset else f"(void *){start}"
 
-    def describe(self, step: Step, index: int) -> dict[str, Any]:
-        spec, operation, operator = step.call.spec, step.node.operation, step.node.origin.operator
+    def describe(self, index: int, spec: Spec) -> dict[str, Any]:
+        step = self._program.blueprint.steps[index]
+        operation, operator = step.node.operation, step.node.origin.operator
         is_known, before = set(operator.split("+")) <= OPERATORS.keys(), len(self.constants)
-        result = self._program.tensors[step.node.output]
+        parameters = Struct(
+            ffi.cast(f"{spec.parameters_type} *", self._program.block + step.parameters_at), step.arrays
+        )
+        result = self._program.describe(step.node.output)
         described: dict[str, Any] = {
             "summary": f"{operator if is_known else spec.family}, to {result}",
             "spec": spec,
-            "parameters": self._fields(step.call.parameters, spec.parameters_type, index),
+            "parameters": self._fields(parameters, spec.parameters_type, index),
             "buffers": [self._place(value, f"operand{at}_{index}") for at, value in enumerate(step.buffers)],
             "layer": None,
         }
-        workspace = step.job.workspace_size
+        workspace = self._program.jobs[index].workspace_size
         if isinstance(operation, Layered) and isinstance(spec, LayerSpec):
             layer, start = operation.candidates.layer, self.sizes["packed"]
-            packed, workspace = _room_of(layer, spec, step.call.parameters.pointer.shape)
+            packed, workspace = _room_of(layer, spec, parameters.pointer.shape)
             described["layer"] = self._fields(
                 Struct.of("kgen_conv_layer", layer.c_fields()), "kgen_conv_layer", index
             )
@@ -108,18 +130,29 @@ def export(program: Program, target: str, name: str) -> Files:
             f"name: got {name!r}; give up to 32 of a-z, 0-9 and _, starting with a letter, "
             f"and none of {', '.join(_TAKEN_NAMES)}"
         )
-    writer, library = _Writer(program, name), render_library(step.call.spec for step in program.steps)
+    graph, specs = program.blueprint.graph, program.specs
+    writer, library = _Writer(program, name), render_library(specs)
+    ports = [
+        {
+            "name": port,
+            "c_type": DTYPES[x.dtype].c_type,
+            "dtype": x.dtype,
+            "shape": program.shape_of(x),
+            "size": program.size_of(x),
+        }
+        for port, x in zip(writer.inputs + writer.outputs, (*graph.inputs, *graph.outputs), strict=True)
+    ]
+    if not all(port["size"] for port in ports):
+        raise ValueError("sizes: an input or an output is empty, and C has no such array; give other sizes")
     context = {
         "name": name,
         "target": TARGETS[target],
         "flags": OPTIMIZATION,
-        "steps": [writer.describe(step, index) for index, step in enumerate(program.steps)],
+        "steps": [writer.describe(index, spec) for index, spec in enumerate(specs)],
         "constants": writer.constants,
         "sources": c_sources(library, COMMON) + c_sources(library, target),
-        "ports": [
-            {"name": port, "c_type": DTYPES[value.dtype].c_type, "tensor": program.tensors[value]}
-            for value, port in writer.ports.items()
-        ],
+        "inputs": ports[: len(graph.inputs)],
+        "outputs": ports[len(graph.inputs) :],
         "sizes": writer.sizes,
     }
     templates = {f"{name}.h": "model.h", f"{name}.c": "model.c"} | {

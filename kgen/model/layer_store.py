@@ -4,6 +4,8 @@ from kgen.model.graph import Origin
 from kgen.ops.candidates import Candidates
 from kgen.ops.layer import Layer
 
+_MAX_KEPT = 4  # for one origin
+
 
 class LayerStore:
     def __init__(
@@ -13,16 +15,15 @@ class LayerStore:
         self.target, self._machine = target, machine
         self._rounds_products = precision == "bfloat16"
         self._other_bytes = 4 * weight_count  # between what the direct kernels read and what Winograd's do
-        self._latest: dict[Origin, Candidates] = {}
+        self._latest: dict[Origin, list[Candidates]] = {}
 
     def candidates(self, layer: Layer, origin: Origin) -> Candidates:
-        """A layer's weights may depend on the batch, so its origin alone does not tell them."""
-        known = self._latest.get(origin)
-        if not known or not known.layer.equals(layer):
-            known = self._latest[origin] = Candidates(
-                layer,
-                other_bytes=self._other_bytes,
-                machine=self._machine,
-                rounds_products=self._rounds_products,
-            )
-        return known
+        """An origin alone does not tell it: a node may have several, and weights may depend on sizes."""
+        known = self._latest.get(origin, [])
+        if found := next((each for each in known if each.layer.equals(layer)), None):
+            return found
+        new = Candidates(
+            layer, other_bytes=self._other_bytes, machine=self._machine, rounds_products=self._rounds_products
+        )
+        self._latest[origin] = [new, *known][:_MAX_KEPT]
+        return new

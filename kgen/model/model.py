@@ -1,29 +1,30 @@
 """`kgen.load`, and the model that it returns."""
 
 import os
+from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from kgen.families.axes import Choice, is_integer
-from kgen.model.file import ModelFile, reader
-from kgen.model.graph import BATCH
+from kgen.model.arguments import checked_inputs
+from kgen.model.file import ModelArray, ModelFile, reader
 from kgen.model.lowered import LoweredModel
-from kgen.model.operations import Layered
-from kgen.model.program import Program, conv_shape
+from kgen.model.program import Program
 from kgen.model.runner import Arenas, Runner
-from kgen.ops.arrays import as_array, require_size
-from kgen.ops.launch import remember
+from kgen.model.sizes import Dim, name_of
 from kgen.ops.pytorch import never_compiled
 from kgen.ops.types import Array, HostArray
 from kgen.public import public
 from kgen.runtime.cpu.host import choose_target, require_runnable
 from kgen.runtime.cpu.kernels import load_kernels
-from kgen.runtime.threads import get_num_threads
-from kgen.runtime.workers import side_by_side
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_MAX_RUNNERS = 64
 
 Precision = Literal["bfloat16"] | None
 
@@ -52,12 +53,19 @@ def report(program: Program, times: Array | None = None) -> list[LayerReport]:
     return [
         LayerReport(
             *step.node.origin,
-            str(program.tensors[step.node.output]),
-            step.call.spec.symbol,
+            program.describe(step.node.output),
+            spec.symbol,
             None if times is None else float(times[index]),
         )
-        for index, step in enumerate(program.steps)
+        for index, (step, spec) in enumerate(zip(program.blueprint.steps, program.specs, strict=True))
     ]
+
+
+def _named(size: Dim, declared: ModelArray, axis: int) -> int | str:
+    if isinstance(size, int):
+        return size
+    (given,) = (declared.shape or ())[axis : axis + 1] or (0,)
+    return name_of(size) or (given if isinstance(given, str) else f"{declared.name}_{axis}")
 
 
 @public
@@ -65,7 +73,7 @@ class Model:
     """An ONNX model, compiled and packed. It may be called from several threads at once.
 
     Args:
-        path: As for `kgen.load`, which is the usual way to make one.
+        source: As for `kgen.load`, which is the usual way to make one.
         target: The same.
         precision: The same.
     """
@@ -73,21 +81,22 @@ class Model:
     @never_compiled
     def __init__(
         self,
-        path: str | os.PathLike[str] | ModelFile,
+        source: "str | os.PathLike[str] | bytes | ModelProto | ModelFile",
         target: str | None = None,
         *,
         precision: Precision = None,
     ) -> None:
         if precision is not None:
             Choice(("bfloat16",)).parse("precision", precision)
-        self._file: ModelFile = path if isinstance(path, ModelFile) else reader().read_file(path)
+        self._file: ModelFile = source if isinstance(source, ModelFile) else reader().read_file(source)
         self._forced_target, self._precision = target, precision
         require_runnable(target := choose_target(target))
         self._lowered, self._arenas = LoweredModel(self._file, target, precision=precision), Arenas()
-        self._runners: dict[int, Runner] = {}
-        load_kernels(self._lowered.settle_kernels())
-        self._pack(self._lowered.first_batch)
-        self._first = self._runner(self._lowered.first_batch)
+        self._runners: dict[Hashable, Runner] = {}
+        self._first: Program | None = None
+        if self._lowered.first:
+            load_kernels(self._lowered.first_specs)
+            self._first = self._lowered.program(self._lowered.sample_shapes(), (), runs=True)
 
     def __getstate__(self) -> dict[str, Any]:
         """It travels as its nodes and constants, and is prepared again for the CPU where it arrives."""
@@ -105,98 +114,97 @@ class Model:
             "nodes": list(map(reader().parse_node, state["nodes"])),
         }
         target, precision = fields.pop("target"), fields.pop("precision", None)
-        Model.__init__(self, ModelFile(**fields), target, precision=precision)
+        (file := object.__new__(ModelFile)).__setstate__(fields)
+        Model.__init__(self, file, target, precision=precision)
+
+    @property
+    def inputs(self) -> list[ModelArray]:
+        """In the file's order."""
+        return list(self._file.inputs)
+
+    @property
+    def outputs(self) -> list[ModelArray]:
+        """The same. They are as the file declares them if the values of an input decide their shapes."""
+        if not (first := self._lowered.first):
+            return list(self._file.outputs)
+        return [
+            ModelArray(
+                each.name,
+                np.dtype(y.dtype),
+                tuple(_named(size, each, axis) for axis, size in enumerate(y.shape)),
+            )
+            for each, y in zip(self._file.outputs, first.graph.outputs, strict=True)
+        ]
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:
-        """A free batch is None."""
-        batch, *rest = self._file.input_shape
-        return (None if self._file.has_free_batch else batch, *rest)
+        """That of the first input, with None for a free size."""
+        return tuple(size if isinstance(size, int) else None for size in self.inputs[0].shape or ())
 
     @property
     def input_dtype(self) -> np.dtype[Any]:
-        """float32, int8 or uint8."""
-        return np.dtype(self._file.input_dtype)
+        """That of the first input."""
+        return self.inputs[0].dtype
 
     @property
     def layers(self) -> list[LayerReport]:
-        """Each kernel call, at the model's own batch, or else at 1."""
-        return report(self._first.program)
+        """Each kernel call, with a free batch at 1 and any other free size at 128.
+
+        If those do not suit the model, or it reads an input's values, they are those of its first call.
+        """
+        return report(self._first) if self._first else []
 
     @never_compiled
-    def __call__(self, x: HostArray) -> Array | tuple[Array, ...]:
-        """The model's output for `x`, or a tuple if it has several."""
-        array = self._checked(x)
-        if len(array):
-            outputs = self._runner(len(array)).run([array])
-        else:
-            outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs_of_no_batch]
+    def __call__(
+        self, /, *inputs: HostArray | float, **named: HostArray | float
+    ) -> Array | tuple[Array, ...]:
+        """The model's output, or a tuple if it has several. Inputs come in the file's order, or by name."""
+        arrays = checked_inputs(self._file.inputs, inputs, named)
+        outputs = None
+        if not all(array.size for array in arrays):
+            outputs = self._lowered.empty_outputs([array.shape for array in arrays])
+        outputs = outputs or self._runner(arrays).run(arrays)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     @never_compiled
-    def profile(self, x: HostArray, repeats: int = 20) -> list[LayerReport]:
-        """Each kernel call on `x`, with its median time over `repeats` runs."""
-        array = self._checked(x)
-        if not is_integer(repeats) or repeats < 1 or not len(array):
-            raise ValueError(
-                f"repeats, x: got {repeats!r} and a batch of {len(array)}; give at least 1 of each"
-            )
-        runner = self._runner(len(array))
-        return report(runner.program, runner.time_steps([array], repeats))
+    def profile(self, x: HostArray | dict[str, HostArray], repeats: int = 20) -> list[LayerReport]:
+        """Each kernel call, with its median time over `repeats` runs. Several inputs come as a dict."""
+        arrays = checked_inputs(self._file.inputs, *(((), x) if isinstance(x, dict) else ((x,), {})))
+        if not is_integer(repeats) or repeats < 1:
+            raise ValueError(f"repeats: got {repeats!r}; give at least 1")
+        runner = self._runner(arrays)
+        return report(runner.program, runner.time_steps(arrays, repeats))
 
     def __repr__(self) -> str:
         calls = f"{len(self.layers)} kernel calls on {self._lowered.target}"
         return f"<kgen model of {self._file.path.name!r}: {calls}>"
 
-    @cached_property
-    def _outputs_of_no_batch(self) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
-        """Each is empty along the axes that grow with the batch."""
-        outputs, programs = [], (self._first.program, self._lowered.program(2))
-        for one, two in zip(
-            *([each.tensors[y] for y in each.graph.outputs] for each in programs), strict=True
-        ):
-            shape = tuple(2 * size - next_size for size, next_size in zip(one.shape, two.shape, strict=False))
-            if len(one.shape) != len(two.shape) or min(shape, default=1) != 0:
-                raise ValueError(
-                    "x: got an empty batch, of which this model's output is not empty; give images"
-                )
-            outputs.append((shape, one.dtype))
-        return outputs
-
-    def _checked(self, x: Any) -> Array:
-        array, shape = as_array("x", x), self.input_shape
-        if array.dtype != self._file.input_dtype:
-            raise TypeError(f"x: got dtype {array.dtype}; this model takes {self._file.input_dtype}")
-        if array.ndim != len(shape) or array.shape[1:] != shape[1:] or shape[0] not in (None, len(array)):
-            raise ValueError(
-                f"x: got shape {array.shape}; this model takes {str(shape).replace('None', 'N')}"
-            )
-        require_size("x", array.nbytes)
-        return np.require(array, requirements=("C", "A"))
-
-    def _pack(self, batch: int) -> None:
-        """On several threads. Binding would do it on one."""
-        layers = [
-            node.operation for node in self._lowered.graph(batch).nodes if isinstance(node.operation, Layered)
-        ]
-        side_by_side(
-            lambda layer: layer.candidates.plan(conv_shape(layer, {BATCH: batch})), layers, get_num_threads()
-        )
-
-    def _runner(self, batch: int) -> Runner:
-        return self._runners.get(batch) or remember(
-            self._runners, batch, Runner(self._lowered.program(batch, runs=True), self._arenas)
-        )
+    def _runner(self, arrays: list[Array]) -> Runner:
+        shapes = tuple([array.shape for array in arrays])
+        if runner := self._runners.get((shapes, self._lowered.values_read(arrays))):
+            return runner
+        runner = Runner(self._lowered.program(shapes, arrays, runs=True), self._arenas)
+        if len(self._runners) >= _MAX_RUNNERS:
+            self._runners.clear()
+        # Making it may have added to the inputs that are read.
+        self._runners[shapes, self._lowered.values_read(arrays)] = runner
+        self._first = self._first or runner.program
+        return runner
 
 
 @public
-def load(path: str | os.PathLike[str], *, target: str | None = None, precision: Precision = None) -> Model:
-    """An ONNX model, compiled and packed. `model(x)` gives an array, or a tuple of several.
+def load(
+    source: "str | os.PathLike[str] | bytes | ModelProto",
+    *,
+    target: str | None = None,
+    precision: Precision = None,
+) -> Model:
+    """An ONNX model, compiled and packed. Calling it on its inputs gives an array, or a tuple of several.
 
     Args:
-        path: The .onnx file. Any external weights lie beside it.
+        source: The path of the .onnx file, beside which any external weights lie; its bytes; or a ModelProto.
         target: An instruction set, such as "avx2". The default is the best that this machine runs.
         precision: None computes what the file says. With "bfloat16", a float32 layer may round its inputs
             and weights to that type, where the CPU multiplies it faster.
     """
-    return Model(path, target, precision=precision)
+    return Model(source, target, precision=precision)

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgen.expression.activations import BUILT_IN, X
-from kgen.expression.form import Expression
+from kgen.expression.form import Expression, Input
 from kgen.expression.text import parse
 from kgen.model.constants import QuantizedConstant, floats_of
-from kgen.model.sizes import Shape
-from kgen.ops.activations import Activation, Clamp, activation_name
+from kgen.model.sizes import Dim, Shape
+from kgen.ops.activations import Activation, Clamp
 from kgen.ops.candidates import Candidates
 from kgen.ops.quant import Quant
 from kgen.ops.types import Array
@@ -23,13 +22,13 @@ UNIT = Quant(1.0)
 class WindowAxis(NamedTuple):
     """The fields of a kgen_pool_axis."""
 
-    inputs: int
-    outputs: int
-    taps: int
+    inputs: Dim
+    outputs: Dim
+    taps: Dim
     stride: int = 1
     dilation: int = 1
-    pad_before: int = 0
-    pad_after: int = 0
+    pad_before: Dim = 0
+    pad_after: Dim = 0
 
 
 Window = tuple[WindowAxis, WindowAxis]  # along the rows, and along the columns
@@ -40,7 +39,7 @@ class Operation:
 
 
 class View(Operation):
-    """After the layout pass, its output is its input's memory."""
+    """It needs no kernel of its own. After the layout pass, its output lies in its inputs' memory."""
 
 
 class Reshape(View):
@@ -52,22 +51,58 @@ class Transpose(View):
     axes: tuple[int, ...]  # the input's axis for each of the output's
 
 
+@dataclass(frozen=True, eq=False)
+class Slice(View):
+    axis: int
+    start: Dim
+    step: int
+
+
+class Expand(View):
+    """Broadcasts its input."""
+
+
 class Publish(Operation):
     """Makes a value one of the model's outputs."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rotate(Operation):
-    """A copy in which the axes of memory from `middle` on come before those from `first` on."""
+    """A copy that transposes each of a batch of dense matrices."""
 
-    first: int
-    middle: int
+    batch: Dim
+    rows: Dim
+    columns: Dim
+
+
+@dataclass(frozen=True, eq=False)
+class Pad(Operation):
+    before: Shape  # on each axis
+    fill: float
 
 
 @dataclass(frozen=True)
-class Pad(Operation):
-    before: tuple[int, ...]  # on each axis
-    fill: float | None  # None makes it a plain copy
+class Take(Operation):
+    """The parts of its first input, along an axis, whose indices are its second."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Scan(Operation):
+    """The running sums along an axis."""
+
+    axis: int
+    is_exclusive: bool = False
+    is_reversed: bool = False
+
+
+@dataclass(frozen=True)
+class Recur(Operation):
+    """One direction of a recurrent layer. Its inputs and its output are those of the kernel."""
+
+    cell: str
+    is_reversed: bool
 
 
 @dataclass(frozen=True)
@@ -90,32 +125,28 @@ class Table(Operation):
     entries: Array  # indexed by the bits of an 8-bit input
 
 
-@dataclass(frozen=True)
-class Activate(Operation):
-    """activation(x * scale + bias)"""
+class Addition(NamedTuple):
+    """What an expression is, if it only adds its first two inputs and clamps the sum."""
 
-    activation: Activation
-    scale: float = 1
-    bias: float = 0
-
-    @property
-    def form(self) -> Expression:
-        lines = [f"x = x * {float(self.scale)} + {float(self.bias)}"] * ((self.scale, self.bias) != (1, 0))
-        if isinstance(self.activation, Clamp):
-            lines += [f"low = {self.activation.lo}", f"high = {self.activation.hi}"]
-        return parse("; ".join([*lines, BUILT_IN[activation_name(self.activation)]]), X)
-
-
-@dataclass(frozen=True)
-class Binary(Operation):
-    """Its second input is broadcast to its first."""
-
-    name: str  # "add" or "mul"
-    activation: Clamp | None = None
+    clamp: Clamp
     quants: tuple[Quant, ...] = (UNIT,) * 3  # on 8 bits: those of its inputs, and then its output's
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Compute(Operation):
+    """An expression with one result."""
+
+    form: Expression
+    shape: Shape  # that its inputs are broadcast to
+    axes: tuple[int, ...] = ()  # that its reductions run over, counted from the end
+    addition: Addition | None = None  # which a layer may take on
+
+
+def copying(dtype: str) -> Expression:
+    return parse("x", {"x": Input(dtype)})
+
+
+@dataclass(frozen=True, eq=False)
 class Pool(Operation):
     name: str  # "max" or "average"
     window: Window
@@ -125,13 +156,8 @@ class Pool(Operation):
 
 
 @dataclass(frozen=True)
-class Softmax(Operation):
-    axes: tuple[int, ...]
-
-
-@dataclass(frozen=True)
 class Multiply(Operation):
-    """The matrix product of its two inputs, by NumPy's rules."""
+    """The matrix product of its two inputs, which have the same rank."""
 
     activation: Activation = None
 
@@ -155,7 +181,7 @@ class Weighted(Operation):
         """With `beta`, and one for each output."""
         if self.bias is None:
             return None
-        values = floats_of(self.bias).reshape(-1) * np.float32(self.beta)
+        values = floats_of(self.bias).reshape(-1).astype(np.float32) * np.float32(self.beta)
         return np.broadcast_to(values, self.weight.shape[self.output_axis])
 
 
@@ -165,3 +191,4 @@ class Layered(Operation):
 
     candidates: Candidates
     shape: Shape  # the fields of a kgen_conv_shape
+    is_dequantized: bool = False  # whether the file has quantized its weights, and it runs on floats

@@ -4,12 +4,17 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import prod
+from typing import Any
+
+from kgen.model.sizes import Shape, count_of
 
 MAX_ELEMENTS = 1 << 31  # of a tensor
 
 _LISTED_CAUSES = 8  # with lines that wrap, about a screen
 _LISTED_OPERATORS = 20
+
+# Those of the ops' own checks, and of arithmetic on a file's numbers.
+NODE_ERRORS = (ValueError, TypeError, ArithmeticError)
 
 RUN_OUTSIDE = "cut it from the model and compute it outside, or export the model without it"
 USE_FLOAT32 = "load the model's float32 file, or quantize that statically to 8 bits"
@@ -29,11 +34,9 @@ class Invalid(Unsupported):
         super().__init__(cause, "mend the model, or export it again")
 
 
-def require_runnable_shape(shape: tuple[int, ...]) -> None:
-    if not 0 < prod(shape) <= MAX_ELEMENTS:
-        raise Unsupported(
-            f"its result of shape {shape} is empty, or has more than 2**31 elements", "give it other sizes"
-        )
+def require_runnable_shape(shape: Shape) -> None:
+    if count_of(shape) > MAX_ELEMENTS:
+        raise Unsupported(f"its result of shape {shape} has more than 2**31 elements", "give it other sizes")
 
 
 def quoted(text: str) -> str:
@@ -52,22 +55,29 @@ class Refusals(Exception):
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, str]] = Counter()  # by operator and cause
         self._examples: dict[tuple[str, str], str] = {}
+        self.certain = self  # those of them that no other sizes or inputs would mend
+        self.wanted_inputs: set[Any] = set()  # the model's inputs whose values would mend some
+        self.wants_sizes = False  # whether fixed sizes might
 
     @contextmanager
     def blaming(self, origin: tuple[str, str]) -> Iterator[None]:
-        """For a node's operator and name. It also gathers the errors of the ops' own checks."""
+        """For a node's operator and name."""
         try:
             yield
-        except (ValueError, TypeError) as error:
-            self._add(*origin, error)
+        except NODE_ERRORS as error:
+            self.add(origin, error)
 
-    def _add(self, operator: str, name: str, error: Exception) -> None:
+    def add(self, origin: tuple[str, str], error: Exception) -> None:
+        operator, name = origin
         without_numbers = re.sub(r"\(.*?\)|\[.*?\]|-?\b\d[\d.e+-]*", "", str(error))
         self._counts[operator, without_numbers] += 1
         self._examples.setdefault((operator, without_numbers), f"{quoted(name)}: {error}")
 
+    def __bool__(self) -> bool:
+        return bool(self._counts)
+
     def raise_any(self) -> None:
-        if self._counts:
+        if self:
             raise self
 
     def __str__(self) -> str:

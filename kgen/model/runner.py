@@ -4,14 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from kgen.model.graph import Value
 from kgen.model.program import Program
+from kgen.model.refusals import quoted
 from kgen.ops.arrays import aligned_empty
 from kgen.ops.types import Array
-from kgen.runtime.bindings import BYTES, ffi, from_buffer
+from kgen.runtime.bindings import BYTES, c_type, ffi, from_buffer, new
 from kgen.runtime.cpu.team import team
-
-_ARENA, _NOWHERE = 0, 1  # the first two bases; the inputs, the outputs and the constants follow
 
 
 class Arenas:
@@ -36,41 +34,28 @@ class Arenas:
 class Runner:
     def __init__(self, program: Program, arenas: Arenas) -> None:
         self.program, self._arenas, self._launch = program, arenas, team().kgen_launch_steps
-        graph, arena = program.graph, program.arena
-        constants = {value: value.constant for value in arena.outside.values() if value.constant is not None}
-        bases = {
-            value: base
-            for base, value in enumerate([*graph.inputs, *graph.outputs, *constants], _NOWHERE + 1)
-        }
-
-        def place(value: Value | None) -> tuple[int, int]:
-            if value is None:
-                return _NOWHERE, 0
-            return (
-                (_ARENA, arena.offsets[value]) if value in arena.offsets else (bases[arena.outside[value]], 0)
-            )
-
-        self._jobs = ffi.new("kgen_job *[]", [step.job for step in program.steps])
-        self._places = ffi.new(
-            "kgen_place[]", [place(value) for step in program.steps for value in step.buffers]
-        )
-        self._constants = [from_buffer(BYTES, array, False) for array in constants.values()]
-        self._outputs = [(program.tensors[y].shape, program.tensors[y].dtype) for y in graph.outputs]
+        self._outputs = [(program.shape_of(y), np.dtype(y.dtype)) for y in program.blueprint.graph.outputs]
+        self._index_type = c_type("size_t *")
 
     def run(self, inputs: list[Array], nanoseconds: Any = ffi.NULL) -> list[Array]:
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        program, outputs = self.program, [np.empty(shape, dtype) for shape, dtype in self._outputs]
         arrays = [from_buffer(BYTES, array, False) for array in inputs + outputs]
-        arena = self._arenas.take(self.program.arena.size)
-        bases = [arena, ffi.NULL, *arrays, *self._constants]
-        status = self._launch(self._jobs, len(self._jobs), self._places, bases, nanoseconds)
+        arena, failed = self._arenas.take(program.arena_size), new(self._index_type)
+        bases = [arena, ffi.NULL, program.block, *arrays]
+        status = self._launch(program.jobs, len(program.jobs), program.places, bases, nanoseconds, failed)
         self._arenas.give_back(arena)
-        if status:
-            raise MemoryError("no memory for a kernel's workspace")
-        return outputs
+        if status == 0:
+            return outputs
+        if status == team().KGEN_BAD_INDEX:
+            operator, name = program.blueprint.steps[failed[0]].node.origin
+            raise IndexError(
+                f"the {operator} node {quoted(name)} has got an index or a length that is out of range"
+            )
+        raise MemoryError("no memory for a kernel's workspace")
 
     def time_steps(self, inputs: list[Array], repeats: int) -> Array:
         """The median microseconds of each step."""
-        times = np.zeros((repeats, len(self._jobs)), np.int64)
+        times = np.zeros((repeats, len(self.program.jobs)), np.int64)
         for row in times:
             self.run(inputs, ffi.from_buffer("int64_t[]", row.data))
         return np.asarray(np.median(times, axis=0) / 1e3)

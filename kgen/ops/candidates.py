@@ -54,10 +54,10 @@ class Candidates:
         self._plan, self._unprepared = library.kgen_plan_conv, library.KGEN_UNPREPARED
         self._call_type, self._job_type = c_type("kgen_conv_call *"), c_type("kgen_job *")
         self._heads = [ffi.new("uint64_t[]", library.HEAD_SIZE // 8) for _ in self.specs]
-        self._choice = ffi.new("kgen_choice *", [other_bytes, len(self.specs), len(self.specs)])
+        self.choice = ffi.new("kgen_choice *", [other_bytes, len(self.specs), len(self.specs)])
         described = layer.described()
         for index, spec in enumerate(self.specs):
-            candidate = self._choice.candidates[index]
+            candidate = self.choice.candidates[index]
             candidate.family = ffi.addressof(library, f"kgen_{spec.template_folder}_family")
             candidate.facts = facts_of(spec, target.tile_on(machine or host().machine, spec.dot)).pointer
             candidate.head = ffi.cast("layer_head *", self._heads[index])
@@ -69,7 +69,7 @@ class Candidates:
         """The index of the best that takes the weights, its parameters and its job. Nothing is compiled."""
         while True:
             parameters, job = new(self._call_type, (ffi.NULL, shape)), new(self._job_type)
-            if (chosen := self._plan(self._choice, parameters, job)) < 0:
+            if (chosen := self._plan(self.choice, parameters, job)) < 0:
                 raise self._refusals[min(self._refusals)]
             if self.takes_weights(index := chosen % self._unprepared):
                 return index, parameters, job
@@ -77,7 +77,7 @@ class Candidates:
     def plan(self, shape: ConvShape) -> tuple[int, Any, Any]:
         """The same, ready to run."""
         parameters, job = new(self._call_type, (ffi.NULL, shape)), new(self._job_type)
-        index = self._plan(self._choice, parameters, job)
+        index = self._plan(self.choice, parameters, job)
         if 0 <= index < self._unprepared:
             return index, parameters, job
         self._prepare(self.describe(shape)[0])
@@ -91,20 +91,20 @@ class Candidates:
         """Bars all but those that are best for one of `shapes`, and returns those."""
         best = {self.describe(shape)[0] for shape in shapes}
         for index in set(range(len(self.specs))) - best:
-            self._choice.candidates[index].is_barred = True
+            self.choice.candidates[index].is_barred = True
         return [self.specs[index] for index in sorted(best)]
 
     def packed_size(self, index: int) -> int:
-        return int(self._choice.candidates[index].head.size)
+        return int(self.choice.candidates[index].head.size)
 
     def _bar(self, index: int, error: Exception) -> None:
         self._refusals[index] = error
-        self._choice.candidates[index].is_barred = True
+        self.choice.candidates[index].is_barred = True
 
     def takes_weights(self, index: int) -> bool:
         if index in self._checked:
             return True
-        candidate, described = self._choice.candidates[index], self.layer.described()
+        candidate, described = self.choice.candidates[index], self.layer.described()
         if status := candidate.family.check(candidate.facts, described.pointer, candidate.head):
             self._bar(index, refusal(status))
         else:
@@ -112,7 +112,7 @@ class Candidates:
         return not status
 
     def _prepare(self, index: int) -> None:
-        spec, candidate = self.specs[index], self._choice.candidates[index]
+        spec, candidate = self.specs[index], self.choice.candidates[index]
         try:
             kernel = kernel_of(spec)
         except BuildError as error:

@@ -9,6 +9,7 @@ import numpy as np
 from kgen.codegen.files import PLANNER
 from kgen.families.fuse import FuseSpec
 from kgen.families.layer import LayerSpec
+from kgen.families.recurrent import RecurrentSpec
 from kgen.families.spec import Spec
 from kgen.runtime.bindings import Struct, c_type, ffi, new
 from kgen.runtime.cpu.kernels import kernel_of
@@ -58,6 +59,13 @@ class JobMaker:
             kernel["parameters"] = facts_of(spec, spec.dot.tile).pointer
         if isinstance(spec, FuseSpec):
             self._facts = Struct.of("fuse_facts", spec.fuse_facts)
+            kernel["parameters"] = self._facts.pointer
+        if isinstance(spec, RecurrentSpec):
+            dot = spec.product.dot
+            dot_facts = Struct.of("dot_facts", dot.facts(dot.tile))
+            self._facts = Struct.of(
+                "recurrent_facts", {"dot": dot_facts, "gates": spec.gates, "states": spec.states}
+            )
             kernel["parameters"] = self._facts.pointer
         self.kernel = new(self._type, kernel)
 

@@ -12,7 +12,17 @@ from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.conversions import ConversionCase, draw_cast, draw_quantization, draw_relayout
 from kgen.verify.fuse import FuseCase, draw_fuse
 from kgen.verify.matmul import DynamicCase, MatmulCase, draw_dynamic, draw_linear, draw_matmul
-from kgen.verify.model_ops import ModelOpCase, draw_binary, draw_place, draw_pool, draw_softmax, draw_table
+from kgen.verify.model_ops import (
+    ModelOpCase,
+    draw_binary,
+    draw_place,
+    draw_pool,
+    draw_recurrent,
+    draw_scan,
+    draw_softmax,
+    draw_table,
+    draw_take,
+)
 from kgen.verify.residual import ResidualCase, draw_residual
 
 Case = ConvCase | ConversionCase | DynamicCase | MatmulCase | ResidualCase | ModelOpCase | FuseCase
@@ -36,6 +46,9 @@ _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "place": draw_place,
     "table": draw_table,
     "softmax": draw_softmax,
+    "take": draw_take,
+    "scan": draw_scan,
+    "recurrent": draw_recurrent,
 }
 
 

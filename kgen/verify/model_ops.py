@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from kgen.families.one_type import OneTypeSpec
+from kgen.families.recurrent import RecurrentSpec
 from kgen.ops.quant import Quant, c_quant
 from kgen.ops.types import Array
 from kgen.reference import model_ops as reference
+from kgen.reference.recurrent import recurrent
 from kgen.runtime.bindings import Struct
 from kgen.runtime.planner import Call
 from kgen.verify.draw import draw_bytes, pick
@@ -23,6 +25,7 @@ class ModelOpCase:
     inputs: tuple[Array, ...]
     expected: Array
     tolerance: float = 0
+    least_error: float = 0  # that is allowed however small a value is
 
     def trial(self) -> Trial:
         parameters = Struct.of(self.spec.parameters_type, self.fields)
@@ -33,7 +36,7 @@ class ModelOpCase:
 
     def count_wrong(self, result: Array) -> int:
         close = np.isclose(
-            result.reshape(self.expected.shape), self.expected, self.tolerance, self.tolerance * 1e-20
+            result.reshape(self.expected.shape), self.expected, self.tolerance, self.least_error
         )
         return int(np.count_nonzero(~close))
 
@@ -116,4 +119,33 @@ def draw_table(spec: OneTypeSpec, rng: np.random.Generator) -> ModelOpCase:
 def draw_softmax(spec: OneTypeSpec, rng: np.random.Generator) -> ModelOpCase:
     x = _draw_images(spec, rng)
     fields = {"rows": x.size // x.shape[3], "columns": x.shape[3]}
-    return ModelOpCase(spec, fields, (x,), reference.softmax(x), tolerance=1e-5)
+    return ModelOpCase(spec, fields, (x,), reference.softmax(x), 1e-5, 1e-25)
+
+
+def draw_take(spec: OneTypeSpec, rng: np.random.Generator) -> ModelOpCase:
+    outer, size, count = rng.integers(1, 9, 3).tolist()
+    x = draw_bytes(rng, "uint8", (outer, size, pick(rng, 1, 2, 3, 4, 8, 70)))
+    indices = rng.integers(-size, size, count)
+    fields = {"outer": outer, "size": size, "inner": x.shape[2], "count": count}
+    return ModelOpCase(spec, fields, (x, indices), x[:, indices])
+
+
+def draw_scan(spec: OneTypeSpec, rng: np.random.Generator) -> ModelOpCase:
+    shape = rng.integers(1, (5, 40, 5)).tolist()
+    is_exclusive, is_reversed = pick(rng, False, True), pick(rng, False, True)
+    x = draw_values(rng, "float32", shape) if spec.dtype == "float32" else rng.integers(1 << 63, size=shape)
+    x, direction = x.astype(spec.dtype), -1 if is_reversed else 1
+    sums = np.cumulative_sum(x[:, ::direction], axis=1, dtype=x.dtype, include_initial=True)
+    fields = dict(zip(("outer", "size", "inner"), shape, strict=True))
+    fields |= {"is_exclusive": is_exclusive, "is_reversed": is_reversed}
+    return ModelOpCase(spec, fields, (x,), (sums[:, :-1] if is_exclusive else sums[:, 1:])[:, ::direction])
+
+
+def draw_recurrent(spec: RecurrentSpec, rng: np.random.Generator) -> ModelOpCase:
+    length, batch, size = (int(rng.integers(1, most)) for most in (6, 9, pick(rng, 16, 70)))
+    gates, is_reversed = (spec.gates, size), pick(rng, False, True)
+    shapes = ((length, batch, *gates), (size, *gates), gates, (spec.states, batch, size))
+    inputs, weights, bias, states = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    arrays = (inputs, weights / size**0.5, bias, states, rng.integers(0, length + 1, batch, np.int32))
+    fields = {"length": length, "batch": batch, "size": size, "is_reversed": is_reversed}
+    return ModelOpCase(spec, fields, arrays, recurrent(spec.operation, *arrays, is_reversed), 1e-5, 1e-5)

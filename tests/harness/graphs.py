@@ -20,6 +20,20 @@ class Graph:
     def __init__(self, shape, dtype="float32", opset=17):
         self.shape, self.dtype, self.opset = shape, np.dtype(dtype), opset
         self.nodes, self.constants, self.rng = [], [], np.random.default_rng(0)
+        self.inputs = []
+        self.input("x", shape, dtype)
+
+    def input(self, name, shape, dtype="float32"):
+        self.inputs.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+        )
+        return name
+
+    def several(self, operator, count, *inputs, **attributes):
+        """Adds a node with `count` outputs."""
+        first = getattr(self, operator)(*inputs, **attributes)
+        self.nodes[-1].output.extend(f"{first}_{index}" for index in range(1, count))
+        return list(self.nodes[-1].output)
 
     def __getattr__(self, operator):
         def add(*inputs, **attributes):
@@ -49,9 +63,12 @@ class Graph:
         )
 
     def untyped_model(self, *outputs):
-        x = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(self.dtype), self.shape)
         graph = helper.make_graph(
-            self.nodes, "test", [x], list(map(helper.make_empty_tensor_value_info, outputs)), self.constants
+            self.nodes,
+            "test",
+            self.inputs,
+            list(map(helper.make_empty_tensor_value_info, outputs)),
+            self.constants,
         )
         imports = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=imports, ir_version=10)
@@ -75,7 +92,7 @@ def judge(path, x):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(str(path), options).run(None, {"x": x})
+    return onnxruntime.InferenceSession(str(path), options).run(None, x if isinstance(x, dict) else {"x": x})
 
 
 def quantize(graph, path, form, activations="QUInt8", per_channel=True):

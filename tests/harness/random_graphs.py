@@ -30,6 +30,7 @@ class RandomGraph(Graph):
         self.known = {"x": self.x}
         steps = [self.convolve] * 3 + [self.combine] * 2
         steps += [self.multiply, self.activate, self.pool, self.reshape, self.pad, self.join, self.by_batch]
+        steps += [self.view] * 3 + [self.reduce, self.gather]
         is_quantized, name = rng.random() < 0.6, "x"
         for _ in range(rng.integers(1, 6)):
             if is_quantized and self.is_exact and rng.random() < 0.85:
@@ -140,6 +141,36 @@ class RandomGraph(Graph):
     def join(self, x, shape):
         other = pick(self.rng, *(name for name, value in self.known.items() if value.shape == shape))
         return self.Concat(x, other, axis=int(self.rng.integers(-len(shape), len(shape)))) if shape else None
+
+    def view(self, x, shape):
+        if not shape:
+            return None
+        axis = int(self.rng.integers(len(shape)))
+        start, end, step = pick(self.rng, (shape[axis] // 2, 99, 1), (0, 99, 2), (-1, -99, -1), (0, 1, 1))
+        repeats = self.rng.integers(1, 3, len(shape))
+        return pick(
+            self.rng,
+            lambda: self.Transpose(x, perm=self.rng.permutation(len(shape)).tolist()),
+            lambda: self.Slice(x, [start], [end], [axis], [step]),
+            lambda: self.Expand(self.Unsqueeze(x, [axis]), [3, *[1] * (len(shape) - axis)]),
+            lambda: self.Tile(x, repeats),
+            lambda: self.Pad(x, np.tile(repeats - 1, 2), mode=pick(self.rng, "edge", "wrap")),
+        )()
+
+    def reduce(self, x, shape):
+        axes = np.flatnonzero(self.rng.integers(0, 2, len(shape)))
+        if not len(axes):
+            return None
+        self.is_exact = False
+        reduced = pick(self.rng, self.ReduceSum, self.ReduceMax)(x, axes)
+        return pick(self.rng, reduced, self.Sub(x, reduced))
+
+    def gather(self, x, shape):
+        if not shape:
+            return None
+        axis = int(self.rng.integers(len(shape)))
+        indices = self.rng.integers(-shape[axis], shape[axis], pick(self.rng, (), (3,), (2, 2)))
+        return pick(self.rng, lambda: self.Gather(x, indices, axis=axis), lambda: self.CumSum(x, axis))()
 
     def by_batch(self, x, shape):
         batch = self.Cast(self.Gather(self.Shape("x"), 0), to=TensorProto.FLOAT)

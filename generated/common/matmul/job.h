@@ -137,4 +137,12 @@ kgen_job *kgen_plan_product(const kgen_product_start *start, const ptrdiff_t *ax
   return &product->job;
 }
 
+int kgen_plan_product_step(const void *kernel, void *parameters, kgen_job *job) {
+  kgen_product_step *step = parameters;
+  step->start.kernel = kernel;
+  if (!kgen_plan_product(&step->start, step->axes, step->rank, step->rank, &step->product)) return KGEN_INVALID_CALL;
+  *job = step->product.job;
+  return 0;
+}
+
 #endif  // KGEN_COMMON_MATMUL_JOB_H

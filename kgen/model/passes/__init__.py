@@ -3,21 +3,29 @@
 from kgen.model.graph import Graph
 from kgen.model.layer_store import LayerStore
 from kgen.model.passes.activations import fuse_activations
+from kgen.model.passes.chains import fuse_chains
 from kgen.model.passes.layers import make_layers
 from kgen.model.passes.layout import lay_out
-from kgen.model.passes.moves import clear_moves
+from kgen.model.passes.moves import dequantize_after_moves, move_after_epilogues
 from kgen.model.passes.padding import fuse_padding
 from kgen.model.passes.quantize import fuse_quantization
+from kgen.model.passes.repeats import merge_quantizations, nest_concatenations
 from kgen.model.passes.residuals import fuse_residuals
 from kgen.model.passes.tables import make_tables
+from kgen.model.passes.weights import fold_into_weights
 
 _BEFORE_LAYERS = (
-    clear_moves,
+    merge_quantizations,
+    dequantize_after_moves,
+    fold_into_weights,
+    fuse_chains,
+    move_after_epilogues,
     make_tables,
     fuse_activations,
     fuse_quantization,
     make_tables,  # again, for those that change one 8-bit type to the other
     fuse_padding,
+    nest_concatenations,
     lay_out,
 )
 

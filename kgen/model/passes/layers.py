@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.model.constants import floats_of
+from kgen.model.constants import QuantizedConstant, floats_of
 from kgen.model.graph import Graph, Node, Value
 from kgen.model.layer_store import LayerStore
 from kgen.model.operations import Layered, Weighted
@@ -16,7 +16,7 @@ from kgen.ops.layer import Layer
 
 def _float_arguments(operation: Weighted) -> dict[str, Any]:
     weight = np.moveaxis(floats_of(operation.weight), operation.output_axis, 0)
-    scaled = weight if operation.alpha == 1 else weight * np.float32(operation.alpha)
+    scaled = weight if operation.alpha == 1 else weight * weight.dtype.type(operation.alpha)
     return {"weight": scaled, "bias": operation.float_bias}
 
 
@@ -40,9 +40,9 @@ def _make_layer(store: LayerStore, rewriter: Rewriter, node: Node) -> Value | No
     if not isinstance(node.operation, Weighted):
         return None
     layer, shape = _weighted(node.operation, node.inputs[0], store.target)
-    return rewriter.add(
-        Layered(store.candidates(layer, node.origin), shape), node.inputs, node.output, node.origin
-    )
+    is_dequantized = isinstance(node.operation.weight, QuantizedConstant) and not layer.quantization
+    operation = Layered(store.candidates(layer, node.origin), shape, is_dequantized)
+    return rewriter.add(operation, node.inputs, node.output, node.origin)
 
 
 def make_layers(graph: Graph, store: LayerStore) -> Graph:

@@ -6,8 +6,21 @@ import numpy as np
 
 from kgen.model.constants import dequantize_constant, quantize_constant
 from kgen.model.graph import Graph, Node, Value
-from kgen.model.operations import Activate, Dequantize, Operation, Pad, Pool, Quantize, Reshape, View
+from kgen.model.operations import (
+    Compute,
+    Dequantize,
+    Multiply,
+    Operation,
+    Pad,
+    Pool,
+    Quantize,
+    Reshape,
+    Transpose,
+    View,
+    Weighted,
+)
 from kgen.model.passes.rewrite import Rewriter, rewrite
+from kgen.model.sizes import same_shape
 from kgen.ops.quant import Quant
 
 
@@ -31,18 +44,28 @@ def _dequantize_later(rewriter: Rewriter, node: Node) -> Value | None:
     return rewriter.add(Dequantize(quant), (moved,), node.output, dequantizing.origin)
 
 
-def _reshape_later(rewriter: Rewriter, node: Node) -> Value | None:
-    operation, reshaping = node.operation, rewriter.sole_source(node.inputs[0])
-    if not reshaping or not isinstance(reshaping.operation, Reshape):
+def _move_later(rewriter: Rewriter, node: Node) -> Value | None:
+    operation, x, moves = node.operation, node.inputs[0], list[Node]()
+    is_quantization = isinstance(operation, Quantize) and operation.quant.axis is None
+    is_activation = isinstance(operation, Compute) and len(node.inputs) == 1 and not operation.form.reduces
+    if not (is_quantization or is_activation) or not same_shape(x.shape, node.output.shape):
         return None
-    (x,) = reshaping.inputs
-    if isinstance(operation, Activate) or (isinstance(operation, Quantize) and operation.quant.axis is None):
-        x = rewriter.add(operation, (x,), Value(x.shape, node.output.dtype), node.origin)
-    elif not isinstance(operation, Reshape):
+    while (source := rewriter.sole_source(x)) and isinstance(source.operation, Reshape | Transpose):
+        x = source.inputs[0]
+        moves.append(source)
+    if not moves or not (is_quantization or (source and isinstance(source.operation, Weighted | Multiply))):
         return None
-    return rewriter.add(reshaping.operation, (x,), node.output, reshaping.origin)
+    operation = replace(operation, shape=x.shape) if isinstance(operation, Compute) else operation
+    x = rewriter.add(operation, (x,), Value(x.shape, node.output.dtype), node.origin)
+    for move in reversed(moves):
+        x = rewriter.add(move.operation, (x,), Value(move.output.shape, x.dtype), move.origin)
+    return x
 
 
-def clear_moves(graph: Graph) -> Graph:
-    """Values are moved before they are dequantized, and reshaped after they are activated or quantized."""
-    return rewrite(rewrite(graph, _dequantize_later), _reshape_later)
+def dequantize_after_moves(graph: Graph) -> Graph:
+    return rewrite(graph, _dequantize_later)
+
+
+def move_after_epilogues(graph: Graph) -> Graph:
+    """Values are reshaped and transposed after they are quantized, and a layer's after they are activated."""
+    return rewrite(graph, _move_later)

@@ -9,11 +9,9 @@ from kgen.model.sizes import Dim, same_shape
 from kgen.ops.window import MAX_PADDING
 
 
-def _widened(axis: WindowAxis, before: int, inputs: Dim) -> WindowAxis:
-    after = axis.inputs - before - int(inputs)
-    return axis._replace(
-        inputs=int(inputs), pad_before=axis.pad_before + before, pad_after=axis.pad_after + after
-    )
+def _widened(axis: WindowAxis, before: Dim, inputs: Dim) -> WindowAxis:
+    after = axis.inputs - before - inputs
+    return axis._replace(inputs=inputs, pad_before=axis.pad_before + before, pad_after=axis.pad_after + after)
 
 
 def _fuse(rewriter: Rewriter, node: Node) -> Value | None:

@@ -1,13 +1,20 @@
-"""Runs on 8 bits each operation whose inputs are dequantized and whose result is quantized."""
+"""Runs on 8 bits each layer whose input is dequantized and whose result is quantized.
+
+An expression takes on whichever of the two it has.
+"""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from kgen.expression.form import Input
+from kgen.expression.text import parse
 from kgen.model.constants import QuantizedConstant, all_bytes, floats_of
 from kgen.model.graph import Graph, Node, Origin, Value
-from kgen.model.operations import Binary, Pool, Quantize, Table, Weighted
+from kgen.model.operations import Addition, Compute, Pool, Quantize, Table, Weighted
+from kgen.model.passes.activations import clamp_of
+from kgen.model.passes.chains import joined
 from kgen.model.passes.rewrite import Rewriter, rewrite
 from kgen.ops.layer import FloatBias
 from kgen.ops.quant import Quant
@@ -45,7 +52,7 @@ def _joins_the_sum(steps: Array, weight: Array, weight_quant: Quant, gains: Arra
 def _byte_arguments(layer: Weighted, input_quant: Quant, output_quant: Quant) -> dict[str, Any] | None:
     """None if it has to stay on floats."""
     weight = layer.weight
-    if not isinstance(weight, QuantizedConstant) or not layer.alpha > 0 or layer.activation == "sigmoid":
+    if not isinstance(weight, QuantizedConstant) or not layer.alpha > 0:
         return None
     if weight.integers.itemsize != 1 or weight.quant.axis not in (None, layer.output_axis):
         return None
@@ -79,25 +86,64 @@ def _retyped(rewriter: Rewriter, x: Value, quant: Quant, dtype: str, origin: Ori
     return rewriter.add(flipping, (x,), Value(x.shape, dtype), origin), Quant(quant.scale, zero_point, dtype)
 
 
+def _converting(x: Value, y: Value, quant: Quant, origin: Origin) -> Node:
+    """A quantization or a dequantization as an expression. One kernel serves all its numbers."""
+    inputs = {
+        "x": Input(x.dtype),
+        "scale": Input("float32", is_number=True, may_be_nan=False),
+        "zero_point": Input("int32", is_number=True),
+    }
+    text = (
+        "(x - zero_point) * scale"
+        if y.dtype == "float32"
+        else "where(x == x, rint(x / scale), 0) + zero_point"
+    )
+    numbers = (np.array(quant.scale, np.float32), np.array(quant.zero_point, np.int32))
+    operation = Compute(parse(text, inputs, y.dtype), y.shape)
+    return Node(operation, (x, *map(Value.of_constant, numbers)), y, origin)
+
+
+def _expression_on_bytes(
+    rewriter: Rewriter, node: Node, operation: Compute, quantizing: Node | None
+) -> Value:
+    """With its dequantizations, and with the quantization after it."""
+    operands = {x: steps for x in node.inputs if (steps := rewriter.dequantized(x))}
+    nodes = [*(_converting(steps, x, quant, node.origin) for x, (steps, quant) in operands.items()), node]
+    addition = None
+    if quantizing and isinstance(quantizing.operation, Quantize):
+        nodes.append(_converting(node.output, quantizing.output, quantizing.operation.quant, node.origin))
+        if len(operands) == len(node.inputs) == 2 and (clamp := clamp_of(operation.form)):
+            addition = Addition(
+                clamp, (*(quant for _, quant in operands.values()), quantizing.operation.quant)
+            )
+    whole = joined(nodes, operation.shape, operation.axes, node.origin)
+    assert isinstance(whole.operation, Compute)
+    return rewriter.add(replace(whole.operation, addition=addition), whole.inputs, whole.output, whole.origin)
+
+
 def _fuse(rewriter: Rewriter, node: Node) -> Value | None:
     source = rewriter.sole_source(node.inputs[0])
     if not (source and isinstance(node.operation, Quantize) and node.operation.quant.axis is None):
         return None
     operation, quant, origin = source.operation, node.operation.quant, source.origin
-    operands = [operand for x in source.inputs if (operand := rewriter.dequantized(x))]
-    if len(operands) < len(source.inputs):
+    if isinstance(operation, Compute):
+        return _expression_on_bytes(rewriter, source, operation, node)
+    if not (operand := rewriter.dequantized(source.inputs[0])):
         return None
-    if isinstance(operation, Weighted):
-        x, input_quant = operands[0]
-        if arguments := _byte_arguments(operation, input_quant, quant):
-            return rewriter.add(replace(operation, byte_arguments=arguments), (x,), node.output, origin)
-    if isinstance(operation, Binary | Pool):
-        inputs, quants = zip(
-            *(_retyped(rewriter, *each, quant.dtype, origin) for each in operands), strict=True
-        )
-        return rewriter.add(replace(operation, quants=(*quants, quant)), inputs, node.output, origin)
+    x, input_quant = operand
+    if isinstance(operation, Weighted) and (arguments := _byte_arguments(operation, input_quant, quant)):
+        return rewriter.add(replace(operation, byte_arguments=arguments), (x,), node.output, origin)
+    if isinstance(operation, Pool):
+        x, input_quant = _retyped(rewriter, x, input_quant, quant.dtype, origin)
+        return rewriter.add(replace(operation, quants=(input_quant, quant)), (x,), node.output, origin)
+    return None
+
+
+def _read_bytes(rewriter: Rewriter, node: Node) -> Value | None:
+    if isinstance(node.operation, Compute) and any(map(rewriter.dequantized, node.inputs)):
+        return _expression_on_bytes(rewriter, node, node.operation, None)
     return None
 
 
 def fuse_quantization(graph: Graph) -> Graph:
-    return rewrite(graph, _fuse)
+    return rewrite(rewrite(graph, _fuse), _read_bytes)

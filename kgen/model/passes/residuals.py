@@ -5,43 +5,62 @@ from dataclasses import replace
 
 from kgen.model.graph import Graph, Node, Origin, Value
 from kgen.model.layer_store import LayerStore
-from kgen.model.operations import UNLIMITED, Binary, Layered, View
+from kgen.model.operations import Addition, Compute, Layered, View
+from kgen.model.passes.activations import clamp_of
 from kgen.model.sizes import same_shape
+from kgen.model.strides import is_whole, strides_along
 from kgen.ops.activations import Residual
 from kgen.ops.layer import Layer
 from kgen.ops.quant import c_quant
 
 
-def _adding(layer: Layer, add: Binary, own: int) -> Layer | None:
+def _adding(layer: Layer, add: Addition, own: int) -> Layer | None:
     """The layer with the addition, whose input `own` is the layer's result."""
     # Parts of a vector are slow to load.
     has_whole_vectors = layer.output_channels // layer.groups % layer.spec.dot.lanes == 0
     if layer.activation is not None or layer.spec.family == "depthwise" or not has_whole_vectors:
         return None
     if not (quants := layer.quantization):
-        return layer.with_activation(Residual(add.activation or UNLIMITED))
+        return layer.with_activation(Residual(add.clamp))
     # A file may dequantize with another scale than it has quantized with.
     if not quants.output or c_quant(quants.output) != c_quant(add.quants[own]):
         return None
-    return layer.with_activation(Residual(add.activation or UNLIMITED, add.quants[1 - own], add.quants[2]))
+    return layer.with_activation(Residual(add.clamp, add.quants[1 - own], add.quants[2]))
 
 
-def _fused(writer: Node, node: Node, own: int, store: LayerStore) -> Node | None:
-    if not (isinstance(writer.operation, Layered) and isinstance(node.operation, Binary)):
+def _fused(writer: Node, node: Node, add: Addition, own: int, store: LayerStore) -> Node | None:
+    if not isinstance(writer.operation, Layered) or writer.output.home:
         return None
-    if not (layer := _adding(writer.operation.candidates.layer, node.operation, own)):
+    if not (layer := _adding(writer.operation.candidates.layer, add, own)):
         return None
-    origin = Origin(f"{writer.origin.operator}+{node.origin.operator}", writer.origin.name)
+    origin = Origin(f"{writer.origin.operator}+Add", writer.origin.name)
     candidates = store.candidates(layer, origin)
     if not candidates.takes_weights(0):  # the scales are too far apart
         return None
     operation = replace(writer.operation, candidates=candidates)
-    return Node(operation, (writer.inputs[0], node.inputs[1 - own]), node.output, origin)
+    return Node(operation, (writer.inputs[0], _terms(node)[1 - own]), node.output, origin)
 
 
-def _is_plain_add(node: Node) -> bool:
-    is_add = isinstance(node.operation, Binary) and node.operation.name == "add"
-    return is_add and same_shape(node.inputs[0].shape, node.inputs[1].shape)
+def _terms(node: Node) -> list[Value]:
+    """Its inputs, less the numbers of their quantization."""
+    assert isinstance(node.operation, Compute)
+    return [x for x, kind in zip(node.inputs, node.operation.form.inputs, strict=True) if not kind.is_number]
+
+
+def _addition(node: Node) -> Addition | None:
+    """If it adds two values that each fill their memory, and lie there just as the sum does."""
+    operation, y = node.operation, node.output
+    if not isinstance(operation, Compute) or y.home or len(terms := _terms(node)) != 2:
+        return None
+    strides = tuple(strides_along(y, len(y.shape)))
+    for x in terms:
+        lies_alike = same_shape(x.shape, y.shape) and same_shape(
+            tuple(strides_along(x, len(y.shape))), strides
+        )
+        if x.dtype != y.dtype or not lies_alike or not is_whole(x):
+            return None
+    clamp = clamp_of(operation.form) if y.dtype == "float32" else None
+    return Addition(clamp) if clamp else operation.addition
 
 
 def fuse_residuals(graph: Graph, store: LayerStore) -> Graph:
@@ -54,14 +73,19 @@ def fuse_residuals(graph: Graph, store: LayerStore) -> Graph:
     for node in graph.nodes:
         if not isinstance(node.operation, View):
             unread.subtract(owners[x] for x in node.inputs)
-        for own in (0, 1) if _is_plain_add(node) else ():
-            result, shortcut = owners[node.inputs[own]], owners[node.inputs[1 - own]]
+        for own in (0, 1) if (add := _addition(node)) else ():
+            result, shortcut = owners[_terms(node)[own]], owners[_terms(node)[1 - own]]
             if not (writer := writers.get(result)) or readers[result] > 1:
                 continue
             # The layer moves to the Add's place, so its input must last until there.
             source = owners[writer.inputs[0]]
             is_spent = shortcut in writers and not unread[shortcut] and shortcut is not source
-            if is_spent and source not in overwritten and (fused := _fused(writer, node, own, store)):
+            if (
+                add
+                and is_spent
+                and source not in overwritten
+                and (fused := _fused(writer, node, add, own, store))
+            ):
                 overwritten.add(shortcut)
                 node = fused
                 break

@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from kgen.model.graph import Graph, Node, Origin, Value
-from kgen.model.operations import Dequantize, Operation
+from kgen.model.operations import Dequantize, Operation, Weighted
 from kgen.model.refusals import Refusals
+from kgen.model.sizes import with_rank
 from kgen.ops.quant import Quant
+from kgen.ops.types import Array
 
 
 class Rewriter:
@@ -61,3 +65,12 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
             rewriter.visit(node, rule)
     refusals.raise_any()
     return replace(graph, outputs=tuple(map(rewriter.current, graph.outputs))).with_nodes(rewriter.nodes)
+
+
+def per_channel(constant: Value, y: Value, layer: Weighted) -> Array | None:
+    """Its finite floats for each channel of the layer's result `y`, if no other axis changes them."""
+    array, channels = constant.constant, layer.weight.shape[layer.output_axis]
+    if array is None or array.dtype.kind != "f" or not np.isfinite(array).all():
+        return None
+    along_channels = with_rank(array.shape, len(y.shape))[1 if layer.window else -1]
+    return np.full(channels, array.reshape(-1), np.float32) if array.size == along_channels else None

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kgen.expression.evaluate import evaluate
+from kgen.families.dtypes import BYTE_DTYPES
 from kgen.model.constants import all_bytes, dequantize_constant, quantize_constant
 from kgen.model.graph import Graph, Node, Origin, Value
-from kgen.model.operations import Activate, Binary, Concat, Dequantize, Quantize, Reshape, Table
+from kgen.model.operations import Compute, Concat, Dequantize, Quantize, Reshape, Table
 from kgen.model.passes.rewrite import Rewriter, rewrite
+from kgen.model.sizes import same_shape
 from kgen.ops.types import Array
 
 
@@ -46,7 +48,7 @@ class _Tables:
             return None
         self._functions[node.output] = function
         base, values, origin = function
-        if node.output.dtype == "float32":
+        if node.output.dtype not in BYTE_DTYPES:
             return None  # its kernel stays, in case floats are needed
         if not np.array_equal(values.view(np.uint8), all_bytes("uint8")):
             return rewriter.add(Table(values), (base,), node.output, origin)
@@ -57,7 +59,8 @@ class _Tables:
     def _function_of(self, node: Node) -> _Function | None:
         operation, x = node.operation, node.inputs[0]
         known = self._functions.get(x)
-        if isinstance(operation, Table | Dequantize):
+        is_on_bytes = isinstance(operation, Compute) and len(node.inputs) == 1 and x.dtype in BYTE_DTYPES
+        if is_on_bytes or isinstance(operation, Table | Dequantize):
             known = known or _Function(x, all_bytes(x.dtype), node.origin)
         if not known:
             return None
@@ -69,21 +72,12 @@ class _Tables:
                 return _Function(base, dequantize_constant(values, quant), node.origin)
             case Quantize(quant) if quant.axis is None:
                 return _Function(base, quantize_constant(values, quant), origin)
-            case Activate():
-                return _Function(base, evaluate(operation.form, values), node.origin)
-            case Binary(name) if (other := self._operand(node.inputs[1], base)) is not None:
-                return _Function(base, values + other if name == "add" else values * other, node.origin)
+            case Compute(form) if not form.reduces and same_shape(base.shape, node.output.shape):
+                functions = [known, *map(self._functions.get, node.inputs[1:])]
+                operands = [each.values for each in functions if each and each.base is base]
+                if len(operands) == len(functions):
+                    return _Function(base, evaluate(form, *operands), node.origin)
         return None
-
-    def _operand(self, value: Value, base: Value) -> Array | None:
-        """Its values if it is one number, or another function of `base`."""
-        function = self._functions.get(value)
-        if function and function.base is base:
-            return function.values
-        constant = function.base.constant if function else value.constant
-        if constant is None or constant.size != 1:
-            return None
-        return function.values[constant.reshape(1).view(np.uint8)] if function else constant.reshape(1)
 
 
 def make_tables(graph: Graph) -> Graph:

@@ -1,80 +1,159 @@
-"""Conv, Gemm and MatMul."""
+"""Convolutions and matrix products."""
 
+from collections.abc import Sequence
 from math import prod
 
-from kgen.model.constants import QuantizedConstant
+import numpy as np
+
+from kgen.model.builder import broadcast_shapes
+from kgen.model.constants import MAX_MADE_ELEMENTS, QuantizedConstant, floats_of
 from kgen.model.graph import Value
-from kgen.model.operations import Multiply, Weighted
-from kgen.model.readers.onnx.elementwise import broadcast_shapes
+from kgen.model.operands import Operand, Sizes
+from kgen.model.operations import Weighted, WindowAxis
 from kgen.model.readers.onnx.node import OnnxNode
-from kgen.model.readers.onnx.operands import is_computed
-from kgen.model.readers.onnx.windows import read_window
+from kgen.model.readers.onnx.windows import AUTO_PADS, FLAT, read_window, window_sizes
 from kgen.model.refusals import Invalid, Unsupported
+from kgen.model.sizes import Dim
 from kgen.ops.types import Array
 
 Constant = Array | QuantizedConstant
 
 
-def _constant(node: OnnxNode, index: int, what: str) -> Constant | None:
-    """A quantized one keeps its integers."""
-    operand = node.optional_input(index)
-    return operand if isinstance(operand, QuantizedConstant) else node.constant(index, what, "float32")
-
-
-def _weights(node: OnnxNode, output_axis: int, beta: float = 1) -> tuple[Constant, Constant | None]:
-    """Input 1, with its outputs along `output_axis`, and any bias."""
-    weight = _constant(node, 1, "weights")
+def _filters(node: OnnxNode) -> tuple[Constant, Constant | None, int]:
+    """The weights, any bias, and the groups."""
+    node.shape(1, len(node.shape(0, 3, 4)))
+    node.require_floats(node.input(0))
+    weight, bias = node.weights(1, "weights"), node.weights(2, "bias")
     assert weight is not None  # the schema asks for it
     if not prod(weight.shape):
         raise Unsupported(f"its weights of shape {weight.shape} are empty")
-    if not beta:  # which leaves the bias out, even one that is not finite
-        node.optional_input(2)
-        return weight, None
-    bias, outputs = _constant(node, 2, "bias"), weight.shape[output_axis]
-    if bias is not None and bias.shape not in ((), (1,), (1, 1), (outputs,), (1, outputs)):
-        raise Unsupported(f"its bias has shape {bias.shape}", "add it in a node of its own")
-    return weight, bias
-
-
-def conv(node: OnnxNode) -> Value:
-    x_shape, weight_shape = node.shape(0, rank=4), tuple(map(int, node.shape(1, rank=4)))
-    groups, outputs = node.attribute("group", 1), weight_shape[0]
-    if groups < 1 or weight_shape[1] * groups != x_shape[1] or outputs % groups:
-        raise Invalid(
-            f"its weights of shape {weight_shape} do not suit {x_shape[1]} channels in {groups} groups"
-        )
-    if tuple(node.attribute("kernel_shape", weight_shape[2:])) != weight_shape[2:]:
+    if tuple(node.attribute("kernel_shape", weight.shape[2:])) != weight.shape[2:]:
         raise Invalid("its kernel_shape is not that of its weights")
-    if node.optional_input(2) is not None and node.shape(2) != (outputs,):
-        raise Invalid(f"its bias has shape {node.shape(2)}, and it has {outputs} outputs")
-    rows, columns = read_window(node, weight_shape[2:])
-    x, (weight, bias) = node.real(0), _weights(node, 0)
-    layer = Weighted(weight, 0, bias, window=(rows, columns), groups=groups)
-    return node.add(layer, x, shape=(x_shape[0], outputs, rows.outputs, columns.outputs))
+    if (groups := node.attribute("group", 1)) < 1 or weight.shape[0] % groups:
+        raise Invalid(f"its weights of shape {weight.shape} do not suit {groups} groups")
+    return weight, bias, groups
 
 
-def _linear(node: OnnxNode, output_axis: int, alpha: float = 1, beta: float = 1) -> Value:
-    x_shape, weight_shape = node.shape(0), node.shape(1, rank=2)
-    if x_shape[-1:] != (weight_shape[1 - output_axis],):
-        raise Invalid(f"its weights of shape {weight_shape} do not suit its input of shape {x_shape}")
-    x, (weight, bias) = node.real(0), _weights(node, output_axis, beta)
-    layer = Weighted(weight, output_axis, bias, alpha, beta)
-    return node.add(layer, x, shape=(*x_shape[:-1], weight_shape[output_axis]))
+def _require_channels(node: OnnxNode, inputs: int, outputs: int, bias: Constant | None) -> None:
+    if (channels := node.shape(0)[1]) != inputs:
+        raise Invalid(f"its weights of shape {node.shape(1)} do not suit {channels} channels")
+    if bias is not None and bias.shape != (outputs,):
+        raise Invalid(f"its bias has shape {bias.shape}, and it has {outputs} outputs")
 
 
-def gemm(node: OnnxNode) -> Value:
-    if node.attribute("transA"):
-        raise Unsupported("it has transA", "transpose the input outside the model")
-    output_axis = 0 if node.attribute("transB") else 1
-    return _linear(node, output_axis, node.attribute("alpha", 1), node.attribute("beta", 1))
+def _convolved(
+    node: OnnxNode, weight: Constant, bias: Constant | None, window: Sequence[WindowAxis], groups: int
+) -> Operand:
+    """Its first input, as images, even if it has only one axis."""
+    x, (rows, columns) = node.input(0), (FLAT, *window)[-2:]
+    filters = node.reshape(weight, (*weight.shape[:2], rows.taps, columns.taps))
+    assert not isinstance(filters, Value | Sizes)
+    layer = Weighted(filters, 0, bias, window=(rows, columns), groups=groups)
+    images = node.reshape(x, (*x.shape[:2], rows.inputs, columns.inputs))
+    return node.add(layer, images, shape=(x.shape[0], weight.shape[0], rows.outputs, columns.outputs))
 
 
-def matmul(node: OnnxNode) -> Value:
-    if not is_computed(node.input(1)) and len(node.shape(1)) == 2:
-        return _linear(node, 1)
-    a, b = node.real(0), node.real(1)
-    if not (a.shape and b.shape) or a.shape[-1] != b.shape[-2:][0]:
-        raise Invalid(f"its inputs of shapes {a.shape} and {b.shape} cannot be multiplied")
-    # A vector gives the result no axis.
-    rows, columns = a.shape[-2:-1], b.shape[-1:] if len(b.shape) > 1 else ()
-    return node.add(Multiply(), a, b, shape=(*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *columns))
+def _conv(node: OnnxNode) -> Operand:
+    weight, bias, groups = _filters(node)
+    _require_channels(node, weight.shape[1] * groups, weight.shape[0], bias)
+    window = read_window(node, weight.shape[2:])
+    y = _convolved(node, weight, bias, window, groups)
+    return node.reshape(y, (*y.shape[:2], *(axis.outputs for axis in window)))
+
+
+def _transposed_window(node: OnnxNode, taps: Sequence[int]) -> list[WindowAxis]:
+    """Here `pad_before` is what is cut from the start of the whole result."""
+    count, mode, axes = len(taps), node.choice("auto_pad", *AUTO_PADS), []
+    strides, dilations = window_sizes(node, "strides", count, 1), window_sizes(node, "dilations", count, 1)
+    pads, extra = window_sizes(node, "pads", 2 * count, 0), window_sizes(node, "output_padding", count, 0)
+    wanted = node.attribute("output_shape", [])[-count:]
+    for axis, inputs in enumerate(node.shape(0)[2:]):
+        whole = (inputs - 1) * strides[axis] + (taps[axis] - 1) * dilations[axis] + 1 + extra[axis]
+        before: Dim = pads[axis]
+        outputs = whole - sum(pads[axis::count])
+        if wanted or mode.startswith("SAME"):
+            outputs = wanted[axis - count] if wanted else inputs * strides[axis]
+            total = max(0, whole - outputs)
+            before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+        if outputs < 1:
+            raise Invalid(f"it leaves nothing of its input of shape {node.shape(0)}")
+        axes.append(WindowAxis(inputs, outputs, taps[axis], strides[axis], dilations[axis], before))
+    return axes
+
+
+def _phase_filters(weight: Array, window: Sequence[WindowAxis], groups: int) -> Array:
+    """As [group][row phase][column phase][output]. Each has the taps that meet one phase of the result."""
+    reaches = [(int(axis.taps) - 1) * axis.dilation + 1 for axis in window]
+    (height, width), (down, across) = (
+        [-(-reach // axis.stride) for reach, axis in zip(reaches, window, strict=True)],
+        [axis.stride for axis in window],
+    )
+    if prod(shape := (*weight.shape[:2], height * down, width * across)) > MAX_MADE_ELEMENTS:
+        raise Unsupported("its strides or dilations are too large for its weights", "give it smaller ones")
+    spread = np.zeros(shape, weight.dtype)
+    spread[..., : reaches[0] : window[0].dilation, : reaches[1] : window[1].dilation] = weight
+    phases = spread.reshape(groups, -1, weight.shape[1], height, down, width, across)[..., ::-1, :, ::-1, :]
+    return phases.transpose(0, 4, 6, 2, 1, 3, 5).reshape(-1, len(weight) // groups, height, width)
+
+
+def _conv_transpose(node: OnnxNode) -> Operand:
+    """A convolution gives each phase of the result channels of its own, and a copy interleaves them."""
+    weight, bias, groups = _filters(node)
+    _require_channels(node, weight.shape[0], weight.shape[1] * groups, bias)
+    given = _transposed_window(node, weight.shape[2:])
+    rows, columns = window = (FLAT, *given)[-2:]
+    filters = _phase_filters(
+        floats_of(weight).reshape(*weight.shape[:2], rows.taps, columns.taps), window, groups
+    )
+    if bias is not None:
+        bias = np.tile(floats_of(bias).reshape(groups, -1), rows.stride * columns.stride).reshape(-1)
+    plain = [
+        WindowAxis(
+            axis.inputs, (axis.pad_before + axis.outputs - 1) // axis.stride + 1, taps, pad_before=taps - 1
+        )
+        for axis, taps in zip(window, filters.shape[2:], strict=True)
+    ]
+    y = _convolved(node, filters, bias, plain, groups)
+    (batch, _, height, width), channels = y.shape, weight.shape[1] * groups
+    y = node.reshape(y, (batch, groups, rows.stride, columns.stride, weight.shape[1], height, width))
+    y = node.transpose(y, (0, 1, 4, 5, 2, 6, 3))
+    y = node.reshape(y, (batch, channels, height * rows.stride, width * columns.stride))
+    y = node.slice(node.slice(y, 2, rows.pad_before, rows.outputs), 3, columns.pad_before, columns.outputs)
+    return node.reshape(y, (batch, channels, *(axis.outputs for axis in given)))
+
+
+def _swapped(node: OnnxNode, index: int, attribute: str) -> Operand:
+    """An input, with its last two axes swapped if the attribute says so."""
+    x, axes = node.input(index), list(range(len(node.shape(index))))
+    return node.transpose(x, axes[:-2] + axes[-2:][::-1]) if node.attribute(attribute) else x
+
+
+def _gemm(node: OnnxNode) -> Operand:
+    node.shape(1, 2)
+    a, b = _swapped(node, 0, "transA"), _swapped(node, 1, "transB")
+    alpha, beta, c = node.attribute("alpha", 1.0), node.attribute("beta", 1.0), node.optional_input(2)
+    if not beta:  # which leaves the bias out, even one that is not finite
+        c = None
+    shape = (*a.shape[:-1], b.shape[1])
+    if a.shape[-1:] != b.shape[:1] or (c is not None and broadcast_shapes(shape, c.shape) != shape):
+        raise Invalid(
+            f"its weights of shape {b.shape}, or its bias, do not suit its input of shape {a.shape}"
+        )
+    node.require_floats(a)
+    if (
+        not isinstance(b, Value | Sizes)
+        and not isinstance(c, Value | Sizes)
+        and (c is None or c.shape[:-1] in ((), (1,)))
+    ):
+        return node.add(Weighted(b, 1, c, alpha, beta), a, shape=shape)
+    y = node.multiply(a, b)
+    y = y if alpha == 1 else node.compute("x * alpha", x=y, alpha=alpha)
+    return y if c is None else node.compute("x + c * beta", x=y, c=c, beta=beta)
+
+
+OPERATORS = {
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "Gemm": _gemm,
+    "MatMul": lambda node: node.multiply(*node.inputs),
+}

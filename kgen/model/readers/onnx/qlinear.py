@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from onnx import AttributeProto, NodeProto, helper
 
+from kgen.model.operands import Operand
 from kgen.model.readers.onnx.node import checked_schema
-from kgen.model.readers.onnx.operands import Operand, dtype_of
 from kgen.model.refusals import Invalid, Unsupported
 from kgen.model.sizes import count_of
 
@@ -108,6 +109,8 @@ def rewrite(node: NodeProto, values: Mapping[str, Operand], opset: int) -> Itera
     yield real, float_opset
     if not gives_floats:
         # Without a zero point, the output has the input's type.
-        dtype = helper.np_dtype_to_tensor_dtype(dtype_of(values[output_zero_point or inputs[starts[0]]]))
+        dtype = helper.np_dtype_to_tensor_dtype(
+            np.dtype(values[output_zero_point or inputs[starts[0]]].dtype)
+        )
         sources = [real.output[0], output_scale, output_zero_point]
         yield make("QuantizeLinear", sources, output_dtype=dtype), _QUANTIZATION_OPSET

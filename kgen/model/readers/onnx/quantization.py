@@ -4,9 +4,10 @@ import numpy as np
 
 from kgen.families.dtypes import BYTE_DTYPES
 from kgen.model.constants import QuantizedConstant, quantize_constant
+from kgen.model.graph import Value
+from kgen.model.operands import Operand, dtype_of
 from kgen.model.operations import Dequantize, Quantize
 from kgen.model.readers.onnx.node import OnnxNode
-from kgen.model.readers.onnx.operands import Operand, dtype_of, is_computed
 from kgen.model.readers.onnx.parse import dtype_of_code
 from kgen.model.refusals import USE_FLOAT32, Unsupported
 from kgen.ops.quant import Quant
@@ -30,10 +31,10 @@ def _quant(node: OnnxNode, dtype: str) -> Quant:
         raise Unsupported("its scale is in blocks", USE_FLOAT32)
     byte_dtype = dtype if dtype in BYTE_DTYPES else "int8"
     if scale.size == zero_point.size == 1:
-        node.attribute("axis")  # which one scale makes no use of
+        node.ignore("axis")  # which one scale makes no use of
         return Quant(scale.item(), zero_point.item(), byte_dtype)
     axis = node.axis(len(shape), 1)
-    if not {scale.shape, zero_point.shape} <= {(), (1,), (shape[axis],)}:
+    if any(each.shape not in ((), (1,), (shape[axis],)) for each in (scale, zero_point)):
         raise Unsupported(
             f"its scale of shape {scale.shape} and zero point of shape {zero_point.shape} do not suit axis "
             f"{axis} of {shape}",
@@ -42,28 +43,31 @@ def _quant(node: OnnxNode, dtype: str) -> Quant:
     return Quant(scale, zero_point, byte_dtype, axis=axis)
 
 
-def quantize(node: OnnxNode) -> Operand:
+def _quantize(node: OnnxNode) -> Operand:
     x, zero_point = node.input(0), node.optional_input(2)
-    dtype = _declared_dtype(node, "output_dtype") or (
-        "uint8" if zero_point is None else dtype_of(zero_point).name
-    )
+    dtype = _declared_dtype(node, "output_dtype") or ("uint8" if zero_point is None else dtype_of(zero_point))
     if dtype not in BYTE_DTYPES:
         raise Unsupported(f"it is to {dtype}, not to int8 or uint8", USE_FLOAT32)
     _require_float32(node, "precision")
-    node.attribute("saturate")  # which is only for 8-bit floats
+    node.ignore("saturate")  # which is only for 8-bit floats
     quant = _quant(node, dtype)
-    if not is_computed(x):
+    if not isinstance(x, Value):
         return quantize_constant(np.asarray(node.constant(0, "x", "float32", "int32")), quant)
-    return node.add(Quantize(quant), node.real(0), dtype=dtype)
+    if x.dtype != "float32":
+        raise Unsupported(f"it is on {x.dtype}, not on float32", USE_FLOAT32)
+    return node.add(Quantize(quant), x, dtype=dtype)
 
 
-def dequantize(node: OnnxNode) -> Operand:
+def _dequantize(node: OnnxNode) -> Operand:
     x = node.input(0)
-    dtype = dtype_of(x).name
-    if dtype not in BYTE_DTYPES and (dtype != "int32" or is_computed(x)):
+    dtype = dtype_of(x)
+    if dtype not in BYTE_DTYPES and (dtype != "int32" or isinstance(x, Value)):
         raise Unsupported(f"it is from {dtype}, not from int8 or uint8", USE_FLOAT32)
     _require_float32(node, "output_dtype")
     quant = _quant(node, dtype)
     if isinstance(x, np.ndarray):
         return QuantizedConstant(x, quant)
-    return node.add(Dequantize(quant), node.tensor(0), dtype="float32")
+    return node.add(Dequantize(quant), x, dtype="float32")
+
+
+OPERATORS = {"DequantizeLinear": _dequantize, "QuantizeLinear": _quantize}

@@ -8,13 +8,16 @@ import numpy as np
 from onnx import external_data_helper, helper, numpy_helper
 
 from kgen.errors import ModelError
+from kgen.model.constants import MAX_MADE_ELEMENTS
 from kgen.model.refusals import first_line, quoted
 from kgen.ops.types import Array
 
-MAX_MADE_ELEMENTS = 1 << 26  # of a constant that the file describes but does not hold
+IN_MEMORY = Path("<memory>")  # stands for the path of a model that has come as bytes or as a message
 
 
 def _read_beside(path: Path, tensor: Any) -> bytes:
+    if path is IN_MEMORY:
+        raise ValueError("give the model's path, since they are not inside it")
     place = external_data_helper.ExternalDataInfo(tensor)
     file = (path.parent / place.location).resolve()
     # In the Hugging Face cache the model is a link as well, into the folder that has both files.
@@ -57,7 +60,7 @@ def dense_array(tensor: Any, path: Path) -> Array:
 def sparse_array(sparse: Any, path: Path) -> Array:
     values, indices = dense_array(sparse.values, path), dense_array(sparse.indices, path)
     if prod(sparse.dims) > MAX_MADE_ELEMENTS:
-        raise ModelError(f"the sparse {quoted(sparse.values.name)} has over 2**26 elements; store it dense")
+        raise ModelError(f"the sparse {quoted(sparse.values.name)} has over 2**28 elements; store it dense")
     array = np.zeros(tuple(sparse.dims), values.dtype)
     # Each value has a row of coordinates, or one index into all elements.
     coordinates = tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, array.shape)
