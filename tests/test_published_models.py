@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import onnx
 import pytest
-from harness.graphs import Graph, judge, qdq, residual
+from harness.graphs import Graph, judge, qdq, quantize, residual, round_scales_to_powers_of_two
 from harness.published import detector, encoder, listener, normal
 
 import kgen
@@ -57,8 +57,24 @@ def test_frames_go_straight_in_and_concatenations_are_written_in_place():
     graph, outputs, _ = detector()
     found = operators(graph, *outputs)
     assert found[:2] == ["Cast+Sub+Div", "Conv"]
-    assert found.count("Concat") == 1  # for the part that a layer writes
-    assert not {"BatchNormalization", "PRelu", "Slice"} & set(found)
+    assert not {"Concat", "BatchNormalization", "PRelu", "Slice"} & set(found)
+
+
+@pytest.mark.parametrize("in_8_bits", [False, True])
+def test_each_kind_of_layer_writes_its_part_of_a_concatenation(tmp_path, in_8_bits):
+    g = Graph(["batch", 128, 12, 12])
+    parts = [
+        g.conv("x", 128, 64),
+        g.conv("x", 128, 21, 3),
+        g.conv("x", 128, 1),
+        g.conv("x", 128, 6, 3, group=2),
+    ]
+    path = g.save(tmp_path / "model.onnx", g.Concat(*parts, g.conv("x", 128, 128, 3, group=128), axis=1))
+    if in_8_bits:
+        round_scales_to_powers_of_two(path := quantize(g, path, "QDQ"))
+    model = kgen.load(path)
+    assert_right(model, path, {"x": g.images(2)}, 0 if in_8_bits else 1e-5)
+    assert in_8_bits or [layer.operator for layer in model.layers].count("Concat") == 1  # the depthwise part
 
 
 def test_inputs_and_outputs_are_described_and_checked():

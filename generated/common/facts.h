@@ -55,6 +55,7 @@ typedef struct {
   kgen_layout layout;
   size_t inputs, outputs, groups;
   size_t size;  // in bytes, or 0 if the layer's channels are refused
+  size_t output_pitch;  // the channels of a pixel of the output array
 } layer_head;
 
 // The room for a family's own head, which starts with that one. It is the same on every machine.

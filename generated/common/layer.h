@@ -10,13 +10,15 @@ enum { MAX_CHANNELS = 1 << 24 };
 
 KGEN_INLINE bool channels_are_valid(const kgen_conv_layer *layer) {
   const size_t inputs = layer->input_channels, outputs = layer->output_channels, groups = layer->groups;
-  return inputs > 0 && outputs > 0 && groups > 0 && inputs % groups == 0 && outputs % groups == 0 &&
+  const bool has_room = layer->output_pitch == 0 || (layer->output_pitch >= outputs && layer->layout == KGEN_NHWC);
+  return has_room && inputs > 0 && outputs > 0 && groups > 0 && inputs % groups == 0 && outputs % groups == 0 &&
          inputs <= MAX_CHANNELS && outputs <= MAX_CHANNELS;
 }
 
 // Its size is still 0, and no kernel accepts it yet.
 KGEN_INLINE layer_head head_of(const layer_facts *facts, const kgen_conv_layer *layer) {
-  return (layer_head){~facts->id, layer->layout, layer->input_channels, layer->output_channels, layer->groups, 0};
+  return (layer_head){~facts->id, layer->layout, layer->input_channels, layer->output_channels, layer->groups, 0,
+                      max_size(layer->output_pitch, layer->output_channels)};
 }
 
 KGEN_INLINE size_t packed_size(const layer_facts *facts, const kgen_conv_layer *layer, arrange_fn *arrange) {

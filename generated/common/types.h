@@ -72,6 +72,10 @@ typedef struct {
   const int32_t *weight_zero_points;  // [output_channels], or NULL for 0
   // KGEN_RESIDUAL: the result is quantized as `output`, and the array holds values of that type.
   kgen_quant addend, sum;  // their scale and zero point before the call, and after it
+
+  // For NHWC results that are some of a wider array's channels: the elements from a pixel to the next, or else 0.
+  // Depthwise kernels refuse it.
+  size_t output_pitch;
 } kgen_conv_layer;
 
 // Wherever the filter reaches outside the input it reads real zero, so the output's size implies

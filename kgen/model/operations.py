@@ -177,6 +177,10 @@ class Weighted(Operation):
     byte_arguments: dict[str, Any] | None = None  # on 8 bits: those of its Layer, in place of the first five
 
     @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.weight.shape[1] == 1
+
+    @property
     def float_bias(self) -> Array | None:
         """With `beta`, and one for each output."""
         if self.bias is None:

@@ -44,6 +44,19 @@ def is_dense(x: Value, order: Order) -> bool:
     return follow_each_other(x.shape, x.strides, long) and (not long or always_equal(x.strides[long[-1]], 1))
 
 
+def pixel_pitch(x: Value, order: Order) -> int:
+    """The fixed stride between its runs along the last axis of `order`, if there are gaps; and else 0."""
+    pixels = long_axes(x.shape, order[:-1])
+    if (
+        not pixels
+        or not always_equal(x.strides[order[-1]], 1)
+        or not follow_each_other(x.shape, x.strides, pixels)
+    ):
+        return 0
+    pitch = x.strides[pixels[-1]]
+    return pitch if isinstance(pitch, int) and not always_equal(pitch, x.shape[order[-1]]) else 0
+
+
 def is_whole(x: Value) -> bool:
     """Whether it has every element of its memory, once."""
     return x.home is None or (

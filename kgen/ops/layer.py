@@ -81,6 +81,7 @@ class Layer:
     layout: str
     activation: Activation
     quantization: Quantization | None
+    output_pitch: int = 0  # if its results are some of a wider array's channels
 
     @classmethod
     def convolution(
@@ -153,6 +154,7 @@ class Layer:
             "layout": f"KGEN_{self.layout.upper()}",
             "weights": self.weight if self.quantization else floats,
             "bias": self.bias,
+            "output_pitch": self.output_pitch,
             **activation_fields(self.activation, len(self.weight)),
         }
         if quants := self.quantization:

@@ -34,9 +34,10 @@ KGEN_INLINE void finish_block(const strassen_strip *strip, const strassen_panel 
                            .channels = place->halves[half].channels};
   const size_t count = row == 0 ? strip->pairs : strip->pixels - strip->pairs;
   if (panel.channels == 0 || count == 0) return;
-  const size_t outputs = packed->head.outputs, first = row * strip->pairs * outputs + place->halves[half].first_channel;
+  const size_t pitch = packed->head.output_pitch;
+  const size_t first = row * strip->pairs * pitch + place->halves[half].first_channel;
   uint8_t *y = strip->y + first * strip->kernel->facts->output_size;
-  strip->kernel->finish(&panel, &packed->constants.output, sums, NULL, count, y, outputs);
+  strip->kernel->finish(&panel, &packed->constants.output, sums, NULL, count, y, pitch);
 }
 
 // In Winograd's form of the method most products add to the sums of an earlier one, which the dot tile does for free.
@@ -109,7 +110,7 @@ KGEN_SHARED void strassen_run(const strassen_kernel *kernel, const strassen_pack
     strip.pixels = min_size(share_start(tiles, index + 1, strips) * 2 * TILE_PIXELS, pixels) - first;
     strip.pairs = divide_up(strip.pixels, 2);
     strip.cover = cover_pixels(&Q8_DOT, strip.pairs);
-    strip.y = bytes_on(output, first * packed->head.outputs * kernel->facts->output_size);
+    strip.y = bytes_on(output, first * packed->head.output_pitch * kernel->facts->output_size);
     stage_pairs(kernel->facts, packed, shape, input, first, strip.pixels, scratch + plan.spare_at, staged);
     for (size_t panel = unit % packed->panels; panel < packed->panels && unit < end; panel++, unit++) {
       const strassen_panel place = locate_panel(&Q8_DOT, packed, panel);

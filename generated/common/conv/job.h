@@ -66,7 +66,8 @@ int kgen_plan_conv(const void *kernel, void *parameters, kgen_job *job) {
   call->packed = chosen.packed;
   *job = (kgen_job){.call = chosen.call, .parameters = call, .input_count = 1, .buffer_count = 2};
   job->buffers[0] = (kgen_extent){chosen.facts->input_size, input_pixels * round_up(head->inputs, block)};
-  job->buffers[1] = (kgen_extent){chosen.facts->output_size, pixels * round_up(head->outputs, block)};
+  const size_t unreached = pixels > 0 ? head->output_pitch - head->outputs : 0;
+  job->buffers[1] = (kgen_extent){chosen.facts->output_size, pixels * round_up(head->output_pitch, block) - unreached};
   job->workspace_size = pixels > 0 ? chosen.family->workspace_size(chosen.facts, head, shape) : 0;
   share_layer(chosen.facts, head, pixels, job);
   return chosen.call && chosen.packed ? index : index + KGEN_UNPREPARED;

@@ -70,10 +70,10 @@ KGEN_INLINE void compute_line(const staged_strip *strip, const dot_panel *panel,
     for (size_t i = 0; i < line.count; i++) spaced[i] = strip->offsets[first + i * line.pitch];
     memset(spaced + line.count, 0, MAX_TILE_PIXELS * sizeof *spaced);
   }
-  const size_t outputs = packed->head.outputs;
-  uint8_t *y = strip->y + (first * outputs + strip->channel) * strip->kernel->facts->output_size;
+  const size_t pitch = packed->head.output_pitch;
+  uint8_t *y = strip->y + (first * pitch + strip->channel) * strip->kernel->facts->output_size;
   strip->kernel->compute(panel, &packed->constants.output, line.pitch > 1 ? spaced : strip->offsets + first,
-                         strip->input_sums, line.count, y, line.pitch * outputs);
+                         strip->input_sums, line.count, y, line.pitch * pitch);
 }
 
 // Narrows a panel to the taps of a window. In 8 bits padding is not zero, so its products join the first sums.
@@ -177,8 +177,9 @@ KGEN_SHARED void conv_run(const conv_kernel *kernel, const conv_packed *packed, 
                         .spaced = bytes_on(scratch, plan.spaced_at),
                         .input_sums = packed->has_excess ? bytes_on(scratch, plan.input_sums_at) : NULL,
                         .results = scratch + plan.results_at};
-  const size_t block = layout_block(packed->head.layout, packed->head.outputs);
-  const size_t image_size = plan.shape.output_height * plan.shape.output_width * round_up(packed->head.outputs, block);
+  const size_t block = layout_block(packed->head.layout, packed->head.output_pitch);
+  const size_t pixels = plan.shape.output_height * plan.shape.output_width;
+  const size_t image_size = pixels * round_up(packed->head.output_pitch, block);
 
   // A unit of work is one panel over one strip.
   const size_t panels = packed->head.groups * packed->tiling.panels;

@@ -21,7 +21,7 @@ KGEN_SHARED void depthwise_arrange(const layer_facts *facts, const kgen_conv_lay
   const dot_facts *dot = facts->dot;
   const size_t inputs = layer->input_channels, outputs = layer->output_channels;
   depthwise_packed packed = {.head = head_of(facts, layer)};
-  if (channels_are_valid(layer) && layer->groups == inputs) {
+  if (channels_are_valid(layer) && layer->output_pitch == 0 && layer->groups == inputs) {
     packed.reads_in_place = layer->layout == KGEN_NHWC && inputs >= dot->lanes;
     packed.writes_in_place = layer->layout == KGEN_NHWC && outputs >= dot->lanes;
     packed.expands = outputs > inputs;

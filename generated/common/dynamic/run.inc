@@ -15,7 +15,8 @@ KGEN_INLINE void dynamic_run(const product_kernel *kernel, const linear_packed *
 
   const size_t end = share.columns.count > 0 ? share.rows.first + share.rows.count : 0;
   for (size_t row = share.rows.first; row < end; row += plan.chunk_rows) {
-    const linear_rows chunk = {min_size(plan.chunk_rows, end - row), bytes, quants, output + row * outputs};
+    const linear_rows chunk = {min_size(plan.chunk_rows, end - row), bytes, quants,
+                               output + row * packed->head.output_pitch};
     quantize_rows(input + row * inputs, chunk.count, inputs, bytes, quants);
     const product_block block = {.rows = {0, chunk.count}, .columns = share.columns};
     linear_multiply(kernel, packed, chunk, block, workspace);

@@ -63,8 +63,8 @@ KGEN_INLINE const channel_constants *open_constants(const product *p, span colum
 
 KGEN_INLINE result_place open_result(const product *p, size_t row, size_t column, const product_workspace *work) {
   (void)work;
-  const size_t outputs = p->packed->head.outputs;
-  return (result_place){bytes_on(p->y, (row * outputs + column) * p->kernel->facts->output_size), outputs};
+  const size_t pitch = p->packed->head.output_pitch;
+  return (result_place){bytes_on(p->y, (row * pitch + column) * p->kernel->facts->output_size), pitch};
 }
 
 KGEN_INLINE void close_result(const product *p, span rows, span columns, const product_workspace *work) {

@@ -136,12 +136,12 @@ KGEN_INLINE void finish_tiles(const winograd_block *block, const dot_panel *pane
   const layer_head *head = &block->packed->head;
   const output_constants *constants = &block->packed->constants.output;
   const size_t height = block->shape->output_height, width = block->shape->output_width, size = facts->output_size;
-  const size_t pixel = layout_block(head->layout, head->outputs), channels = panel_channels(facts->dot);
+  const size_t pixel = layout_block(head->layout, head->output_pitch), channels = panel_channels(facts->dot);
   const size_t columns = tiles.tiles * axes_of(facts)->columns.outputs;
   const size_t rows = min_size(axes_of(facts)->rows.outputs, height - tiles.row);
   const size_t above = tiles.row >= height, before = tiles.column >= width, left = tiles.column + before;
   const size_t count = min_size(columns - before, width - left);
-  const size_t image = tiles.image * height * width * round_up(head->outputs, pixel);
+  const size_t image = tiles.image * height * width * round_up(head->output_pitch, pixel);
   uint8_t *y = bytes_on(output, (image + ((tiles.row + above) * width + left) * pixel) * size);
   sums += (above * columns + before) * channels * SUM_SIZE;
   for (size_t row = above; row < rows; row++, sums += columns * channels * SUM_SIZE, y += width * pixel * size) {

@@ -1,5 +1,6 @@
 """Makes a Layer of each node with weights."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from kgen.model.layer_store import LayerStore
 from kgen.model.operations import Layered, Weighted
 from kgen.model.passes.rewrite import Rewriter, rewrite
 from kgen.model.sizes import Shape, count_of
+from kgen.model.strides import order_of, pixel_pitch
 from kgen.ops.layer import Layer
 
 
@@ -40,6 +42,9 @@ def _make_layer(store: LayerStore, rewriter: Rewriter, node: Node) -> Value | No
     if not isinstance(node.operation, Weighted):
         return None
     layer, shape = _weighted(node.operation, node.inputs[0], store.target)
+    y, channel_axis = node.output, 1 if node.operation.window else len(node.output.shape) - 1
+    order = (*(axis for axis in order_of(y) if axis != channel_axis), channel_axis)
+    layer = replace(layer, output_pitch=pixel_pitch(y, order))
     is_dequantized = isinstance(node.operation.weight, QuantizedConstant) and not layer.quantization
     operation = Layered(store.candidates(layer, node.origin), shape, is_dequantized)
     return rewriter.add(operation, node.inputs, node.output, node.origin)

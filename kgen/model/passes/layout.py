@@ -17,6 +17,7 @@ from kgen.model.strides import (
     long_axes,
     moving_axes,
     order_of,
+    pixel_pitch,
     reshape_groups,
     reshaped,
     sliced,
@@ -101,7 +102,9 @@ class _Layout:
                 return self._compute(node, node.operation)
         inputs, order = self._for_kernel(node)
         place = self._place(y, order)
-        return self._add(node.operation, inputs, place if is_dense(place, order) else in_order(y, order))
+        is_layer = isinstance(node.operation, op.Weighted) and not node.operation.is_depthwise
+        fits = is_dense(place, order) or (is_layer and pixel_pitch(place, order))
+        return self._add(node.operation, inputs, place if fits else in_order(y, order))
 
     def _add(self, operation: op.Operation, inputs: tuple[Value, ...], output: Value) -> Value:
         return self._rewriter.add(operation, inputs, output, self._origin)
