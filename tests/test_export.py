@@ -77,7 +77,22 @@ def test_so_do_models_with_free_sizes_and_several_inputs(cli, tmp_path, make, op
     assert "fix each free size with --size" in cli("export", path, "--out", tmp_path / "out").output
     results = kgen.load(path)(**feeds)
     expected = b"".join(y.tobytes() for y in (results if len(outputs) > 1 else [results]))
-    assert exported_result(cli, path, Build(BEST), list(feeds.values()), *options.split()) == expected
+    arguments = [array for name, array in feeds.items() if f"--value {name}=" not in options]
+    assert exported_result(cli, path, Build(BEST), arguments, *options.split()) == expected
+
+
+def test_a_fixed_input_is_a_constant(cli, tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21]>
+        scaled (int64[1] count, int64[6] x) => (int64[?, ?] y) {
+            rest = Constant <value_ints = [-1]> ()
+            shape = Concat <axis = 0> (count, rest)
+            rows = Reshape (x, shape)
+            y = Mul (rows, count)
+        }""")
+    onnx.save(model, path := tmp_path / "model.onnx")
+    x = np.arange(6)
+    assert exported_result(cli, path, Build(BEST), x, "--value", "count=3") == (3 * x).tobytes()
 
 
 def test_only_its_kernels_and_none_of_its_names(cli, tmp_path):

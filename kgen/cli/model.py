@@ -145,11 +145,13 @@ def export(
     if out.resolve() == GENERATED:
         raise click.UsageError("generated/ here is kgen's own; give another --out")
     lowered = lowered_model(model, target := choose_target(target))
-    program = program_of(lowered, _sizes_to_export(lowered, sizes, batch), values)
+    sizes = _sizes_to_export(lowered, sizes, batch)
+    program, (_, arrays) = program_of(lowered, sizes, values), _inputs_of(lowered, sizes, values)
+    fixed = {index: array for index, array in enumerate(arrays) if array is not None}
     from kgen.model.export import export as render
 
     source, before = Source.of_model(model, name), Manifest.read(out)
-    changes = plan_changes(out, before, source, render(program, target, name))
+    changes = plan_changes(out, before, source, render(program, target, name, fixed))
     if not force and (problem := objection(out, before, source, changes)):
         raise click.ClickException(problem)
     apply_changes(out, changes, click.echo)

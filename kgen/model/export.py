@@ -1,6 +1,7 @@
 """Writes a program out as a C library. Nothing in it is named after anything in the model's file."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -47,17 +48,18 @@ def _room_of(layer: Layer, spec: LayerSpec, shape: Any) -> tuple[int, int]:
     return packed + -packed % _ALIGNMENT, workspace
 
 
-def _port_names(kind: str, count: int) -> list[str]:
-    return [f"{kind}{index if count > 1 else ''}" for index in range(count)]
+def _port_names(kind: str, arrays: Sequence[int]) -> dict[int, str]:
+    """By their places among the model's inputs and outputs."""
+    return {array: f"{kind}{index if len(arrays) > 1 else ''}" for index, array in enumerate(arrays)}
 
 
 class _Writer:
-    def __init__(self, program: Program, name: str) -> None:
-        self._program, self._name, graph = program, name, program.blueprint.graph
-        self.inputs, self.outputs = (
-            _port_names("input", len(graph.inputs)),
-            _port_names("output", len(graph.outputs)),
-        )
+    def __init__(self, program: Program, name: str, fixed: dict[int, Array]) -> None:
+        self._program, self._name, self._fixed = program, name, fixed
+        graph = program.blueprint.graph
+        given = [index for index in range(len(graph.inputs)) if index not in fixed]
+        results = range(len(graph.inputs), len(graph.inputs) + len(graph.outputs))
+        self.inputs, self.outputs = _port_names("input", given), _port_names("output", results)
         self.constants: dict[str, tuple[str, list[str]]] = {}
         self.sizes = {"tensors": program.arena_size, "workspace": 1, "packed": 0}
         self._owners, self._symbols = graph.owners(), dict[Value, str]()
@@ -81,8 +83,10 @@ class _Writer:
             return "NULL"
         if place.base == ARENA:
             return f"TENSOR({place.offset})"
-        if place.base >= FIRST_ARRAY:
-            start, offset = (self.inputs + self.outputs)[place.base - FIRST_ARRAY], place.offset
+        if (array := place.base - FIRST_ARRAY) in self._fixed:
+            start, offset = self._constant(label, self._fixed[array]), place.offset
+        elif array >= 0:
+            start, offset = (self.inputs | self.outputs)[array], place.offset
         else:
             if (owner := self._owners[value]) not in self._symbols:
                 self._symbols[owner] = self._constant(label, program.elements_of(owner))
@@ -124,23 +128,25 @@ class _Writer:
         return described | {"constants": list(self.constants)[before:]}
 
 
-def export(program: Program, target: str, name: str) -> Files:
+def export(program: Program, target: str, name: str, fixed: dict[int, Array]) -> Files:
+    """The inputs in `fixed` become constants, so that a caller cannot give values that the code ignores."""
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", name) or name in _TAKEN_NAMES:
         raise ValueError(
             f"name: got {name!r}; give up to 32 of a-z, 0-9 and _, starting with a letter, "
             f"and none of {', '.join(_TAKEN_NAMES)}"
         )
     graph, specs = program.blueprint.graph, program.specs
-    writer, library = _Writer(program, name), render_library(specs)
+    writer, library = _Writer(program, name, fixed), render_library(specs)
+    arrays = (*graph.inputs, *graph.outputs)
     ports = [
         {
             "name": port,
-            "c_type": DTYPES[x.dtype].c_type,
-            "dtype": x.dtype,
-            "shape": program.shape_of(x),
-            "size": program.size_of(x),
+            "c_type": DTYPES[arrays[at].dtype].c_type,
+            "dtype": arrays[at].dtype,
+            "shape": program.shape_of(arrays[at]),
+            "size": program.size_of(arrays[at]),
         }
-        for port, x in zip(writer.inputs + writer.outputs, (*graph.inputs, *graph.outputs), strict=True)
+        for at, port in (writer.inputs | writer.outputs).items()
     ]
     if not all(port["size"] for port in ports):
         raise ValueError("sizes: an input or an output is empty, and C has no such array; give other sizes")
@@ -151,8 +157,8 @@ def export(program: Program, target: str, name: str) -> Files:
         "steps": [writer.describe(index, spec) for index, spec in enumerate(specs)],
         "constants": writer.constants,
         "sources": c_sources(library, COMMON) + c_sources(library, target),
-        "inputs": ports[: len(graph.inputs)],
-        "outputs": ports[len(graph.inputs) :],
+        "inputs": ports[: len(writer.inputs)],
+        "outputs": ports[len(writer.inputs) :],
         "sizes": writer.sizes,
     }
     templates = {f"{name}.h": "model.h", f"{name}.c": "model.c"} | {
