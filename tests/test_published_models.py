@@ -147,6 +147,33 @@ def test_a_cache_may_start_empty(tmp_path):
         assert_right(model, path, {"x": normal(2, 5, 4), "past": normal(2, old, 4)})
 
 
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda g: [g.Cast(g.Shape("x"), to=onnx.TensorProto.INT32)], (1, 2, 3, 4)),
+        (lambda g: [g.Resize("x", "", [1.0, 1.0, 0.7, 1.3], mode="linear")], (1, 2, 10, 20)),
+        (lambda g: [g.Slice("x", [3], [2**63 - 1], [3], [-1])], (1, 2, 3, 5)),
+        (lambda g: [g.ReduceMax("x", axes=[3]), g.Softmax("x")], (1, 2, 3, 0)),
+        (
+            lambda g: [g.ConvTranspose("x", g.random(2, 1, 3, 3), strides=[4, 4], auto_pad="SAME_UPPER")],
+            (1, 2, 5, 6),
+        ),
+    ],
+)
+def test_corners_are_as_in_onnx_runtime(tmp_path, make, shape):
+    g = Graph([1, 2, "height", "width"])
+    path = saved(tmp_path, g, *make(g))
+    assert_right(kgen.load(path), path, {"x": normal(*shape)})
+
+
+def test_an_empty_sequence_ends_with_zero_states(tmp_path):
+    g = Graph([3, 2, 4])
+    weights = (g.random(1, 8, 4), g.random(1, 8, 2), g.random(1, 16), g.input("lengths", [2], "int32"))
+    states = (g.random(1, 2, 2), g.random(1, 2, 2))
+    path = saved(tmp_path, g, *g.several("LSTM", 3, "x", *weights, *states, hidden_size=2))
+    assert_right(kgen.load(path), path, {"x": normal(3, 2, 4), "lengths": np.int32([2, 0])})
+
+
 def test_sequences_with_lengths_of_their_own(tmp_path):
     g = Graph([5, 3, 4])
     weights = (g.random(2, 6, 4), g.random(2, 6, 2), g.random(2, 12), g.input("lengths", [3], "int32"))

@@ -27,13 +27,22 @@ def _converted(x: _Array, dtype: str) -> _Array:
     return np.where(wide >= limits.max, limits.max, inside)
 
 
+def _reduced(operation: str, x: _Array, axes: tuple[int, ...]) -> Any:
+    """The extreme of no floats is infinite, as in ONNX. NumPy has none."""
+    if operation != "sum" and x.dtype.kind == "f":
+        return getattr(np, operation)(
+            x, axes, keepdims=True, initial=-np.inf if operation == "max" else np.inf
+        )
+    return getattr(np, operation)(x, axes, keepdims=True)
+
+
 def _result(node: Node, operands: list[_Array], axes: tuple[int, ...]) -> Any:
     if node.operation == "constant":
         return node.value == "True" if node.dtype == "bool" else np.dtype(node.dtype).type(node.value)
     if node.operation == "astype":
         return _converted(operands[0], node.value)
     if node.operation in REDUCTIONS:
-        return getattr(np, node.operation)(operands[0], axes, keepdims=True)
+        return _reduced(node.operation, operands[0], axes)
     if node.operation in FUNCTIONS:
         operands = [each.astype(np.float64) for each in operands]
     return (wide_erf if node.operation == "erf" else getattr(np, node.operation))(*operands)

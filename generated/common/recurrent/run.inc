@@ -51,6 +51,15 @@ KGEN_FUNCTION void open_gates(const recurrent_call *call, size_t turn, bool is_f
   }
 }
 
+// The turns past a sequence's length give zeros, and so do the last states of an empty sequence.
+KGEN_INLINE void clear_unwritten(const recurrent_call *call) {
+  const size_t size = call->shape->size, batch = call->shape->batch;
+  memset(call->output, 0, call->shape->length * batch * size * sizeof(float));
+  for (size_t row = 0; row < STATES * batch; row++) {
+    if (call->lengths[row % batch] == 0) memset(call->states + row * size, 0, size * sizeof(float));
+  }
+}
+
 KGEN_INLINE kgen_status recurrent_run(recurrent_call call, const float *states, void *workspace, size_t part,
                                       size_t parts) {
   if (part >= parts) return KGEN_BAD_PART;
@@ -66,7 +75,7 @@ KGEN_INLINE kgen_status recurrent_run(recurrent_call call, const float *states, 
   call.spare = memset(bytes_on(scratch, plan.spare_at), 0, state_size);
   call.workspace = bytes_on(scratch, plan.product_at);
   call.states = memcpy(bytes_on(call.output, shape->length * state_size), states, STATES * state_size);
-  if (call.lengths) memset(call.output, 0, shape->length * state_size);
+  if (call.lengths) clear_unwritten(&call);
 
   for (size_t turn = 0; turn < shape->length; turn++) {
     multiply_state(&call, call.states, 0, call.terms);

@@ -43,7 +43,8 @@ class _Reading:
         self._needed = {*(each.name for each in file.outputs), *names_read_by(file.nodes)}
 
     def publish(self, origin: Origin) -> Value:
-        x = Builder(origin).value(self._operands[origin.name])
+        x = (builder := Builder(origin)).value(self._operands[origin.name])
+        self._add(builder.added)
         if 0 in x.shape:
             return Value(x.shape, x.dtype)
         self._add([node := Node(Publish(), (x,), Value(x.shape, x.dtype), origin)])

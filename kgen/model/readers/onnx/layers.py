@@ -72,7 +72,7 @@ def _transposed_window(node: OnnxNode, taps: Sequence[int]) -> list[WindowAxis]:
         before: Dim = pads[axis]
         outputs = whole - sum(pads[axis::count])
         if wanted or mode.startswith("SAME"):
-            outputs = wanted[axis - count] if wanted else inputs * strides[axis]
+            outputs = wanted[axis - count] if wanted else min(whole, inputs * strides[axis])
             total = max(0, whole - outputs)
             before = total // 2 if mode == "SAME_UPPER" else total - total // 2
         if outputs < 1:

@@ -72,7 +72,12 @@ def _slice(node: OnnxNode) -> Operand:
         if step > 0:
             start, end = _within(start, size, 0, size), _within(end, size, 0, size)
         else:
-            start, end = _within(start, size, 0, size - 1), _within(end, size, -1, size - 1)
+            # Some exporters write the largest integer for "to the end", whichever way the slice runs.
+            is_open = isinstance(end, int) and end in (2**31 - 1, 2**63 - 1)
+            start, end = (
+                _within(start, size, 0, size - 1),
+                -1 if is_open else _within(end, size, -1, size - 1),
+            )
         count = max(0, -((start - end) // step)) if size else 0
         x = node.slice(x, axis, start, count, 1 if abs(step) >> 31 else step)
     return x

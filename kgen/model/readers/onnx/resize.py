@@ -48,6 +48,8 @@ _REPEATING = {
 }
 _MAX_TAPS = 256
 
+_MAX_EXACT_DENOMINATOR = 256  # of a scale whose products with sizes need no rounding
+
 
 class _Axis(NamedTuple):
     number: int
@@ -56,7 +58,10 @@ class _Axis(NamedTuple):
 
 
 def _scaled(size: Dim, scale: float) -> Dim:
+    """The product rounds to float32, as in ONNX Runtime: 0.7 is stored as less, and 10 must still give 7."""
     ratio = Fraction(scale)
+    if ratio.denominator > _MAX_EXACT_DENOMINATOR:
+        return int(np.float32(scale) * np.float32(int(size)))
     return size * ratio.numerator // ratio.denominator
 
 
