@@ -19,7 +19,7 @@ function(kgen_add_library folder kind)
   set_target_properties(kgen_${folder} PROPERTIES C_STANDARD 11 POSITION_INDEPENDENT_CODE ON)
   target_include_directories(kgen_${folder} PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
   target_compile_definitions(kgen_${folder} PRIVATE KGEN_LINK_UNITS)
-  target_compile_options(kgen_${folder} PRIVATE -O2 -fno-fast-math ${_FLAGS})
+  target_compile_options(kgen_${folder} PRIVATE -O2 -fno-fast-math -ffp-contract=off ${_FLAGS})
   # An expression with a square root or a remainder may call libm.
   target_link_libraries(kgen_${folder} PUBLIC $<$<BOOL:${UNIX}>:m>)
 endfunction()

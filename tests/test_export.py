@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from functools import partial
 
 import numpy as np
 import onnx
@@ -9,7 +10,7 @@ import pytest
 from harness.graphs import Graph, mobile, quantize, residual
 from harness.published import detector, encoder, listener
 from harness.remote import WARNINGS
-from harness.tiers import BEST, case
+from harness.tiers import BEST, case, first_is_quick
 from harness.tools import Build, require
 
 import kgen
@@ -56,11 +57,19 @@ def test_int8_gives_the_same_bits_on_any_target(cli, tmp_path, network, name):
     assert exported_result(cli, path, Build(name), x) == b"".join(y.tobytes() for y in kgen.load(path)(x))
 
 
-def test_float32_gives_the_same_bits_on_the_host(cli, tmp_path):
-    graph, outputs = mobile(2)
+def winograd_layers():
+    graph = Graph([1, 64, 60, 60])
+    return graph, [graph.conv("x", 64, 64, size, stride) for size, stride in [(2, 1), (3, 1), (3, 2)]]
+
+
+@pytest.mark.parametrize("make", first_is_quick([partial(mobile, 2), winograd_layers]))
+def test_float32_gives_the_same_bits_on_the_host(cli, tmp_path, make):
+    graph, outputs = make()
     path, x = graph.save(tmp_path / "model.onnx", *outputs), graph.images()
     expected = b"".join(y.tobytes() for y in kgen.load(path)(x))
     assert exported_result(cli, path, Build(BEST), x) == expected
+    # Few weights round another way without it, so the bits alone would seldom tell.
+    assert "-ffp-contract=off" in (tmp_path / "the model/CMakeLists.txt").read_text()
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,8 @@ class Target:
 
 
 # For every target. Fast math would change results, and the floating-point mode of whoever loads the code.
-OPTIMIZATION = ("-O2", "-fno-fast-math")
+# Contraction would change the last bit of Winograd's float weights from one build to another.
+OPTIMIZATION = ("-O2", "-fno-fast-math", "-ffp-contract=off")
 
 
 def _dots(
