@@ -77,6 +77,11 @@ def test_each_kind_of_layer_writes_its_part_of_a_concatenation(tmp_path, in_8_bi
     assert in_8_bits or [layer.operator for layer in model.layers].count("Concat") == 1  # the depthwise part
 
 
+def test_a_question_mark_is_no_name():
+    g = Graph(["?", 3, "?", "?"])
+    assert kgen.load(g.untyped_model(g.Relu("x"))).inputs[0].shape == ("batch", 3, "x_2", "x_3")
+
+
 def test_inputs_and_outputs_are_described_and_checked():
     graph, outputs, (feeds, *_) = encoder()
     model = kgen.load(graph.untyped_model(*outputs).SerializeToString())

@@ -92,7 +92,7 @@ def _ordered(nodes: list[Any], given: set[str], outputs: list[str]) -> list[Any]
 def _declared(value: Any, name_size: Callable[[int], str]) -> ModelArray:
     tensor = value.type.tensor_type
     sizes = [
-        dim.dim_value if dim.dim_value > 0 else str(dim.dim_param) if dim.dim_param else name_size(axis)
+        dim.dim_value if dim.dim_value > 0 else str(dim.dim_param).strip("?") or name_size(axis)
         for axis, dim in enumerate(tensor.shape.dim)
     ]
     dtype = dtype_of_code(tensor.elem_type)
