@@ -131,7 +131,11 @@ def _mixed_batches(path: Path, photos: Path) -> float:
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
 @click.option("--loading", is_flag=True, help="Also time kgen.load.")
 @click.option("--batches", is_flag=True, help="Also time batches in a random order, which must be free.")
-@click.option("--bfloat16", is_flag=True, help="Let kgen and OpenVINO multiply in that type.")
+@click.option(
+    "--precision",
+    type=click.Choice(["bfloat16", "int8"]),
+    help="That of kgen.load. OpenVINO takes bfloat16 too.",
+)
 def main(
     models: tuple[Path, ...],
     photos: Path,
@@ -139,28 +143,27 @@ def main(
     threads: int,
     loading: bool,
     batches: bool,
-    bfloat16: bool,
+    precision: str | None,
 ) -> None:
     """NAME.onnx runs on each NAME.*.npz beside it. A cell has milliseconds, and the first output's error."""
     setting = Setting(choose_target(target), threads)
     contenders: dict[str, Any] = {
-        "kgen": (kgen_model, setting),
+        "kgen": (partial(kgen_model, precision=precision), setting),
         "ORT exact": (partial(ort_model, exact=True), setting),
         "ORT default": (partial(ort_model, exact=False), setting),
         "OpenVINO": (partial(openvino_model, precision="f32"), setting),
     }
-    if bfloat16:
-        contenders["kgen"] = (partial(kgen_model, precision="bfloat16"), setting)
+    if precision == "bfloat16":
         contenders["OpenVINO"] = (partial(openvino_model, precision="bf16"), setting)
     if threads > 1:
-        contenders["kgen, 1 thread"] = (kgen_model, Setting(setting.target, 1))
+        contenders["kgen, 1 thread"] = (contenders["kgen"][0], Setting(setting.target, 1))
     with Race(contenders) as race:
         for network in (Network(path, each) for path in models for each in _examples_of(path) or [photos]):
             path, outcomes = network.path, race.time(network)
             cells = [
                 f"{name} {o.microseconds / 1e3:.3g} ({o.share_wrong:.2%})" for name, o in outcomes.items()
             ]
-            cells.append(f"speed-up {_speed_up(outcomes, bfloat16):.2f}")
+            cells.append(f"speed-up {_speed_up(outcomes, precision == 'bfloat16'):.2f}")
             if loading:
                 cells.append(
                     "loads in {:.1f} s cold, {:.2f} s warm".format(*_load_seconds(path, setting.target))

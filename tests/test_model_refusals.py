@@ -6,7 +6,7 @@ import os
 import numpy as np
 import onnx
 import pytest
-from harness.graphs import Graph, judge, mobile, onnxruntime, qdq, quantization, quantize, residual
+from harness.graphs import Graph, judge, mobile, onnxruntime, qdq, quantize, residual
 from onnx import TensorProto
 
 import kgen
@@ -127,20 +127,12 @@ def optimize(graph, path):
     return result
 
 
-def quantize_dynamically(graph, path):
-    quantization.quantize_dynamic(
-        path, result := path.with_suffix(".dynamic.onnx"), weight_type=quantization.QuantType.QUInt8
-    )
-    return result
-
-
 TOOLS = {
     "int16": (
         lambda graph, path: quantize(graph, path, "QDQ", "QInt16"),
         "'QuantizeLinear' nodes, such as",
         "8 bits",
     ),
-    "dynamic": (quantize_dynamically, "5 'ConvInteger' nodes, such as", "statically"),
     "optimizer": (optimize, "'FusedConv' nodes, such as", "before ONNX Runtime's optimizer"),
 }
 

@@ -13,7 +13,7 @@ class LayerStore:
     ) -> None:
         """`machine` is the architecture that the kernels are for, or None for this one."""
         self.target, self._machine = target, machine
-        self._rounds_products = precision == "bfloat16"
+        self.quantizes_products, self._rounds_products = precision == "int8", precision == "bfloat16"
         self._other_bytes = 4 * weight_count  # between what the direct kernels read and what Winograd's do
         self._latest: dict[Origin, list[Candidates]] = {}
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _MAX_RUNNERS = 64
 
-Precision = Literal["bfloat16"] | None
+Precision = Literal["bfloat16", "int8"] | None
 
 
 @public
@@ -87,7 +87,7 @@ class Model:
         precision: Precision = None,
     ) -> None:
         if precision is not None:
-            Choice(("bfloat16",)).parse("precision", precision)
+            Choice(("bfloat16", "int8")).parse("precision", precision)
         self._file: ModelFile = source if isinstance(source, ModelFile) else reader().read_file(source)
         self._forced_target, self._precision = target, precision
         require_runnable(target := choose_target(target))
@@ -205,6 +205,7 @@ def load(
         source: The path of the .onnx file, beside which any external weights lie; its bytes; or a ModelProto.
         target: An instruction set, such as "avx2". The default is the best that this machine runs.
         precision: None computes what the file says. With "bfloat16", a float32 layer may round its inputs
-            and weights to that type, where the CPU multiplies it faster.
+            and weights to that type, where the CPU multiplies it faster. With "int8", each float32 product
+            with a constant matrix runs as `Linear.quantized` does.
     """
     return Model(source, target, precision=precision)

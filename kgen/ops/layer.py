@@ -178,6 +178,21 @@ class Layer:
         return Struct.of("kgen_conv_layer", self.c_fields(with_floats=False))
 
 
+def dynamic_arguments(weight: Array) -> dict[str, Any]:
+    """Those of a dynamic linear layer for float weights: int8, with a scale for each output."""
+    if weight.dtype.kind in "iub" or weight.ndim != 2 or weight.size == 0:
+        raise ValueError(
+            f"weight: got {weight.dtype} of shape {weight.shape}; give floats as (outputs, inputs)"
+        )
+    floats = as_float32("weight", weight)
+    largest = np.abs(floats).max(axis=1)
+    if not np.isfinite(largest).all():
+        raise ValueError("weight: got NaN or an infinity; give finite values")
+    scales = np.maximum(largest / np.float32(127), np.finfo(np.float32).tiny)
+    integers = np.rint(floats / scales[:, None]).astype(np.int8)
+    return {"weight": integers, "weight_quant": Quant(scales), "input_quant": "dynamic"}
+
+
 def _convolution_spec(weight: Array, groups: int, **parameters: Any) -> ConvSpec:
     is_depthwise = weight.shape[3] == 1
     if parameters["target"] == CUDA:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from functools import partial
 from math import prod
-from typing import Any, Literal, overload
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 from numpy import ndarray
@@ -13,7 +13,7 @@ from kgen.ops.activations import PublicActivation
 from kgen.ops.arrays import MAX_BYTES, as_array, as_output, require_size
 from kgen.ops.candidates import Candidates
 from kgen.ops.launch import AnyLaunch, check_plain_result, remember
-from kgen.ops.layer import Layer
+from kgen.ops.layer import Layer, dynamic_arguments
 from kgen.ops.matmul import TRANSPOSE_B, Product, ProductLaunch
 from kgen.ops.pytorch import is_compiling, never_compiled, uncompiled
 from kgen.ops.quant import Quant
@@ -97,6 +97,21 @@ class Linear:
         self._ways: dict[np.dtype[Any], _Packed | _Unpacked] = {}  # by the input's dtype
         self._launches: dict[Hashable, AnyLaunch] = {}
         self._last = self._prepare(np.empty((1, layer.input_channels), layer.spec.dtype))
+
+    @classmethod
+    @never_compiled
+    def quantized(
+        cls,
+        weight: HostArray,
+        bias: Numbers | None = None,
+        *,
+        activation: PublicActivation = None,
+        target: str | None = None,
+    ) -> Self:
+        """A dynamic op from float weights, which it rounds to int8 with a scale for each output."""
+        return cls(
+            **dynamic_arguments(as_array("weight", weight)), bias=bias, activation=activation, target=target
+        )
 
     @property
     def symbol(self) -> str:

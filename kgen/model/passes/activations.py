@@ -58,7 +58,7 @@ def _fuse(rewriter: Rewriter, node: Node) -> Value | None:
     layer = source.operation
     if not isinstance(layer, Weighted | Multiply | Pool) or layer.activation:
         return None
-    if x.dtype != node.output.dtype or not same_shape(x.shape, node.output.shape):
+    if x.dtype == "int32" or x.dtype != node.output.dtype or not same_shape(x.shape, node.output.shape):
         return None
     activation = _activation(node, operation.form, layer)
     if not activation or (

@@ -13,7 +13,7 @@ from kgen.model.operations import Layered, Weighted
 from kgen.model.passes.rewrite import Rewriter, rewrite
 from kgen.model.sizes import Shape, count_of
 from kgen.model.strides import order_of, pixel_pitch
-from kgen.ops.layer import Layer
+from kgen.ops.layer import Layer, dynamic_arguments
 
 
 def _float_arguments(operation: Weighted) -> dict[str, Any]:
@@ -22,9 +22,18 @@ def _float_arguments(operation: Weighted) -> dict[str, Any]:
     return {"weight": scaled, "bias": operation.float_bias}
 
 
-def _weighted(operation: Weighted, x: Value, target: str) -> tuple[Layer, Shape]:
+def _may_be_quantized(operation: Weighted) -> bool:
+    """Those that the file has quantized stay as it says."""
+    weight = operation.weight
+    is_float = isinstance(weight, np.ndarray) and weight.dtype == np.float32
+    return is_float and not operation.window and bool(np.isfinite(floats_of(weight)).all())
+
+
+def _weighted(operation: Weighted, x: Value, store: LayerStore) -> tuple[Layer, Shape]:
     arguments = operation.byte_arguments or _float_arguments(operation)
-    arguments = arguments | {"activation": operation.activation, "target": target}
+    if store.quantizes_products and _may_be_quantized(operation):
+        arguments |= dynamic_arguments(arguments["weight"])
+    arguments = arguments | {"activation": operation.activation, "target": store.target}
     if not operation.window:
         return Layer.linear(**arguments), (count_of(x.shape[:-1]), 1, 1, 1, 1, 0, 0)
     rows, columns = operation.window
@@ -41,7 +50,7 @@ def _weighted(operation: Weighted, x: Value, target: str) -> tuple[Layer, Shape]
 def _make_layer(store: LayerStore, rewriter: Rewriter, node: Node) -> Value | None:
     if not isinstance(node.operation, Weighted):
         return None
-    layer, shape = _weighted(node.operation, node.inputs[0], store.target)
+    layer, shape = _weighted(node.operation, node.inputs[0], store)
     y, channel_axis = node.output, 1 if node.operation.window else len(node.output.shape) - 1
     order = (*(axis for axis in order_of(y) if axis != channel_axis), channel_axis)
     layer = replace(layer, output_pitch=pixel_pitch(y, order))

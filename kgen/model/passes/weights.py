@@ -52,7 +52,7 @@ def _fold(rewriter: Rewriter, node: Node) -> Value | None:
     (x,), source = computed, rewriter.sole_source(computed[0])
     if not (source and isinstance(source.operation, Weighted) and same_shape(x.shape, node.output.shape)):
         return None
-    change = _by_a_constant(node, x, source.operation)
+    change = x.dtype != "int32" and _by_a_constant(node, x, source.operation)
     layer = change and _folded(source.operation, *change)
     return rewriter.add(layer, source.inputs, node.output, source.origin) if layer else None
 

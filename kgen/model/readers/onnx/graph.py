@@ -17,7 +17,7 @@ from kgen.model.readers.onnx import qlinear
 from kgen.model.readers.onnx.folding import ALWAYS_FOLDED, fold, infer, is_folded, type_of
 from kgen.model.readers.onnx.functions import has_standard_body, names_read_by, standard_body
 from kgen.model.readers.onnx.node import NotConstant, OnnxNode, checked_schema
-from kgen.model.readers.onnx.operators import OPERATORS, no_such_operator, quantizes_dynamically
+from kgen.model.readers.onnx.operators import OPERATORS, no_such_operator
 from kgen.model.refusals import NODE_ERRORS, Invalid, Refusals, Unsupported, quoted, require_runnable_shape
 from kgen.model.sizes import Scope, count_of, sample_of
 
@@ -28,7 +28,7 @@ _NAMED = frozenset({*OPERATORS, *ALWAYS_FOLDED, "If"})
 def _is_known(node: Any) -> bool:
     if qlinear.is_rewritten(node):
         return True
-    if node.domain or quantizes_dynamically(str(node.op_type)):
+    if node.domain:
         return False
     return node.op_type in _NAMED or has_standard_body(node.op_type)
 

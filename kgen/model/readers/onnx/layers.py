@@ -1,6 +1,7 @@
 """Convolutions and matrix products."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -19,11 +20,10 @@ from kgen.ops.types import Array
 Constant = Array | QuantizedConstant
 
 
-def _filters(node: OnnxNode) -> tuple[Constant, Constant | None, int]:
-    """The weights, any bias, and the groups."""
+def read_filters(node: OnnxNode) -> tuple[Constant, int]:
+    """The weights and the groups."""
     node.shape(1, len(node.shape(0, 3, 4)))
-    node.require_floats(node.input(0))
-    weight, bias = node.weights(1, "weights"), node.weights(2, "bias")
+    weight = node.weights(1, "weights")
     assert weight is not None  # the schema asks for it
     if not prod(weight.shape):
         raise Unsupported(f"its weights of shape {weight.shape} are empty")
@@ -31,34 +31,41 @@ def _filters(node: OnnxNode) -> tuple[Constant, Constant | None, int]:
         raise Invalid("its kernel_shape is not that of its weights")
     if (groups := node.attribute("group", 1)) < 1 or weight.shape[0] % groups:
         raise Invalid(f"its weights of shape {weight.shape} do not suit {groups} groups")
-    return weight, bias, groups
+    return weight, groups
 
 
-def _require_channels(node: OnnxNode, inputs: int, outputs: int, bias: Constant | None) -> None:
+def require_channels(node: OnnxNode, inputs: int, outputs: int, bias: Constant | None) -> None:
     if (channels := node.shape(0)[1]) != inputs:
         raise Invalid(f"its weights of shape {node.shape(1)} do not suit {channels} channels")
     if bias is not None and bias.shape != (outputs,):
         raise Invalid(f"its bias has shape {bias.shape}, and it has {outputs} outputs")
 
 
-def _convolved(
-    node: OnnxNode, weight: Constant, bias: Constant | None, window: Sequence[WindowAxis], groups: int
+def convolved(
+    node: OnnxNode, x: Operand, layer: Weighted, window: Sequence[WindowAxis], dtype: str = ""
 ) -> Operand:
-    """Its first input, as images, even if it has only one axis."""
-    x, (rows, columns) = node.input(0), (FLAT, *window)[-2:]
-    filters = node.reshape(weight, (*weight.shape[:2], rows.taps, columns.taps))
-    assert not isinstance(filters, Value | Sizes)
-    layer = Weighted(filters, 0, bias, window=(rows, columns), groups=groups)
+    """The layer's filters have two axes. An `x` with one is taken as images of one row."""
+    (rows, columns), channels = (FLAT, *window)[-2:], (x.shape[0], layer.weight.shape[0])
     images = node.reshape(x, (*x.shape[:2], rows.inputs, columns.inputs))
-    return node.add(layer, images, shape=(x.shape[0], weight.shape[0], rows.outputs, columns.outputs))
+    layer = replace(layer, window=(rows, columns))
+    y = node.add(layer, images, shape=(*channels, rows.outputs, columns.outputs), dtype=dtype)
+    return node.reshape(y, (*channels, *(axis.outputs for axis in window)))
+
+
+def _float_filters(node: OnnxNode) -> tuple[Constant, Constant | None, int]:
+    """The weights, any bias, and the groups."""
+    node.require_floats(node.input(0))
+    weight, groups = read_filters(node)
+    return weight, node.weights(2, "bias"), groups
 
 
 def _conv(node: OnnxNode) -> Operand:
-    weight, bias, groups = _filters(node)
-    _require_channels(node, weight.shape[1] * groups, weight.shape[0], bias)
-    window = read_window(node, weight.shape[2:])
-    y = _convolved(node, weight, bias, window, groups)
-    return node.reshape(y, (*y.shape[:2], *(axis.outputs for axis in window)))
+    weight, bias, groups = _float_filters(node)
+    require_channels(node, weight.shape[1] * groups, weight.shape[0], bias)
+    filters = node.reshape(weight, (*weight.shape[:2], *(1, *weight.shape[2:])[-2:]))
+    assert not isinstance(filters, Value | Sizes)
+    layer = Weighted(filters, 0, bias, groups=groups)
+    return convolved(node, node.input(0), layer, read_window(node, weight.shape[2:]))
 
 
 def _transposed_window(node: OnnxNode, taps: Sequence[int]) -> list[WindowAxis]:
@@ -98,8 +105,8 @@ def _phase_filters(weight: Array, window: Sequence[WindowAxis], groups: int) -> 
 
 def _conv_transpose(node: OnnxNode) -> Operand:
     """A convolution gives each phase of the result channels of its own, and a copy interleaves them."""
-    weight, bias, groups = _filters(node)
-    _require_channels(node, weight.shape[0], weight.shape[1] * groups, bias)
+    weight, bias, groups = _float_filters(node)
+    require_channels(node, weight.shape[0], weight.shape[1] * groups, bias)
     given = _transposed_window(node, weight.shape[2:])
     rows, columns = window = (FLAT, *given)[-2:]
     filters = _phase_filters(
@@ -113,7 +120,8 @@ def _conv_transpose(node: OnnxNode) -> Operand:
         )
         for axis, taps in zip(window, filters.shape[2:], strict=True)
     ]
-    y = _convolved(node, filters, bias, plain, groups)
+    images = node.reshape(node.input(0), (*node.shape(0)[:2], rows.inputs, columns.inputs))
+    y = convolved(node, images, Weighted(filters, 0, bias, groups=groups), plain)
     (batch, _, height, width), channels = y.shape, weight.shape[1] * groups
     y = node.reshape(y, (batch, groups, rows.stride, columns.stride, weight.shape[1], height, width))
     y = node.transpose(y, (0, 1, 4, 5, 2, 6, 3))

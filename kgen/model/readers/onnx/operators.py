@@ -7,6 +7,7 @@ from kgen.model.operands import Operand
 from kgen.model.readers.onnx import (
     elementwise,
     gathering,
+    integers,
     layers,
     movement,
     quantization,
@@ -22,6 +23,7 @@ from kgen.model.refusals import USE_FLOAT32, Unsupported, quoted
 _FILES = (
     elementwise,
     gathering,
+    integers,
     layers,
     movement,
     quantization,
@@ -40,14 +42,10 @@ OPERATORS: dict[str, Callable[[OnnxNode], Operand | tuple[Operand, ...]]] = {
 _DEPEND_ON_DATA = ("Compress", "Loop", "NonMaxSuppression", "NonZero", "Scan", "Unique")
 
 
-def quantizes_dynamically(operator: str) -> bool:
-    return any(part in operator for part in ("DynamicQuantize", "Integer", "NBits", "Bnb4"))
-
-
 def no_such_operator(node: Any) -> Unsupported:
     operator, domain = str(node.op_type), str(node.domain)
     cause = "kgen has no such operator" + (f" in the domain {quoted(domain)}" if domain else "")
-    if quantizes_dynamically(operator):
+    if any(part in operator for part in ("NBits", "Bnb4")):
         return Unsupported(cause, USE_FLOAT32)
     if domain.startswith(("com.microsoft", "com.ms.")) and not operator.startswith("QLinear"):
         return Unsupported(cause, "load the file from before ONNX Runtime's optimizer")
