@@ -293,7 +293,8 @@ typedef size_t kgen_recurrent_workspace_size_fn(const kgen_recurrent_shape *shap
 
 // `inputs` is [length][batch][gates][size], `weights` [size][gates][size], `bias` [gates][size], and `states`
 // [states][batch][size]. `lengths` is [batch], or NULL if all are whole; one out of range gives KGEN_BAD_INDEX.
-// `output` is [length + states][batch][size]: each turn's hidden state, and then the last states. Part 0 does it all.
+// `output` is [length + states][batch][size]: each turn's hidden state, and then the last states, which for an empty
+// sequence are zeros. Part 0 does it all.
 typedef kgen_status kgen_recurrent_run_fn(const kgen_recurrent_shape *shape, const float *inputs, const float *weights,
                                           const float *bias, const float *states, const int32_t *lengths,
                                           float *output, void *workspace, size_t part, size_t parts);

@@ -25,6 +25,7 @@ def recurrent(
 ) -> Array:
     """The arrays have the axes that kgen_recurrent_run_fn states."""
     states, y = states.astype(np.float64), np.zeros((len(inputs), *states.shape[1:]))
+    states[:, lengths == 0] = 0
     for row, length in enumerate(lengths):
         for time in range(length)[:: -1 if is_reversed else 1]:
             states[:, row] = _turn(cell, inputs[time, row], weights, bias, states[:, row])
