@@ -7,7 +7,18 @@ from pathlib import Path
 
 import click
 
-from benchmarks import conv, conversions, depthwise, dynamic, expressions, latency, matmul, scaling, unusual
+from benchmarks import (
+    attention,
+    conv,
+    conversions,
+    depthwise,
+    dynamic,
+    expressions,
+    latency,
+    matmul,
+    scaling,
+    unusual,
+)
 from benchmarks.race import Setting
 from kgen.cli.options import TARGET
 from kgen.runtime.cpu.host import choose_target
@@ -22,6 +33,7 @@ SUITES: dict[str, Callable[[Setting, int], None]] = {
     "linear-16": matmul.halves,
     "linear-int8": matmul.quantized,
     "linear-dynamic": dynamic.main,
+    "attention": attention.main,
     "expressions": expressions.main,
     "casts": conversions.casts,
     "quantize": conversions.quantization,

@@ -36,94 +36,7 @@ if(KGEN_ON_x86_64)
 endif()
 if(DEFINED flags)
   kgen_add_library(avx2 STATIC FLAGS ${flags} SOURCES
-    binary/f32_add.c binary/f32_mul.c binary/i8_add.c binary/i8_mul.c binary/u8_add.c binary/u8_mul.c
-    cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c cast/bf16_to_f32.c cast/bf16_to_f64.c
-    cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c cast/bool_to_bf16.c
-    cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c cast/bool_to_i32.c
-    cast/bool_to_i64.c cast/bool_to_i8.c cast/bool_to_u8.c cast/f16_to_bf16.c cast/f16_to_bool.c cast/f16_to_f16.c
-    cast/f16_to_f32.c cast/f16_to_f64.c cast/f16_to_i32.c cast/f16_to_i64.c cast/f16_to_i8.c cast/f16_to_u8.c
-    cast/f32_to_bf16.c cast/f32_to_bool.c cast/f32_to_f16.c cast/f32_to_f32.c cast/f32_to_f64.c cast/f32_to_i32.c
-    cast/f32_to_i64.c cast/f32_to_i8.c cast/f32_to_u8.c cast/f64_to_bf16.c cast/f64_to_bool.c cast/f64_to_f16.c
-    cast/f64_to_f32.c cast/f64_to_f64.c cast/f64_to_i32.c cast/f64_to_i64.c cast/f64_to_i8.c cast/f64_to_u8.c
-    cast/i32_to_bf16.c cast/i32_to_bool.c cast/i32_to_f16.c cast/i32_to_f32.c cast/i32_to_f64.c cast/i32_to_i32.c
-    cast/i32_to_i64.c cast/i32_to_i8.c cast/i32_to_u8.c cast/i64_to_bf16.c cast/i64_to_bool.c cast/i64_to_f16.c
-    cast/i64_to_f32.c cast/i64_to_f64.c cast/i64_to_i32.c cast/i64_to_i64.c cast/i64_to_i8.c cast/i64_to_u8.c
-    cast/i8_to_bf16.c cast/i8_to_bool.c cast/i8_to_f16.c cast/i8_to_f32.c cast/i8_to_f64.c cast/i8_to_i32.c
-    cast/i8_to_i64.c cast/i8_to_i8.c cast/i8_to_u8.c cast/u8_to_bf16.c cast/u8_to_bool.c cast/u8_to_f16.c
-    cast/u8_to_f32.c cast/u8_to_f64.c cast/u8_to_i32.c cast/u8_to_i64.c cast/u8_to_i8.c cast/u8_to_u8.c
-    conv/f32_1x1_s1_clamp.c conv/f32_1x1_s1_residual.c conv/f32_1x1_s2_clamp.c conv/f32_1x1_s2_residual.c
-    conv/f32_3x3_s1_clamp.c conv/f32_3x3_s1_residual.c conv/f32_3x3_s2_clamp.c conv/f32_3x3_s2_residual.c
-    conv/f32_5x5_s1_clamp.c conv/f32_5x5_s2_clamp.c conv/f32_7x7_s1_clamp.c conv/f32_7x7_s2_clamp.c
-    conv/q8_1x1_s1_clamp.c conv/q8_1x1_s1_hswish.c conv/q8_1x1_s1_int32.c conv/q8_1x1_s1_residual.c
-    conv/q8_1x1_s2_clamp.c conv/q8_1x1_s2_hswish.c conv/q8_1x1_s2_int32.c conv/q8_1x1_s2_residual.c
-    conv/q8_2x2_s1_clamp.c conv/q8_2x2_s1_hswish.c conv/q8_2x2_s1_int32.c conv/q8_2x2_s2_clamp.c
-    conv/q8_2x2_s2_hswish.c conv/q8_2x2_s2_int32.c conv/q8_3x3_s1_clamp.c conv/q8_3x3_s1_clamp_float_bias.c
-    conv/q8_3x3_s1_hswish.c conv/q8_3x3_s1_int32.c conv/q8_3x3_s1_residual.c conv/q8_3x3_s2_clamp.c
-    conv/q8_3x3_s2_hswish.c conv/q8_3x3_s2_int32.c conv/q8_3x3_s2_residual.c conv/q8_5x5_s1_clamp.c
-    conv/q8_5x5_s1_hswish.c conv/q8_5x5_s1_int32.c conv/q8_5x5_s2_clamp.c conv/q8_5x5_s2_hswish.c
-    conv/q8_5x5_s2_int32.c conv/q8_7x7_s1_clamp.c conv/q8_7x7_s1_hswish.c conv/q8_7x7_s1_int32.c
-    conv/q8_7x7_s2_clamp.c conv/q8_7x7_s2_hswish.c conv/q8_7x7_s2_int32.c conv/stage_float32.c conv/stage_q8.c
-    depthwise/bf16_3x3_s1_clamp.c depthwise/bf16_3x3_s1_hswish.c depthwise/bf16_3x3_s2_clamp.c
-    depthwise/bf16_3x3_s2_hswish.c depthwise/bf16_5x5_s1_clamp.c depthwise/bf16_5x5_s1_hswish.c
-    depthwise/bf16_5x5_s2_clamp.c depthwise/bf16_5x5_s2_hswish.c depthwise/bf16_7x7_s1_clamp.c
-    depthwise/bf16_7x7_s1_hswish.c depthwise/bf16_7x7_s2_clamp.c depthwise/bf16_7x7_s2_hswish.c
-    depthwise/f16_3x3_s1_clamp.c depthwise/f16_3x3_s1_hswish.c depthwise/f16_3x3_s2_clamp.c
-    depthwise/f16_3x3_s2_hswish.c depthwise/f16_5x5_s1_clamp.c depthwise/f16_5x5_s1_hswish.c
-    depthwise/f16_5x5_s2_clamp.c depthwise/f16_5x5_s2_hswish.c depthwise/f16_7x7_s1_clamp.c
-    depthwise/f16_7x7_s1_hswish.c depthwise/f16_7x7_s2_clamp.c depthwise/f16_7x7_s2_hswish.c
-    depthwise/f32_3x3_s1_clamp.c depthwise/f32_3x3_s1_hswish.c depthwise/f32_3x3_s2_clamp.c
-    depthwise/f32_3x3_s2_hswish.c depthwise/f32_5x5_s1_clamp.c depthwise/f32_5x5_s1_hswish.c
-    depthwise/f32_5x5_s2_clamp.c depthwise/f32_5x5_s2_hswish.c depthwise/f32_7x7_s1_clamp.c
-    depthwise/f32_7x7_s1_hswish.c depthwise/f32_7x7_s2_clamp.c depthwise/f32_7x7_s2_hswish.c
-    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c
-    depthwise/q8_3x3_s2_hswish.c depthwise/q8_5x5_s1_clamp.c depthwise/q8_5x5_s1_hswish.c
-    depthwise/q8_5x5_s2_clamp.c depthwise/q8_5x5_s2_hswish.c depthwise/q8_7x7_s1_clamp.c
-    depthwise/q8_7x7_s1_hswish.c depthwise/q8_7x7_s2_clamp.c depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c
-    dequantize/i8_to_f16.c dequantize/i8_to_f32.c dequantize/u8_to_bf16.c dequantize/u8_to_f16.c
-    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c fuse/layer_norm_f32_to_f32.c
-    fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c linear/f32_by_bf16_clamp.c
-    linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c linear/f32_residual.c linear/q8_clamp.c
-    linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c linear/run_float16_float16.c
-    linear/run_float32_bfloat16.c linear/run_float32_float16.c linear/run_float32_float32.c linear/run_q8_int8.c
-    matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c matmul/run_bfloat16.c matmul/run_float16.c
-    matmul/run_float32.c matmul/sweep_bfloat16.c matmul/sweep_float16.c matmul/sweep_float32.c matmul/sweep_int8.c
-    place/f32.c place/i8.c place/u8.c pool/f32_average.c pool/f32_max.c pool/i8_average.c pool/i8_max.c
-    pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c
-    quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c
-    quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
-    quantize/f32_to_u8_half_away.c recurrent/f32_gru.c recurrent/f32_lstm.c relayout/x16.c relayout/x32.c
-    relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c softmax/f32.c strassen/q8_1x1_s1_clamp.c
-    strassen/q8_1x1_s1_hswish.c strassen/q8_1x1_s1_residual.c strassen/q8_1x1_s2_clamp.c strassen/q8_1x1_s2_hswish.c
-    strassen/q8_1x1_s2_residual.c strassen/run.c table/u8.c take/u8.c tile/dot_float.c tile/dot_q8.c
-    tile/listed_float.c tile/listed_pairs.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
-    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
-    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
-    tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
-    winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
-    winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
-    winograd/f32_7x7_s2_clamp.c winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c
-    winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s1_residual.c winograd/q8_3x3_s1_t2x4_clamp.c
-    winograd/q8_3x3_s1_t2x4_residual.c winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c
-    winograd/q8_3x3_s2_t2x4_clamp.c winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c
-    winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c
-    winograd/q8_7x7_s1_t2x4_clamp.c winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c
-    winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage_float32.c winograd/stage_q8.c winograd/tiles_f2_2_by_f4_2.c
-    winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c winograd/tiles_f4_3_by_f4_3.c
-    winograd/tiles_float_f2_3_by_f2_3.c winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c
-    winograd/tiles_float_f4_3_by_f4_3.c)
-  target_sources(kgen_avx2 PRIVATE $<TARGET_OBJECTS:kgen_common>)
-  target_link_libraries(kgen INTERFACE kgen_avx2)
-endif()
-
-unset(flags)
-if(KGEN_ON_x86_64)
-  set(flags -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
-endif()
-if(DEFINED flags)
-  kgen_add_library(avx512vnni STATIC FLAGS ${flags} SOURCES
-    bfconv/bf16_1x1_s1_clamp.c bfconv/bf16_3x3_s1_clamp.c bfconv/f32_1x1_s1_clamp.c bfconv/f32_1x1_s1_residual.c
-    bfconv/f32_1x1_s2_clamp.c bfconv/f32_1x1_s2_residual.c bfconv/f32_3x3_s1_clamp.c bfconv/f32_3x3_s1_residual.c
-    bfconv/f32_3x3_s2_clamp.c bfconv/f32_3x3_s2_residual.c binary/f32_add.c binary/f32_mul.c binary/i8_add.c
+    attention/bf16.c attention/f16.c attention/f32.c binary/f32_add.c binary/f32_mul.c binary/i8_add.c
     binary/i8_mul.c binary/u8_add.c binary/u8_mul.c cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c
     cast/bf16_to_f32.c cast/bf16_to_f64.c cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c
     cast/bool_to_bf16.c cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c
@@ -150,54 +63,142 @@ if(DEFINED flags)
     conv/q8_5x5_s1_clamp.c conv/q8_5x5_s1_hswish.c conv/q8_5x5_s1_int32.c conv/q8_5x5_s2_clamp.c
     conv/q8_5x5_s2_hswish.c conv/q8_5x5_s2_int32.c conv/q8_7x7_s1_clamp.c conv/q8_7x7_s1_hswish.c
     conv/q8_7x7_s1_int32.c conv/q8_7x7_s2_clamp.c conv/q8_7x7_s2_hswish.c conv/q8_7x7_s2_int32.c
-    conv/stage_bfloat16_bf16.c conv/stage_float32.c conv/stage_float32_bf16.c conv/stage_q8.c
-    depthwise/bf16_3x3_s1_clamp.c depthwise/bf16_3x3_s1_hswish.c depthwise/bf16_3x3_s2_clamp.c
-    depthwise/bf16_3x3_s2_hswish.c depthwise/bf16_5x5_s1_clamp.c depthwise/bf16_5x5_s1_hswish.c
-    depthwise/bf16_5x5_s2_clamp.c depthwise/bf16_5x5_s2_hswish.c depthwise/bf16_7x7_s1_clamp.c
-    depthwise/bf16_7x7_s1_hswish.c depthwise/bf16_7x7_s2_clamp.c depthwise/bf16_7x7_s2_hswish.c
-    depthwise/f16_3x3_s1_clamp.c depthwise/f16_3x3_s1_hswish.c depthwise/f16_3x3_s2_clamp.c
-    depthwise/f16_3x3_s2_hswish.c depthwise/f16_5x5_s1_clamp.c depthwise/f16_5x5_s1_hswish.c
-    depthwise/f16_5x5_s2_clamp.c depthwise/f16_5x5_s2_hswish.c depthwise/f16_7x7_s1_clamp.c
-    depthwise/f16_7x7_s1_hswish.c depthwise/f16_7x7_s2_clamp.c depthwise/f16_7x7_s2_hswish.c
-    depthwise/f32_3x3_s1_clamp.c depthwise/f32_3x3_s1_hswish.c depthwise/f32_3x3_s2_clamp.c
-    depthwise/f32_3x3_s2_hswish.c depthwise/f32_5x5_s1_clamp.c depthwise/f32_5x5_s1_hswish.c
-    depthwise/f32_5x5_s2_clamp.c depthwise/f32_5x5_s2_hswish.c depthwise/f32_7x7_s1_clamp.c
-    depthwise/f32_7x7_s1_hswish.c depthwise/f32_7x7_s2_clamp.c depthwise/f32_7x7_s2_hswish.c
-    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c
-    depthwise/q8_3x3_s2_hswish.c depthwise/q8_5x5_s1_clamp.c depthwise/q8_5x5_s1_hswish.c
-    depthwise/q8_5x5_s2_clamp.c depthwise/q8_5x5_s2_hswish.c depthwise/q8_7x7_s1_clamp.c
-    depthwise/q8_7x7_s1_hswish.c depthwise/q8_7x7_s2_clamp.c depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c
-    dequantize/i8_to_f16.c dequantize/i8_to_f32.c dequantize/u8_to_bf16.c dequantize/u8_to_f16.c
-    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c fuse/layer_norm_f32_to_f32.c
-    fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c linear/f32_by_bf16_clamp.c
-    linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c linear/f32_residual.c linear/q8_clamp.c
-    linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c linear/run_float16_float16.c
-    linear/run_float32_bfloat16.c linear/run_float32_float16.c linear/run_float32_float32.c linear/run_q8_int8.c
-    matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c matmul/run_bfloat16.c matmul/run_float16.c
-    matmul/run_float32.c matmul/sweep_bfloat16.c matmul/sweep_float16.c matmul/sweep_float32.c matmul/sweep_int8.c
-    place/f32.c place/i8.c place/u8.c pool/f32_average.c pool/f32_max.c pool/i8_average.c pool/i8_max.c
-    pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c
-    quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c
-    quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
-    quantize/f32_to_u8_half_away.c recurrent/f32_gru.c recurrent/f32_lstm.c relayout/x16.c relayout/x32.c
-    relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c softmax/f32.c table/u8.c take/u8.c tile/dot_bf16.c
-    tile/dot_float.c tile/dot_q8.c tile/listed_float.c tile/listed_pairs.c tile/panel_bfloat16_clamp.c
-    tile/panel_bfloat16_clamp_of_bf16.c tile/panel_float16_clamp.c tile/panel_float32_clamp.c
-    tile/panel_float32_clamp_of_bf16.c tile/panel_float32_gelu.c tile/panel_float32_residual.c
-    tile/panel_float32_residual_of_bf16.c tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c
-    tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c
-    winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c winograd/f32_3x3_s1_t2x2_clamp.c
-    winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c winograd/f32_3x3_s1_t2x4_residual.c
-    winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c winograd/f32_7x7_s2_clamp.c winograd/q8_2x2_s1_clamp.c
-    winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s1_residual.c
-    winograd/q8_3x3_s1_t2x4_clamp.c winograd/q8_3x3_s1_t2x4_residual.c winograd/q8_3x3_s2_clamp.c
-    winograd/q8_3x3_s2_hswish.c winograd/q8_3x3_s2_t2x4_clamp.c winograd/q8_5x5_s1_clamp.c
-    winograd/q8_5x5_s1_hswish.c winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c winograd/q8_7x7_s1_clamp.c
-    winograd/q8_7x7_s1_hswish.c winograd/q8_7x7_s1_t2x4_clamp.c winograd/q8_7x7_s2_clamp.c
-    winograd/q8_7x7_s2_hswish.c winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage_float32.c winograd/stage_q8.c
-    winograd/tiles_f2_2_by_f4_2.c winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c
-    winograd/tiles_f4_3_by_f4_3.c winograd/tiles_float_f2_3_by_f2_3.c winograd/tiles_float_f2_3_by_f4_3.c
-    winograd/tiles_float_f4_2_by_f4_2.c winograd/tiles_float_f4_3_by_f4_3.c)
+    conv/stage_float32.c conv/stage_q8.c depthwise/bf16_3x3_s1_clamp.c depthwise/bf16_3x3_s1_hswish.c
+    depthwise/bf16_3x3_s2_clamp.c depthwise/bf16_3x3_s2_hswish.c depthwise/bf16_5x5_s1_clamp.c
+    depthwise/bf16_5x5_s1_hswish.c depthwise/bf16_5x5_s2_clamp.c depthwise/bf16_5x5_s2_hswish.c
+    depthwise/bf16_7x7_s1_clamp.c depthwise/bf16_7x7_s1_hswish.c depthwise/bf16_7x7_s2_clamp.c
+    depthwise/bf16_7x7_s2_hswish.c depthwise/f16_3x3_s1_clamp.c depthwise/f16_3x3_s1_hswish.c
+    depthwise/f16_3x3_s2_clamp.c depthwise/f16_3x3_s2_hswish.c depthwise/f16_5x5_s1_clamp.c
+    depthwise/f16_5x5_s1_hswish.c depthwise/f16_5x5_s2_clamp.c depthwise/f16_5x5_s2_hswish.c
+    depthwise/f16_7x7_s1_clamp.c depthwise/f16_7x7_s1_hswish.c depthwise/f16_7x7_s2_clamp.c
+    depthwise/f16_7x7_s2_hswish.c depthwise/f32_3x3_s1_clamp.c depthwise/f32_3x3_s1_hswish.c
+    depthwise/f32_3x3_s2_clamp.c depthwise/f32_3x3_s2_hswish.c depthwise/f32_5x5_s1_clamp.c
+    depthwise/f32_5x5_s1_hswish.c depthwise/f32_5x5_s2_clamp.c depthwise/f32_5x5_s2_hswish.c
+    depthwise/f32_7x7_s1_clamp.c depthwise/f32_7x7_s1_hswish.c depthwise/f32_7x7_s2_clamp.c
+    depthwise/f32_7x7_s2_hswish.c depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c
+    depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c depthwise/q8_3x3_s2_hswish.c depthwise/q8_5x5_s1_clamp.c
+    depthwise/q8_5x5_s1_hswish.c depthwise/q8_5x5_s2_clamp.c depthwise/q8_5x5_s2_hswish.c
+    depthwise/q8_7x7_s1_clamp.c depthwise/q8_7x7_s1_hswish.c depthwise/q8_7x7_s2_clamp.c
+    depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c dequantize/i8_to_f16.c dequantize/i8_to_f32.c
+    dequantize/u8_to_bf16.c dequantize/u8_to_f16.c dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c
+    fuse/layer_norm_f32_to_f32.c fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c
+    linear/f32_by_bf16_clamp.c linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c linear/f32_residual.c
+    linear/q8_clamp.c linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c
+    linear/run_float16_float16.c linear/run_float32_bfloat16.c linear/run_float32_float16.c
+    linear/run_float32_float32.c linear/run_q8_int8.c matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c
+    matmul/run_bfloat16.c matmul/run_float16.c matmul/run_float32.c matmul/sweep_bfloat16.c matmul/sweep_float16.c
+    matmul/sweep_float32.c matmul/sweep_int8.c place/f32.c place/i8.c place/u8.c pool/f32_average.c pool/f32_max.c
+    pool/i8_average.c pool/i8_max.c pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c
+    quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c
+    quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c
+    quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c quantize/f32_to_u8_half_away.c recurrent/f32_gru.c
+    recurrent/f32_lstm.c relayout/x16.c relayout/x32.c relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c
+    softmax/f32.c strassen/q8_1x1_s1_clamp.c strassen/q8_1x1_s1_hswish.c strassen/q8_1x1_s1_residual.c
+    strassen/q8_1x1_s2_clamp.c strassen/q8_1x1_s2_hswish.c strassen/q8_1x1_s2_residual.c strassen/run.c table/u8.c
+    take/u8.c tile/dot_float.c tile/dot_q8.c tile/listed_float.c tile/listed_pairs.c tile/panel_bfloat16_clamp.c
+    tile/panel_float16_clamp.c tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c
+    tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c
+    tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
+    winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
+    winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
+    winograd/f32_7x7_s2_clamp.c winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c
+    winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s1_residual.c winograd/q8_3x3_s1_t2x4_clamp.c
+    winograd/q8_3x3_s1_t2x4_residual.c winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c
+    winograd/q8_3x3_s2_t2x4_clamp.c winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c
+    winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c
+    winograd/q8_7x7_s1_t2x4_clamp.c winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c
+    winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage_float32.c winograd/stage_q8.c winograd/tiles_f2_2_by_f4_2.c
+    winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c winograd/tiles_f4_3_by_f4_3.c
+    winograd/tiles_float_f2_3_by_f2_3.c winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c
+    winograd/tiles_float_f4_3_by_f4_3.c)
+  target_sources(kgen_avx2 PRIVATE $<TARGET_OBJECTS:kgen_common>)
+  target_link_libraries(kgen INTERFACE kgen_avx2)
+endif()
+
+unset(flags)
+if(KGEN_ON_x86_64)
+  set(flags -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+endif()
+if(DEFINED flags)
+  kgen_add_library(avx512vnni STATIC FLAGS ${flags} SOURCES
+    attention/bf16.c attention/f16.c attention/f32.c bfconv/bf16_1x1_s1_clamp.c bfconv/bf16_3x3_s1_clamp.c
+    bfconv/f32_1x1_s1_clamp.c bfconv/f32_1x1_s1_residual.c bfconv/f32_1x1_s2_clamp.c bfconv/f32_1x1_s2_residual.c
+    bfconv/f32_3x3_s1_clamp.c bfconv/f32_3x3_s1_residual.c bfconv/f32_3x3_s2_clamp.c bfconv/f32_3x3_s2_residual.c
+    binary/f32_add.c binary/f32_mul.c binary/i8_add.c binary/i8_mul.c binary/u8_add.c binary/u8_mul.c
+    cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c cast/bf16_to_f32.c cast/bf16_to_f64.c
+    cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c cast/bool_to_bf16.c
+    cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c cast/bool_to_i32.c
+    cast/bool_to_i64.c cast/bool_to_i8.c cast/bool_to_u8.c cast/f16_to_bf16.c cast/f16_to_bool.c cast/f16_to_f16.c
+    cast/f16_to_f32.c cast/f16_to_f64.c cast/f16_to_i32.c cast/f16_to_i64.c cast/f16_to_i8.c cast/f16_to_u8.c
+    cast/f32_to_bf16.c cast/f32_to_bool.c cast/f32_to_f16.c cast/f32_to_f32.c cast/f32_to_f64.c cast/f32_to_i32.c
+    cast/f32_to_i64.c cast/f32_to_i8.c cast/f32_to_u8.c cast/f64_to_bf16.c cast/f64_to_bool.c cast/f64_to_f16.c
+    cast/f64_to_f32.c cast/f64_to_f64.c cast/f64_to_i32.c cast/f64_to_i64.c cast/f64_to_i8.c cast/f64_to_u8.c
+    cast/i32_to_bf16.c cast/i32_to_bool.c cast/i32_to_f16.c cast/i32_to_f32.c cast/i32_to_f64.c cast/i32_to_i32.c
+    cast/i32_to_i64.c cast/i32_to_i8.c cast/i32_to_u8.c cast/i64_to_bf16.c cast/i64_to_bool.c cast/i64_to_f16.c
+    cast/i64_to_f32.c cast/i64_to_f64.c cast/i64_to_i32.c cast/i64_to_i64.c cast/i64_to_i8.c cast/i64_to_u8.c
+    cast/i8_to_bf16.c cast/i8_to_bool.c cast/i8_to_f16.c cast/i8_to_f32.c cast/i8_to_f64.c cast/i8_to_i32.c
+    cast/i8_to_i64.c cast/i8_to_i8.c cast/i8_to_u8.c cast/u8_to_bf16.c cast/u8_to_bool.c cast/u8_to_f16.c
+    cast/u8_to_f32.c cast/u8_to_f64.c cast/u8_to_i32.c cast/u8_to_i64.c cast/u8_to_i8.c cast/u8_to_u8.c
+    conv/f32_1x1_s1_clamp.c conv/f32_1x1_s1_residual.c conv/f32_1x1_s2_clamp.c conv/f32_1x1_s2_residual.c
+    conv/f32_3x3_s1_clamp.c conv/f32_3x3_s1_residual.c conv/f32_3x3_s2_clamp.c conv/f32_3x3_s2_residual.c
+    conv/f32_5x5_s1_clamp.c conv/f32_5x5_s2_clamp.c conv/f32_7x7_s1_clamp.c conv/f32_7x7_s2_clamp.c
+    conv/q8_1x1_s1_clamp.c conv/q8_1x1_s1_hswish.c conv/q8_1x1_s1_int32.c conv/q8_1x1_s1_residual.c
+    conv/q8_1x1_s2_clamp.c conv/q8_1x1_s2_hswish.c conv/q8_1x1_s2_int32.c conv/q8_1x1_s2_residual.c
+    conv/q8_2x2_s1_clamp.c conv/q8_2x2_s1_hswish.c conv/q8_2x2_s1_int32.c conv/q8_2x2_s2_clamp.c
+    conv/q8_2x2_s2_hswish.c conv/q8_2x2_s2_int32.c conv/q8_3x3_s1_clamp.c conv/q8_3x3_s1_clamp_float_bias.c
+    conv/q8_3x3_s1_hswish.c conv/q8_3x3_s1_int32.c conv/q8_3x3_s1_residual.c conv/q8_3x3_s2_clamp.c
+    conv/q8_3x3_s2_hswish.c conv/q8_3x3_s2_int32.c conv/q8_3x3_s2_residual.c conv/q8_5x5_s1_clamp.c
+    conv/q8_5x5_s1_hswish.c conv/q8_5x5_s1_int32.c conv/q8_5x5_s2_clamp.c conv/q8_5x5_s2_hswish.c
+    conv/q8_5x5_s2_int32.c conv/q8_7x7_s1_clamp.c conv/q8_7x7_s1_hswish.c conv/q8_7x7_s1_int32.c
+    conv/q8_7x7_s2_clamp.c conv/q8_7x7_s2_hswish.c conv/q8_7x7_s2_int32.c conv/stage_bfloat16_bf16.c
+    conv/stage_float32.c conv/stage_float32_bf16.c conv/stage_q8.c depthwise/bf16_3x3_s1_clamp.c
+    depthwise/bf16_3x3_s1_hswish.c depthwise/bf16_3x3_s2_clamp.c depthwise/bf16_3x3_s2_hswish.c
+    depthwise/bf16_5x5_s1_clamp.c depthwise/bf16_5x5_s1_hswish.c depthwise/bf16_5x5_s2_clamp.c
+    depthwise/bf16_5x5_s2_hswish.c depthwise/bf16_7x7_s1_clamp.c depthwise/bf16_7x7_s1_hswish.c
+    depthwise/bf16_7x7_s2_clamp.c depthwise/bf16_7x7_s2_hswish.c depthwise/f16_3x3_s1_clamp.c
+    depthwise/f16_3x3_s1_hswish.c depthwise/f16_3x3_s2_clamp.c depthwise/f16_3x3_s2_hswish.c
+    depthwise/f16_5x5_s1_clamp.c depthwise/f16_5x5_s1_hswish.c depthwise/f16_5x5_s2_clamp.c
+    depthwise/f16_5x5_s2_hswish.c depthwise/f16_7x7_s1_clamp.c depthwise/f16_7x7_s1_hswish.c
+    depthwise/f16_7x7_s2_clamp.c depthwise/f16_7x7_s2_hswish.c depthwise/f32_3x3_s1_clamp.c
+    depthwise/f32_3x3_s1_hswish.c depthwise/f32_3x3_s2_clamp.c depthwise/f32_3x3_s2_hswish.c
+    depthwise/f32_5x5_s1_clamp.c depthwise/f32_5x5_s1_hswish.c depthwise/f32_5x5_s2_clamp.c
+    depthwise/f32_5x5_s2_hswish.c depthwise/f32_7x7_s1_clamp.c depthwise/f32_7x7_s1_hswish.c
+    depthwise/f32_7x7_s2_clamp.c depthwise/f32_7x7_s2_hswish.c depthwise/q8_3x3_s1_clamp.c
+    depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c depthwise/q8_3x3_s2_hswish.c
+    depthwise/q8_5x5_s1_clamp.c depthwise/q8_5x5_s1_hswish.c depthwise/q8_5x5_s2_clamp.c
+    depthwise/q8_5x5_s2_hswish.c depthwise/q8_7x7_s1_clamp.c depthwise/q8_7x7_s1_hswish.c
+    depthwise/q8_7x7_s2_clamp.c depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c dequantize/i8_to_f16.c
+    dequantize/i8_to_f32.c dequantize/u8_to_bf16.c dequantize/u8_to_f16.c dequantize/u8_to_f32.c dynamic/f32_clamp.c
+    dynamic/rows.c fuse/layer_norm_f32_to_f32.c fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c
+    linear/f16_clamp.c linear/f32_by_bf16_clamp.c linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c
+    linear/f32_residual.c linear/q8_clamp.c linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c
+    linear/run_float16_float16.c linear/run_float32_bfloat16.c linear/run_float32_float16.c
+    linear/run_float32_float32.c linear/run_q8_int8.c matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c
+    matmul/run_bfloat16.c matmul/run_float16.c matmul/run_float32.c matmul/sweep_bfloat16.c matmul/sweep_float16.c
+    matmul/sweep_float32.c matmul/sweep_int8.c place/f32.c place/i8.c place/u8.c pool/f32_average.c pool/f32_max.c
+    pool/i8_average.c pool/i8_max.c pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c
+    quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c
+    quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c
+    quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c quantize/f32_to_u8_half_away.c recurrent/f32_gru.c
+    recurrent/f32_lstm.c relayout/x16.c relayout/x32.c relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c
+    softmax/f32.c table/u8.c take/u8.c tile/dot_bf16.c tile/dot_float.c tile/dot_q8.c tile/listed_float.c
+    tile/listed_pairs.c tile/panel_bfloat16_clamp.c tile/panel_bfloat16_clamp_of_bf16.c tile/panel_float16_clamp.c
+    tile/panel_float32_clamp.c tile/panel_float32_clamp_of_bf16.c tile/panel_float32_gelu.c
+    tile/panel_float32_residual.c tile/panel_float32_residual_of_bf16.c tile/panel_q8_clamp.c
+    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
+    tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
+    winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
+    winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
+    winograd/f32_7x7_s2_clamp.c winograd/q8_2x2_s1_clamp.c winograd/q8_2x2_s1_hswish.c winograd/q8_3x3_s1_clamp.c
+    winograd/q8_3x3_s1_hswish.c winograd/q8_3x3_s1_residual.c winograd/q8_3x3_s1_t2x4_clamp.c
+    winograd/q8_3x3_s1_t2x4_residual.c winograd/q8_3x3_s2_clamp.c winograd/q8_3x3_s2_hswish.c
+    winograd/q8_3x3_s2_t2x4_clamp.c winograd/q8_5x5_s1_clamp.c winograd/q8_5x5_s1_hswish.c
+    winograd/q8_5x5_s2_clamp.c winograd/q8_5x5_s2_hswish.c winograd/q8_7x7_s1_clamp.c winograd/q8_7x7_s1_hswish.c
+    winograd/q8_7x7_s1_t2x4_clamp.c winograd/q8_7x7_s2_clamp.c winograd/q8_7x7_s2_hswish.c
+    winograd/q8_7x7_s2_t2x4_clamp.c winograd/stage_float32.c winograd/stage_q8.c winograd/tiles_f2_2_by_f4_2.c
+    winograd/tiles_f2_3_by_f4_3.c winograd/tiles_f4_2_by_f4_2.c winograd/tiles_f4_3_by_f4_3.c
+    winograd/tiles_float_f2_3_by_f2_3.c winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c
+    winograd/tiles_float_f4_3_by_f4_3.c)
   target_sources(kgen_avx512vnni PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_avx512vnni)
 endif()
@@ -210,71 +211,72 @@ elseif(KGEN_ON_arm)
 endif()
 if(DEFINED flags)
   kgen_add_library(neondot STATIC FLAGS ${flags} SOURCES
-    binary/f32_add.c binary/f32_mul.c binary/i8_add.c binary/i8_mul.c binary/u8_add.c binary/u8_mul.c
-    cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c cast/bf16_to_f32.c cast/bf16_to_f64.c
-    cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c cast/bool_to_bf16.c
-    cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c cast/bool_to_i32.c
-    cast/bool_to_i64.c cast/bool_to_i8.c cast/bool_to_u8.c cast/f16_to_bf16.c cast/f16_to_bool.c cast/f16_to_f16.c
-    cast/f16_to_f32.c cast/f16_to_f64.c cast/f16_to_i32.c cast/f16_to_i64.c cast/f16_to_i8.c cast/f16_to_u8.c
-    cast/f32_to_bf16.c cast/f32_to_bool.c cast/f32_to_f16.c cast/f32_to_f32.c cast/f32_to_f64.c cast/f32_to_i32.c
-    cast/f32_to_i64.c cast/f32_to_i8.c cast/f32_to_u8.c cast/f64_to_bf16.c cast/f64_to_bool.c cast/f64_to_f16.c
-    cast/f64_to_f32.c cast/f64_to_f64.c cast/f64_to_i32.c cast/f64_to_i64.c cast/f64_to_i8.c cast/f64_to_u8.c
-    cast/i32_to_bf16.c cast/i32_to_bool.c cast/i32_to_f16.c cast/i32_to_f32.c cast/i32_to_f64.c cast/i32_to_i32.c
-    cast/i32_to_i64.c cast/i32_to_i8.c cast/i32_to_u8.c cast/i64_to_bf16.c cast/i64_to_bool.c cast/i64_to_f16.c
-    cast/i64_to_f32.c cast/i64_to_f64.c cast/i64_to_i32.c cast/i64_to_i64.c cast/i64_to_i8.c cast/i64_to_u8.c
-    cast/i8_to_bf16.c cast/i8_to_bool.c cast/i8_to_f16.c cast/i8_to_f32.c cast/i8_to_f64.c cast/i8_to_i32.c
-    cast/i8_to_i64.c cast/i8_to_i8.c cast/i8_to_u8.c cast/u8_to_bf16.c cast/u8_to_bool.c cast/u8_to_f16.c
-    cast/u8_to_f32.c cast/u8_to_f64.c cast/u8_to_i32.c cast/u8_to_i64.c cast/u8_to_i8.c cast/u8_to_u8.c
-    conv/f32_1x1_s1_clamp.c conv/f32_1x1_s1_residual.c conv/f32_1x1_s2_clamp.c conv/f32_1x1_s2_residual.c
-    conv/f32_3x3_s1_clamp.c conv/f32_3x3_s1_residual.c conv/f32_3x3_s2_clamp.c conv/f32_3x3_s2_residual.c
-    conv/f32_5x5_s1_clamp.c conv/f32_5x5_s2_clamp.c conv/f32_7x7_s1_clamp.c conv/f32_7x7_s2_clamp.c
-    conv/q8_1x1_s1_clamp.c conv/q8_1x1_s1_hswish.c conv/q8_1x1_s1_int32.c conv/q8_1x1_s1_residual.c
-    conv/q8_1x1_s2_clamp.c conv/q8_1x1_s2_hswish.c conv/q8_1x1_s2_int32.c conv/q8_1x1_s2_residual.c
-    conv/q8_2x2_s1_clamp.c conv/q8_2x2_s1_hswish.c conv/q8_2x2_s1_int32.c conv/q8_2x2_s2_clamp.c
-    conv/q8_2x2_s2_hswish.c conv/q8_2x2_s2_int32.c conv/q8_3x3_s1_clamp.c conv/q8_3x3_s1_clamp_float_bias.c
-    conv/q8_3x3_s1_hswish.c conv/q8_3x3_s1_int32.c conv/q8_3x3_s1_residual.c conv/q8_3x3_s2_clamp.c
-    conv/q8_3x3_s2_hswish.c conv/q8_3x3_s2_int32.c conv/q8_3x3_s2_residual.c conv/q8_5x5_s1_clamp.c
-    conv/q8_5x5_s1_hswish.c conv/q8_5x5_s1_int32.c conv/q8_5x5_s2_clamp.c conv/q8_5x5_s2_hswish.c
-    conv/q8_5x5_s2_int32.c conv/q8_7x7_s1_clamp.c conv/q8_7x7_s1_hswish.c conv/q8_7x7_s1_int32.c
-    conv/q8_7x7_s2_clamp.c conv/q8_7x7_s2_hswish.c conv/q8_7x7_s2_int32.c conv/stage_float32.c conv/stage_q8.c
-    depthwise/bf16_3x3_s1_clamp.c depthwise/bf16_3x3_s1_hswish.c depthwise/bf16_3x3_s2_clamp.c
-    depthwise/bf16_3x3_s2_hswish.c depthwise/bf16_5x5_s1_clamp.c depthwise/bf16_5x5_s1_hswish.c
-    depthwise/bf16_5x5_s2_clamp.c depthwise/bf16_5x5_s2_hswish.c depthwise/bf16_7x7_s1_clamp.c
-    depthwise/bf16_7x7_s1_hswish.c depthwise/bf16_7x7_s2_clamp.c depthwise/bf16_7x7_s2_hswish.c
-    depthwise/f16_3x3_s1_clamp.c depthwise/f16_3x3_s1_hswish.c depthwise/f16_3x3_s2_clamp.c
-    depthwise/f16_3x3_s2_hswish.c depthwise/f16_5x5_s1_clamp.c depthwise/f16_5x5_s1_hswish.c
-    depthwise/f16_5x5_s2_clamp.c depthwise/f16_5x5_s2_hswish.c depthwise/f16_7x7_s1_clamp.c
-    depthwise/f16_7x7_s1_hswish.c depthwise/f16_7x7_s2_clamp.c depthwise/f16_7x7_s2_hswish.c
-    depthwise/f32_3x3_s1_clamp.c depthwise/f32_3x3_s1_hswish.c depthwise/f32_3x3_s2_clamp.c
-    depthwise/f32_3x3_s2_hswish.c depthwise/f32_5x5_s1_clamp.c depthwise/f32_5x5_s1_hswish.c
-    depthwise/f32_5x5_s2_clamp.c depthwise/f32_5x5_s2_hswish.c depthwise/f32_7x7_s1_clamp.c
-    depthwise/f32_7x7_s1_hswish.c depthwise/f32_7x7_s2_clamp.c depthwise/f32_7x7_s2_hswish.c
-    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c
-    depthwise/q8_3x3_s2_hswish.c depthwise/q8_5x5_s1_clamp.c depthwise/q8_5x5_s1_hswish.c
-    depthwise/q8_5x5_s2_clamp.c depthwise/q8_5x5_s2_hswish.c depthwise/q8_7x7_s1_clamp.c
-    depthwise/q8_7x7_s1_hswish.c depthwise/q8_7x7_s2_clamp.c depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c
-    dequantize/i8_to_f16.c dequantize/i8_to_f32.c dequantize/u8_to_bf16.c dequantize/u8_to_f16.c
-    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c fuse/layer_norm_f32_to_f32.c
-    fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c linear/f32_by_bf16_clamp.c
-    linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c linear/f32_residual.c linear/q8_clamp.c
-    linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c linear/run_float16_float16.c
-    linear/run_float32_bfloat16.c linear/run_float32_float16.c linear/run_float32_float32.c linear/run_q8_int8.c
-    matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c matmul/run_bfloat16.c matmul/run_float16.c
-    matmul/run_float32.c matmul/sweep_bfloat16.c matmul/sweep_float16.c matmul/sweep_float32.c matmul/sweep_int8.c
-    place/f32.c place/i8.c place/u8.c pool/f32_average.c pool/f32_max.c pool/i8_average.c pool/i8_max.c
-    pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c
-    quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c
-    quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
-    quantize/f32_to_u8_half_away.c recurrent/f32_gru.c recurrent/f32_lstm.c relayout/x16.c relayout/x32.c
-    relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c softmax/f32.c table/u8.c take/u8.c tile/dot_float.c
-    tile/dot_q8.c tile/listed_float.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
-    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
-    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
-    tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
-    winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
-    winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
-    winograd/f32_7x7_s2_clamp.c winograd/stage_float32.c winograd/tiles_float_f2_3_by_f2_3.c
-    winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c winograd/tiles_float_f4_3_by_f4_3.c)
+    attention/bf16.c attention/f16.c attention/f32.c binary/f32_add.c binary/f32_mul.c binary/i8_add.c
+    binary/i8_mul.c binary/u8_add.c binary/u8_mul.c cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c
+    cast/bf16_to_f32.c cast/bf16_to_f64.c cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c
+    cast/bool_to_bf16.c cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c
+    cast/bool_to_i32.c cast/bool_to_i64.c cast/bool_to_i8.c cast/bool_to_u8.c cast/f16_to_bf16.c cast/f16_to_bool.c
+    cast/f16_to_f16.c cast/f16_to_f32.c cast/f16_to_f64.c cast/f16_to_i32.c cast/f16_to_i64.c cast/f16_to_i8.c
+    cast/f16_to_u8.c cast/f32_to_bf16.c cast/f32_to_bool.c cast/f32_to_f16.c cast/f32_to_f32.c cast/f32_to_f64.c
+    cast/f32_to_i32.c cast/f32_to_i64.c cast/f32_to_i8.c cast/f32_to_u8.c cast/f64_to_bf16.c cast/f64_to_bool.c
+    cast/f64_to_f16.c cast/f64_to_f32.c cast/f64_to_f64.c cast/f64_to_i32.c cast/f64_to_i64.c cast/f64_to_i8.c
+    cast/f64_to_u8.c cast/i32_to_bf16.c cast/i32_to_bool.c cast/i32_to_f16.c cast/i32_to_f32.c cast/i32_to_f64.c
+    cast/i32_to_i32.c cast/i32_to_i64.c cast/i32_to_i8.c cast/i32_to_u8.c cast/i64_to_bf16.c cast/i64_to_bool.c
+    cast/i64_to_f16.c cast/i64_to_f32.c cast/i64_to_f64.c cast/i64_to_i32.c cast/i64_to_i64.c cast/i64_to_i8.c
+    cast/i64_to_u8.c cast/i8_to_bf16.c cast/i8_to_bool.c cast/i8_to_f16.c cast/i8_to_f32.c cast/i8_to_f64.c
+    cast/i8_to_i32.c cast/i8_to_i64.c cast/i8_to_i8.c cast/i8_to_u8.c cast/u8_to_bf16.c cast/u8_to_bool.c
+    cast/u8_to_f16.c cast/u8_to_f32.c cast/u8_to_f64.c cast/u8_to_i32.c cast/u8_to_i64.c cast/u8_to_i8.c
+    cast/u8_to_u8.c conv/f32_1x1_s1_clamp.c conv/f32_1x1_s1_residual.c conv/f32_1x1_s2_clamp.c
+    conv/f32_1x1_s2_residual.c conv/f32_3x3_s1_clamp.c conv/f32_3x3_s1_residual.c conv/f32_3x3_s2_clamp.c
+    conv/f32_3x3_s2_residual.c conv/f32_5x5_s1_clamp.c conv/f32_5x5_s2_clamp.c conv/f32_7x7_s1_clamp.c
+    conv/f32_7x7_s2_clamp.c conv/q8_1x1_s1_clamp.c conv/q8_1x1_s1_hswish.c conv/q8_1x1_s1_int32.c
+    conv/q8_1x1_s1_residual.c conv/q8_1x1_s2_clamp.c conv/q8_1x1_s2_hswish.c conv/q8_1x1_s2_int32.c
+    conv/q8_1x1_s2_residual.c conv/q8_2x2_s1_clamp.c conv/q8_2x2_s1_hswish.c conv/q8_2x2_s1_int32.c
+    conv/q8_2x2_s2_clamp.c conv/q8_2x2_s2_hswish.c conv/q8_2x2_s2_int32.c conv/q8_3x3_s1_clamp.c
+    conv/q8_3x3_s1_clamp_float_bias.c conv/q8_3x3_s1_hswish.c conv/q8_3x3_s1_int32.c conv/q8_3x3_s1_residual.c
+    conv/q8_3x3_s2_clamp.c conv/q8_3x3_s2_hswish.c conv/q8_3x3_s2_int32.c conv/q8_3x3_s2_residual.c
+    conv/q8_5x5_s1_clamp.c conv/q8_5x5_s1_hswish.c conv/q8_5x5_s1_int32.c conv/q8_5x5_s2_clamp.c
+    conv/q8_5x5_s2_hswish.c conv/q8_5x5_s2_int32.c conv/q8_7x7_s1_clamp.c conv/q8_7x7_s1_hswish.c
+    conv/q8_7x7_s1_int32.c conv/q8_7x7_s2_clamp.c conv/q8_7x7_s2_hswish.c conv/q8_7x7_s2_int32.c
+    conv/stage_float32.c conv/stage_q8.c depthwise/bf16_3x3_s1_clamp.c depthwise/bf16_3x3_s1_hswish.c
+    depthwise/bf16_3x3_s2_clamp.c depthwise/bf16_3x3_s2_hswish.c depthwise/bf16_5x5_s1_clamp.c
+    depthwise/bf16_5x5_s1_hswish.c depthwise/bf16_5x5_s2_clamp.c depthwise/bf16_5x5_s2_hswish.c
+    depthwise/bf16_7x7_s1_clamp.c depthwise/bf16_7x7_s1_hswish.c depthwise/bf16_7x7_s2_clamp.c
+    depthwise/bf16_7x7_s2_hswish.c depthwise/f16_3x3_s1_clamp.c depthwise/f16_3x3_s1_hswish.c
+    depthwise/f16_3x3_s2_clamp.c depthwise/f16_3x3_s2_hswish.c depthwise/f16_5x5_s1_clamp.c
+    depthwise/f16_5x5_s1_hswish.c depthwise/f16_5x5_s2_clamp.c depthwise/f16_5x5_s2_hswish.c
+    depthwise/f16_7x7_s1_clamp.c depthwise/f16_7x7_s1_hswish.c depthwise/f16_7x7_s2_clamp.c
+    depthwise/f16_7x7_s2_hswish.c depthwise/f32_3x3_s1_clamp.c depthwise/f32_3x3_s1_hswish.c
+    depthwise/f32_3x3_s2_clamp.c depthwise/f32_3x3_s2_hswish.c depthwise/f32_5x5_s1_clamp.c
+    depthwise/f32_5x5_s1_hswish.c depthwise/f32_5x5_s2_clamp.c depthwise/f32_5x5_s2_hswish.c
+    depthwise/f32_7x7_s1_clamp.c depthwise/f32_7x7_s1_hswish.c depthwise/f32_7x7_s2_clamp.c
+    depthwise/f32_7x7_s2_hswish.c depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c
+    depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c depthwise/q8_3x3_s2_hswish.c depthwise/q8_5x5_s1_clamp.c
+    depthwise/q8_5x5_s1_hswish.c depthwise/q8_5x5_s2_clamp.c depthwise/q8_5x5_s2_hswish.c
+    depthwise/q8_7x7_s1_clamp.c depthwise/q8_7x7_s1_hswish.c depthwise/q8_7x7_s2_clamp.c
+    depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c dequantize/i8_to_f16.c dequantize/i8_to_f32.c
+    dequantize/u8_to_bf16.c dequantize/u8_to_f16.c dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c
+    fuse/layer_norm_f32_to_f32.c fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c
+    linear/f32_by_bf16_clamp.c linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c linear/f32_residual.c
+    linear/q8_clamp.c linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c
+    linear/run_float16_float16.c linear/run_float32_bfloat16.c linear/run_float32_float16.c
+    linear/run_float32_float32.c linear/run_q8_int8.c matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c
+    matmul/run_bfloat16.c matmul/run_float16.c matmul/run_float32.c matmul/sweep_bfloat16.c matmul/sweep_float16.c
+    matmul/sweep_float32.c matmul/sweep_int8.c place/f32.c place/i8.c place/u8.c pool/f32_average.c pool/f32_max.c
+    pool/i8_average.c pool/i8_max.c pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c
+    quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c
+    quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c
+    quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c quantize/f32_to_u8_half_away.c recurrent/f32_gru.c
+    recurrent/f32_lstm.c relayout/x16.c relayout/x32.c relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c
+    softmax/f32.c table/u8.c take/u8.c tile/dot_float.c tile/dot_q8.c tile/listed_float.c
+    tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c tile/panel_float32_clamp.c tile/panel_float32_gelu.c
+    tile/panel_float32_residual.c tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c
+    tile/panel_q8_int32.c tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c
+    winograd/f32_3x3_s1_residual.c winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c
+    winograd/f32_3x3_s1_t2x4_clamp.c winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c
+    winograd/f32_7x7_s1_clamp.c winograd/f32_7x7_s2_clamp.c winograd/stage_float32.c
+    winograd/tiles_float_f2_3_by_f2_3.c winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c
+    winograd/tiles_float_f4_3_by_f4_3.c)
   target_sources(kgen_neondot PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_neondot)
 endif()
@@ -282,71 +284,72 @@ endif()
 set(flags "")
 if(DEFINED flags)
   kgen_add_library(portable STATIC FLAGS ${flags} SOURCES
-    binary/f32_add.c binary/f32_mul.c binary/i8_add.c binary/i8_mul.c binary/u8_add.c binary/u8_mul.c
-    cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c cast/bf16_to_f32.c cast/bf16_to_f64.c
-    cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c cast/bool_to_bf16.c
-    cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c cast/bool_to_i32.c
-    cast/bool_to_i64.c cast/bool_to_i8.c cast/bool_to_u8.c cast/f16_to_bf16.c cast/f16_to_bool.c cast/f16_to_f16.c
-    cast/f16_to_f32.c cast/f16_to_f64.c cast/f16_to_i32.c cast/f16_to_i64.c cast/f16_to_i8.c cast/f16_to_u8.c
-    cast/f32_to_bf16.c cast/f32_to_bool.c cast/f32_to_f16.c cast/f32_to_f32.c cast/f32_to_f64.c cast/f32_to_i32.c
-    cast/f32_to_i64.c cast/f32_to_i8.c cast/f32_to_u8.c cast/f64_to_bf16.c cast/f64_to_bool.c cast/f64_to_f16.c
-    cast/f64_to_f32.c cast/f64_to_f64.c cast/f64_to_i32.c cast/f64_to_i64.c cast/f64_to_i8.c cast/f64_to_u8.c
-    cast/i32_to_bf16.c cast/i32_to_bool.c cast/i32_to_f16.c cast/i32_to_f32.c cast/i32_to_f64.c cast/i32_to_i32.c
-    cast/i32_to_i64.c cast/i32_to_i8.c cast/i32_to_u8.c cast/i64_to_bf16.c cast/i64_to_bool.c cast/i64_to_f16.c
-    cast/i64_to_f32.c cast/i64_to_f64.c cast/i64_to_i32.c cast/i64_to_i64.c cast/i64_to_i8.c cast/i64_to_u8.c
-    cast/i8_to_bf16.c cast/i8_to_bool.c cast/i8_to_f16.c cast/i8_to_f32.c cast/i8_to_f64.c cast/i8_to_i32.c
-    cast/i8_to_i64.c cast/i8_to_i8.c cast/i8_to_u8.c cast/u8_to_bf16.c cast/u8_to_bool.c cast/u8_to_f16.c
-    cast/u8_to_f32.c cast/u8_to_f64.c cast/u8_to_i32.c cast/u8_to_i64.c cast/u8_to_i8.c cast/u8_to_u8.c
-    conv/f32_1x1_s1_clamp.c conv/f32_1x1_s1_residual.c conv/f32_1x1_s2_clamp.c conv/f32_1x1_s2_residual.c
-    conv/f32_3x3_s1_clamp.c conv/f32_3x3_s1_residual.c conv/f32_3x3_s2_clamp.c conv/f32_3x3_s2_residual.c
-    conv/f32_5x5_s1_clamp.c conv/f32_5x5_s2_clamp.c conv/f32_7x7_s1_clamp.c conv/f32_7x7_s2_clamp.c
-    conv/q8_1x1_s1_clamp.c conv/q8_1x1_s1_hswish.c conv/q8_1x1_s1_int32.c conv/q8_1x1_s1_residual.c
-    conv/q8_1x1_s2_clamp.c conv/q8_1x1_s2_hswish.c conv/q8_1x1_s2_int32.c conv/q8_1x1_s2_residual.c
-    conv/q8_2x2_s1_clamp.c conv/q8_2x2_s1_hswish.c conv/q8_2x2_s1_int32.c conv/q8_2x2_s2_clamp.c
-    conv/q8_2x2_s2_hswish.c conv/q8_2x2_s2_int32.c conv/q8_3x3_s1_clamp.c conv/q8_3x3_s1_clamp_float_bias.c
-    conv/q8_3x3_s1_hswish.c conv/q8_3x3_s1_int32.c conv/q8_3x3_s1_residual.c conv/q8_3x3_s2_clamp.c
-    conv/q8_3x3_s2_hswish.c conv/q8_3x3_s2_int32.c conv/q8_3x3_s2_residual.c conv/q8_5x5_s1_clamp.c
-    conv/q8_5x5_s1_hswish.c conv/q8_5x5_s1_int32.c conv/q8_5x5_s2_clamp.c conv/q8_5x5_s2_hswish.c
-    conv/q8_5x5_s2_int32.c conv/q8_7x7_s1_clamp.c conv/q8_7x7_s1_hswish.c conv/q8_7x7_s1_int32.c
-    conv/q8_7x7_s2_clamp.c conv/q8_7x7_s2_hswish.c conv/q8_7x7_s2_int32.c conv/stage_float32.c conv/stage_q8.c
-    depthwise/bf16_3x3_s1_clamp.c depthwise/bf16_3x3_s1_hswish.c depthwise/bf16_3x3_s2_clamp.c
-    depthwise/bf16_3x3_s2_hswish.c depthwise/bf16_5x5_s1_clamp.c depthwise/bf16_5x5_s1_hswish.c
-    depthwise/bf16_5x5_s2_clamp.c depthwise/bf16_5x5_s2_hswish.c depthwise/bf16_7x7_s1_clamp.c
-    depthwise/bf16_7x7_s1_hswish.c depthwise/bf16_7x7_s2_clamp.c depthwise/bf16_7x7_s2_hswish.c
-    depthwise/f16_3x3_s1_clamp.c depthwise/f16_3x3_s1_hswish.c depthwise/f16_3x3_s2_clamp.c
-    depthwise/f16_3x3_s2_hswish.c depthwise/f16_5x5_s1_clamp.c depthwise/f16_5x5_s1_hswish.c
-    depthwise/f16_5x5_s2_clamp.c depthwise/f16_5x5_s2_hswish.c depthwise/f16_7x7_s1_clamp.c
-    depthwise/f16_7x7_s1_hswish.c depthwise/f16_7x7_s2_clamp.c depthwise/f16_7x7_s2_hswish.c
-    depthwise/f32_3x3_s1_clamp.c depthwise/f32_3x3_s1_hswish.c depthwise/f32_3x3_s2_clamp.c
-    depthwise/f32_3x3_s2_hswish.c depthwise/f32_5x5_s1_clamp.c depthwise/f32_5x5_s1_hswish.c
-    depthwise/f32_5x5_s2_clamp.c depthwise/f32_5x5_s2_hswish.c depthwise/f32_7x7_s1_clamp.c
-    depthwise/f32_7x7_s1_hswish.c depthwise/f32_7x7_s2_clamp.c depthwise/f32_7x7_s2_hswish.c
-    depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c
-    depthwise/q8_3x3_s2_hswish.c depthwise/q8_5x5_s1_clamp.c depthwise/q8_5x5_s1_hswish.c
-    depthwise/q8_5x5_s2_clamp.c depthwise/q8_5x5_s2_hswish.c depthwise/q8_7x7_s1_clamp.c
-    depthwise/q8_7x7_s1_hswish.c depthwise/q8_7x7_s2_clamp.c depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c
-    dequantize/i8_to_f16.c dequantize/i8_to_f32.c dequantize/u8_to_bf16.c dequantize/u8_to_f16.c
-    dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c fuse/layer_norm_f32_to_f32.c
-    fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c linear/f32_by_bf16_clamp.c
-    linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c linear/f32_residual.c linear/q8_clamp.c
-    linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c linear/run_float16_float16.c
-    linear/run_float32_bfloat16.c linear/run_float32_float16.c linear/run_float32_float32.c linear/run_q8_int8.c
-    matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c matmul/run_bfloat16.c matmul/run_float16.c
-    matmul/run_float32.c matmul/sweep_bfloat16.c matmul/sweep_float16.c matmul/sweep_float32.c matmul/sweep_int8.c
-    place/f32.c place/i8.c place/u8.c pool/f32_average.c pool/f32_max.c pool/i8_average.c pool/i8_max.c
-    pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c
-    quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c
-    quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c
-    quantize/f32_to_u8_half_away.c recurrent/f32_gru.c recurrent/f32_lstm.c relayout/x16.c relayout/x32.c
-    relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c softmax/f32.c table/u8.c take/u8.c tile/dot_float.c
-    tile/dot_q8.c tile/listed_float.c tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c
-    tile/panel_float32_clamp.c tile/panel_float32_gelu.c tile/panel_float32_residual.c tile/panel_q8_clamp.c
-    tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c tile/panel_q8_int32.c tile/panel_q8_residual.c
-    tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c winograd/f32_3x3_s1_residual.c
-    winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c winograd/f32_3x3_s1_t2x4_clamp.c
-    winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c winograd/f32_7x7_s1_clamp.c
-    winograd/f32_7x7_s2_clamp.c winograd/stage_float32.c winograd/tiles_float_f2_3_by_f2_3.c
-    winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c winograd/tiles_float_f4_3_by_f4_3.c)
+    attention/bf16.c attention/f16.c attention/f32.c binary/f32_add.c binary/f32_mul.c binary/i8_add.c
+    binary/i8_mul.c binary/u8_add.c binary/u8_mul.c cast/bf16_to_bf16.c cast/bf16_to_bool.c cast/bf16_to_f16.c
+    cast/bf16_to_f32.c cast/bf16_to_f64.c cast/bf16_to_i32.c cast/bf16_to_i64.c cast/bf16_to_i8.c cast/bf16_to_u8.c
+    cast/bool_to_bf16.c cast/bool_to_bool.c cast/bool_to_f16.c cast/bool_to_f32.c cast/bool_to_f64.c
+    cast/bool_to_i32.c cast/bool_to_i64.c cast/bool_to_i8.c cast/bool_to_u8.c cast/f16_to_bf16.c cast/f16_to_bool.c
+    cast/f16_to_f16.c cast/f16_to_f32.c cast/f16_to_f64.c cast/f16_to_i32.c cast/f16_to_i64.c cast/f16_to_i8.c
+    cast/f16_to_u8.c cast/f32_to_bf16.c cast/f32_to_bool.c cast/f32_to_f16.c cast/f32_to_f32.c cast/f32_to_f64.c
+    cast/f32_to_i32.c cast/f32_to_i64.c cast/f32_to_i8.c cast/f32_to_u8.c cast/f64_to_bf16.c cast/f64_to_bool.c
+    cast/f64_to_f16.c cast/f64_to_f32.c cast/f64_to_f64.c cast/f64_to_i32.c cast/f64_to_i64.c cast/f64_to_i8.c
+    cast/f64_to_u8.c cast/i32_to_bf16.c cast/i32_to_bool.c cast/i32_to_f16.c cast/i32_to_f32.c cast/i32_to_f64.c
+    cast/i32_to_i32.c cast/i32_to_i64.c cast/i32_to_i8.c cast/i32_to_u8.c cast/i64_to_bf16.c cast/i64_to_bool.c
+    cast/i64_to_f16.c cast/i64_to_f32.c cast/i64_to_f64.c cast/i64_to_i32.c cast/i64_to_i64.c cast/i64_to_i8.c
+    cast/i64_to_u8.c cast/i8_to_bf16.c cast/i8_to_bool.c cast/i8_to_f16.c cast/i8_to_f32.c cast/i8_to_f64.c
+    cast/i8_to_i32.c cast/i8_to_i64.c cast/i8_to_i8.c cast/i8_to_u8.c cast/u8_to_bf16.c cast/u8_to_bool.c
+    cast/u8_to_f16.c cast/u8_to_f32.c cast/u8_to_f64.c cast/u8_to_i32.c cast/u8_to_i64.c cast/u8_to_i8.c
+    cast/u8_to_u8.c conv/f32_1x1_s1_clamp.c conv/f32_1x1_s1_residual.c conv/f32_1x1_s2_clamp.c
+    conv/f32_1x1_s2_residual.c conv/f32_3x3_s1_clamp.c conv/f32_3x3_s1_residual.c conv/f32_3x3_s2_clamp.c
+    conv/f32_3x3_s2_residual.c conv/f32_5x5_s1_clamp.c conv/f32_5x5_s2_clamp.c conv/f32_7x7_s1_clamp.c
+    conv/f32_7x7_s2_clamp.c conv/q8_1x1_s1_clamp.c conv/q8_1x1_s1_hswish.c conv/q8_1x1_s1_int32.c
+    conv/q8_1x1_s1_residual.c conv/q8_1x1_s2_clamp.c conv/q8_1x1_s2_hswish.c conv/q8_1x1_s2_int32.c
+    conv/q8_1x1_s2_residual.c conv/q8_2x2_s1_clamp.c conv/q8_2x2_s1_hswish.c conv/q8_2x2_s1_int32.c
+    conv/q8_2x2_s2_clamp.c conv/q8_2x2_s2_hswish.c conv/q8_2x2_s2_int32.c conv/q8_3x3_s1_clamp.c
+    conv/q8_3x3_s1_clamp_float_bias.c conv/q8_3x3_s1_hswish.c conv/q8_3x3_s1_int32.c conv/q8_3x3_s1_residual.c
+    conv/q8_3x3_s2_clamp.c conv/q8_3x3_s2_hswish.c conv/q8_3x3_s2_int32.c conv/q8_3x3_s2_residual.c
+    conv/q8_5x5_s1_clamp.c conv/q8_5x5_s1_hswish.c conv/q8_5x5_s1_int32.c conv/q8_5x5_s2_clamp.c
+    conv/q8_5x5_s2_hswish.c conv/q8_5x5_s2_int32.c conv/q8_7x7_s1_clamp.c conv/q8_7x7_s1_hswish.c
+    conv/q8_7x7_s1_int32.c conv/q8_7x7_s2_clamp.c conv/q8_7x7_s2_hswish.c conv/q8_7x7_s2_int32.c
+    conv/stage_float32.c conv/stage_q8.c depthwise/bf16_3x3_s1_clamp.c depthwise/bf16_3x3_s1_hswish.c
+    depthwise/bf16_3x3_s2_clamp.c depthwise/bf16_3x3_s2_hswish.c depthwise/bf16_5x5_s1_clamp.c
+    depthwise/bf16_5x5_s1_hswish.c depthwise/bf16_5x5_s2_clamp.c depthwise/bf16_5x5_s2_hswish.c
+    depthwise/bf16_7x7_s1_clamp.c depthwise/bf16_7x7_s1_hswish.c depthwise/bf16_7x7_s2_clamp.c
+    depthwise/bf16_7x7_s2_hswish.c depthwise/f16_3x3_s1_clamp.c depthwise/f16_3x3_s1_hswish.c
+    depthwise/f16_3x3_s2_clamp.c depthwise/f16_3x3_s2_hswish.c depthwise/f16_5x5_s1_clamp.c
+    depthwise/f16_5x5_s1_hswish.c depthwise/f16_5x5_s2_clamp.c depthwise/f16_5x5_s2_hswish.c
+    depthwise/f16_7x7_s1_clamp.c depthwise/f16_7x7_s1_hswish.c depthwise/f16_7x7_s2_clamp.c
+    depthwise/f16_7x7_s2_hswish.c depthwise/f32_3x3_s1_clamp.c depthwise/f32_3x3_s1_hswish.c
+    depthwise/f32_3x3_s2_clamp.c depthwise/f32_3x3_s2_hswish.c depthwise/f32_5x5_s1_clamp.c
+    depthwise/f32_5x5_s1_hswish.c depthwise/f32_5x5_s2_clamp.c depthwise/f32_5x5_s2_hswish.c
+    depthwise/f32_7x7_s1_clamp.c depthwise/f32_7x7_s1_hswish.c depthwise/f32_7x7_s2_clamp.c
+    depthwise/f32_7x7_s2_hswish.c depthwise/q8_3x3_s1_clamp.c depthwise/q8_3x3_s1_hswish.c
+    depthwise/q8_3x3_s1_silu.c depthwise/q8_3x3_s2_clamp.c depthwise/q8_3x3_s2_hswish.c depthwise/q8_5x5_s1_clamp.c
+    depthwise/q8_5x5_s1_hswish.c depthwise/q8_5x5_s2_clamp.c depthwise/q8_5x5_s2_hswish.c
+    depthwise/q8_7x7_s1_clamp.c depthwise/q8_7x7_s1_hswish.c depthwise/q8_7x7_s2_clamp.c
+    depthwise/q8_7x7_s2_hswish.c dequantize/i8_to_bf16.c dequantize/i8_to_f16.c dequantize/i8_to_f32.c
+    dequantize/u8_to_bf16.c dequantize/u8_to_f16.c dequantize/u8_to_f32.c dynamic/f32_clamp.c dynamic/rows.c
+    fuse/layer_norm_f32_to_f32.c fuse/normalize_u8_f32_to_f32.c linear/bf16_clamp.c linear/f16_clamp.c
+    linear/f32_by_bf16_clamp.c linear/f32_by_f16_clamp.c linear/f32_clamp.c linear/f32_gelu.c linear/f32_residual.c
+    linear/q8_clamp.c linear/q8_int32.c linear/q8_residual.c linear/run_bfloat16_bfloat16.c
+    linear/run_float16_float16.c linear/run_float32_bfloat16.c linear/run_float32_float16.c
+    linear/run_float32_float32.c linear/run_q8_int8.c matmul/bf16_clamp.c matmul/f16_clamp.c matmul/f32_clamp.c
+    matmul/run_bfloat16.c matmul/run_float16.c matmul/run_float32.c matmul/sweep_bfloat16.c matmul/sweep_float16.c
+    matmul/sweep_float32.c matmul/sweep_int8.c place/f32.c place/i8.c place/u8.c pool/f32_average.c pool/f32_max.c
+    pool/i8_average.c pool/i8_max.c pool/u8_average.c pool/u8_max.c quantize/bf16_to_i8.c
+    quantize/bf16_to_i8_half_away.c quantize/bf16_to_u8.c quantize/bf16_to_u8_half_away.c quantize/f16_to_i8.c
+    quantize/f16_to_i8_half_away.c quantize/f16_to_u8.c quantize/f16_to_u8_half_away.c quantize/f32_to_i8.c
+    quantize/f32_to_i8_half_away.c quantize/f32_to_u8.c quantize/f32_to_u8_half_away.c recurrent/f32_gru.c
+    recurrent/f32_lstm.c relayout/x16.c relayout/x32.c relayout/x8.c scan/f32.c scan/i64.c simd/transpose.c
+    softmax/f32.c table/u8.c take/u8.c tile/dot_float.c tile/dot_q8.c tile/listed_float.c
+    tile/panel_bfloat16_clamp.c tile/panel_float16_clamp.c tile/panel_float32_clamp.c tile/panel_float32_gelu.c
+    tile/panel_float32_residual.c tile/panel_q8_clamp.c tile/panel_q8_clamp_float_bias.c tile/panel_q8_hswish.c
+    tile/panel_q8_int32.c tile/panel_q8_residual.c tile/panel_q8_scaled_clamp.c winograd/f32_3x3_s1_clamp.c
+    winograd/f32_3x3_s1_residual.c winograd/f32_3x3_s1_t2x2_clamp.c winograd/f32_3x3_s1_t2x2_residual.c
+    winograd/f32_3x3_s1_t2x4_clamp.c winograd/f32_3x3_s1_t2x4_residual.c winograd/f32_3x3_s2_clamp.c
+    winograd/f32_7x7_s1_clamp.c winograd/f32_7x7_s2_clamp.c winograd/stage_float32.c
+    winograd/tiles_float_f2_3_by_f2_3.c winograd/tiles_float_f2_3_by_f4_3.c winograd/tiles_float_f4_2_by_f4_2.c
+    winograd/tiles_float_f4_3_by_f4_3.c)
   target_sources(kgen_portable PRIVATE $<TARGET_OBJECTS:kgen_common>)
   target_link_libraries(kgen INTERFACE kgen_portable)
 endif()

@@ -5,6 +5,7 @@ KERNELS[family][parameters] is (symbol, file), with the parameters in the order 
 """
 
 PARAMETERS = {
+    "attention": ("target", "dtype"),
     "bfconv": ("target", "filter", "stride", "dilation", "dtype", "bias", "activation", "output", "rounding"),
     "binary": ("target", "operation", "dtype"),
     "cast": ("target", "source", "to"),
@@ -29,6 +30,20 @@ PARAMETERS = {
 }
 
 KERNELS = {
+    "attention": {
+        ("avx2", "bfloat16"): ("kgen_attention_bf16_avx2", "avx2/attention/bf16.c"),
+        ("avx2", "float16"): ("kgen_attention_f16_avx2", "avx2/attention/f16.c"),
+        ("avx2", "float32"): ("kgen_attention_f32_avx2", "avx2/attention/f32.c"),
+        ("avx512vnni", "bfloat16"): ("kgen_attention_bf16_avx512vnni", "avx512vnni/attention/bf16.c"),
+        ("avx512vnni", "float16"): ("kgen_attention_f16_avx512vnni", "avx512vnni/attention/f16.c"),
+        ("avx512vnni", "float32"): ("kgen_attention_f32_avx512vnni", "avx512vnni/attention/f32.c"),
+        ("neondot", "bfloat16"): ("kgen_attention_bf16_neondot", "neondot/attention/bf16.c"),
+        ("neondot", "float16"): ("kgen_attention_f16_neondot", "neondot/attention/f16.c"),
+        ("neondot", "float32"): ("kgen_attention_f32_neondot", "neondot/attention/f32.c"),
+        ("portable", "bfloat16"): ("kgen_attention_bf16_portable", "portable/attention/bf16.c"),
+        ("portable", "float16"): ("kgen_attention_f16_portable", "portable/attention/f16.c"),
+        ("portable", "float32"): ("kgen_attention_f32_portable", "portable/attention/f32.c"),
+    },
     "bfconv": {
         ("avx512vnni", (1, 1), (1, 1), (1, 1), "bfloat16", "per_channel", "none", "bfloat16", "half_even"): ("kgen_bfconv_bf16_1x1_s1_clamp_avx512vnni", "avx512vnni/bfconv/bf16_1x1_s1_clamp.c"),
         ("avx512vnni", (1, 1), (1, 1), (1, 1), "bfloat16", "per_channel", "relu", "bfloat16", "half_even"): ("kgen_bfconv_bf16_1x1_s1_clamp_avx512vnni", "avx512vnni/bfconv/bf16_1x1_s1_clamp.c"),

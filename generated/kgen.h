@@ -11,6 +11,11 @@ extern "C" {
 #endif
 
 // Each kernel has the functions of its interface, whose names start with its symbol.
+#define KGEN_DECLARE_ATTENTION(symbol) \
+  kgen_attention_workspace_size_fn symbol##_workspace_size; \
+  kgen_attention_run_fn symbol##_run; \
+  kgen_call_fn symbol##_call
+
 #define KGEN_DECLARE_BINARY(symbol) \
   kgen_binary_run_fn symbol##_run; \
   kgen_call_fn symbol##_call
@@ -73,6 +78,18 @@ extern "C" {
   kgen_take_run_fn symbol##_run; \
   kgen_call_fn symbol##_call
 
+KGEN_DECLARE_ATTENTION(kgen_attention_bf16_avx2);
+KGEN_DECLARE_ATTENTION(kgen_attention_f16_avx2);
+KGEN_DECLARE_ATTENTION(kgen_attention_f32_avx2);
+KGEN_DECLARE_ATTENTION(kgen_attention_bf16_avx512vnni);
+KGEN_DECLARE_ATTENTION(kgen_attention_f16_avx512vnni);
+KGEN_DECLARE_ATTENTION(kgen_attention_f32_avx512vnni);
+KGEN_DECLARE_ATTENTION(kgen_attention_bf16_neondot);
+KGEN_DECLARE_ATTENTION(kgen_attention_f16_neondot);
+KGEN_DECLARE_ATTENTION(kgen_attention_f32_neondot);
+KGEN_DECLARE_ATTENTION(kgen_attention_bf16_portable);
+KGEN_DECLARE_ATTENTION(kgen_attention_f16_portable);
+KGEN_DECLARE_ATTENTION(kgen_attention_f32_portable);
 KGEN_DECLARE_CONV(kgen_bfconv_bf16_1x1_s1_clamp_avx512vnni);
 KGEN_DECLARE_CONV(kgen_bfconv_f32_1x1_s1_clamp_avx512vnni);
 KGEN_DECLARE_CONV(kgen_bfconv_f32_1x1_s1_residual_avx512vnni);

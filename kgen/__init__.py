@@ -7,6 +7,7 @@ from kgen.errors import BuildError, CudaError, ModelError
 from kgen.model.file import ModelArray
 from kgen.model.model import LayerReport, Model, load
 from kgen.ops.activations import Clamp, PRelu
+from kgen.ops.attention import attention
 from kgen.ops.cast import cast
 from kgen.ops.conv2d import Conv2d
 from kgen.ops.cuda.arrays import DeviceArray
@@ -36,6 +37,7 @@ __all__ = [
     "PRelu",
     "Quant",
     "Row",
+    "attention",
     "cast",
     "dequantize",
     "erf",

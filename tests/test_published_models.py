@@ -44,13 +44,31 @@ def test_each_is_right_at_several_sizes_from_few_readings(tmp_path, monkeypatch,
 def test_an_encoder_is_few_kernels():
     graph, (y, _), _ = encoder()
     found = operators(graph, y)
-    assert [found.count(name) for name in ("MatMul", "Div+Add+Softmax", "Add+Mul", "Transpose")] == [
-        5,
+    assert [found.count(name) for name in ("MatMul", "MatMul+Softmax+MatMul", "Add+Mul", "Transpose")] == [
+        3,
         1,
         2,
         0,
     ]
     assert not [name for name in found if "Erf" in name or "Sqrt" in name]
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_attention_keeps_what_the_file_gives_for_a_row_that_is_all_masked(tmp_path, is_guarded):
+    g = Graph([2, 3, "tokens", 8])
+    k, v = g.input("k", [2, 1, 8, "tokens"]), g.input("v", [1, 3, "tokens", 5])
+    scores = g.Add(g.input("mask", ["tokens", "tokens"]), g.MatMul(g.Mul("x", 0.5), g.Mul(0.7, k)))
+    weights = g.Softmax(scores)
+    y = g.MatMul(g.Where(g.IsNaN(weights), 0.0, weights) if is_guarded else weights, v)
+    model = kgen.load(path := saved(tmp_path, g, y))
+    assert sum(layer.symbol.startswith("kgen_attention") for layer in model.layers) == 1
+    for tokens in (4, 70):
+        mask = np.where(np.tri(tokens, dtype=bool), normal(tokens, tokens), -np.inf)
+        mask[1], mask[2], mask[3, 0] = -np.inf, np.finfo(np.float32).min, np.nan
+        feeds = {"x": normal(2, 3, tokens, 8), "k": normal(2, 1, 8, tokens), "v": normal(1, 3, tokens, 5)}
+        result = model(**feeds, mask=mask)
+        np.testing.assert_allclose(result, judge(path, feeds | {"mask": mask})[0], 0, 1e-5)
+        assert np.isnan(result).any() != is_guarded
 
 
 def test_frames_go_straight_in_and_concatenations_are_written_in_place():

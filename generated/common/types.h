@@ -136,6 +136,45 @@ typedef size_t kgen_matmul_workspace_size_fn(const kgen_matmul_shape *shape);
 typedef kgen_status kgen_matmul_run_fn(const kgen_matmul_shape *shape, const void *a, const void *b, const float *bias,
                                        void *y, void *workspace, size_t part, size_t parts);
 
+// How an array of [batch][head][row][column] lies in memory. Pitches count elements, and 0 repeats it along an axis.
+// The columns of a row are adjacent.
+typedef struct {
+  size_t batch, head, row;
+} kgen_head_pitches;
+
+typedef enum {
+  KGEN_NO_MASK,
+  KGEN_BOOL_MASK,  // bytes, of which 0 hides a key from a query
+  KGEN_ADDED_MASK  // float32, which are added to the scores
+} kgen_mask_type;
+
+// What a query gives that is blind, which is to say that it sees no key, or that has NaN among its weights.
+typedef enum {
+  KGEN_BLIND_GIVES_ZEROS,
+  KGEN_BLIND_GIVES_NAN,  // as a plain softmax does
+  KGEN_NAN_GIVES_ZEROS   // and so does a blind one
+} kgen_softmax_rule;
+
+// y = softmax(scale * q k' + mask) v for each head, where k' is the transpose of k.
+typedef struct {
+  size_t batch, heads, key_heads;  // neighbouring heads share one of k and v, so `key_heads` divides `heads`
+  size_t queries, keys, depth, value_depth;
+  float scale;
+  bool is_causal;  // whether query i sees only the keys up to i
+  kgen_softmax_rule softmax_rule;
+  kgen_mask_type mask_type;
+  kgen_head_pitches q, k, v, mask, y;
+} kgen_attention_shape;
+
+// The bytes of scratch memory that one call of run needs, at any alignment. The lengths do not change it.
+typedef size_t kgen_attention_workspace_size_fn(const kgen_attention_shape *shape);
+
+// The rows of `q` and `y` are queries, those of `k` and `v` keys, and `mask` is [queries][keys] for each head.
+// Parts and workspaces are as for a convolution.
+typedef kgen_status kgen_attention_run_fn(const kgen_attention_shape *shape, const void *q, const void *k,
+                                          const void *v, const void *mask, void *y, void *workspace, size_t part,
+                                          size_t parts);
+
 enum { KGEN_MAX_OPERANDS = 32, KGEN_MAX_FUSE_AXES = 12 };
 
 typedef struct {

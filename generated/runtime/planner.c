@@ -5,6 +5,7 @@
 #include "../common/constants.h"
 #include "../common/conv/job.h"
 #include "../common/matmul/job.h"
+#include "../common/attention/job.h"
 #include "../common/fuse/job.h"
 #include "../common/cast/job.h"
 #include "../common/quantize/job.h"

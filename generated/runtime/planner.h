@@ -13,6 +13,7 @@
 
 kgen_plan_fn kgen_plan_conv;
 kgen_plan_fn kgen_plan_matmul;
+kgen_plan_fn kgen_plan_attention;
 kgen_plan_fn kgen_plan_fuse;
 kgen_plan_fn kgen_plan_cast;
 kgen_plan_fn kgen_plan_quantize;

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
+from kgen.families.attention import AttentionSpec
 from kgen.families.axes import Choice
 from kgen.families.bfconv import BfconvSpec
 from kgen.families.binary import BinarySpec
@@ -40,6 +41,7 @@ FAMILIES: dict[str, type[Spec]] = {
         LinearSpec,
         DynamicSpec,
         MatmulSpec,
+        AttentionSpec,
         FuseSpec,
         CastSpec,
         QuantizeSpec,

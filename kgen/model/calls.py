@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kgen.families.attention import AttentionSpec
 from kgen.families.fuse import MAX_FUSE_AXES, FuseSpec
 from kgen.families.matmul import MatmulSpec
 from kgen.families.pool import PoolSpec
@@ -18,7 +19,7 @@ from kgen.families.take import TakeSpec
 from kgen.model import operations as op
 from kgen.model.graph import Node, Value
 from kgen.model.refusals import Unsupported
-from kgen.model.sizes import Dim, always_equal, count_of, known_factor, sample_of
+from kgen.model.sizes import Dim, always_equal, count_of, known_factor, sample_of, with_rank
 from kgen.model.strides import long_axes, order_of, strides_along
 from kgen.ops.activations import activation_fields, activation_name
 from kgen.ops.quant import c_quant
@@ -191,6 +192,27 @@ def _multiply(operation: op.Multiply, node: Node, target: str) -> NodeCall:
         dtype=node.output.dtype, activation=activation_name(operation.activation), target=target
     )
     return NodeCall(spec, fields, (*node.inputs, None), "product_step")
+
+
+@call_of.register
+def _attend(operation: op.Attend, node: Node, target: str) -> NodeCall:
+    y, (q, k, _, *masks) = node.output, node.inputs
+    batch, heads, queries, columns = with_rank(y.shape, 4)
+    fields: dict[str, Any] = {
+        "batch": batch,
+        "heads": heads,
+        "key_heads": heads,
+        "queries": queries,
+        "keys": k.shape[-2],
+        "depth": q.shape[-1],
+        "value_depth": columns,
+        "scale": operation.scale,
+        "softmax_rule": "KGEN_NAN_GIVES_ZEROS" if operation.zeroes_nan else "KGEN_BLIND_GIVES_NAN",
+        "mask_type": "KGEN_ADDED_MASK" if masks else "KGEN_NO_MASK",
+    }
+    for name, x in zip(("y", "q", "k", "v", "mask"), (y, *node.inputs), strict=False):
+        fields[name] = dict(zip(("batch", "head", "row"), strides_along(x, 4)[:3], strict=True))
+    return NodeCall(AttentionSpec(target=target), fields, (*node.inputs, None)[:4])
 
 
 @call_of.register

@@ -106,6 +106,14 @@ class Recur(Operation):
 
 
 @dataclass(frozen=True)
+class Attend(Operation):
+    """Attention on queries, keys, values, and any mask to add. They broadcast along batch and heads."""
+
+    scale: float
+    zeroes_nan: bool  # whether weights that are NaN count as 0
+
+
+@dataclass(frozen=True)
 class Concat(Operation):
     axis: int
 

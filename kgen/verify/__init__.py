@@ -8,6 +8,7 @@ import ml_dtypes  # noqa: F401 - cases name bfloat16
 import numpy as np
 
 from kgen.families.spec import Spec
+from kgen.verify.attention import AttentionCase, draw_attention
 from kgen.verify.conv import ConvCase, draw_conv
 from kgen.verify.conversions import ConversionCase, draw_cast, draw_quantization, draw_relayout
 from kgen.verify.fuse import FuseCase, draw_fuse
@@ -25,7 +26,16 @@ from kgen.verify.model_ops import (
 )
 from kgen.verify.residual import ResidualCase, draw_residual
 
-Case = ConvCase | ConversionCase | DynamicCase | MatmulCase | ResidualCase | ModelOpCase | FuseCase
+Case = (
+    AttentionCase
+    | ConvCase
+    | ConversionCase
+    | DynamicCase
+    | MatmulCase
+    | ResidualCase
+    | ModelOpCase
+    | FuseCase
+)
 
 _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "conv": draw_conv,
@@ -36,6 +46,7 @@ _DRAW: dict[str, Callable[[Any, np.random.Generator], Case]] = {
     "linear": draw_linear,
     "dynamic": draw_dynamic,
     "matmul": draw_matmul,
+    "attention": draw_attention,
     "fuse": draw_fuse,
     "cast": draw_cast,
     "quantize": draw_quantization,

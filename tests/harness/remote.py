@@ -154,7 +154,7 @@ class Remote:
                 "kgen_conv_call", {"packed": ffi.cast("void *", packed), "shape": local.pointer.shape}
             )
         parameters = self.put_struct(spec.parameters_type, local)
-        if spec.interface in ("matmul", "fuse"):
+        if "workspace_size" in spec.functions and not trial.layer:
             workspace = self.scratch(self.call(spec, "workspace_size", parameters))
         size = int(np.prod(shape)) * dtype.itemsize
         output = self.scratch(size) if trial.addend is None else self.put(trial.addend, writable=True)

@@ -3,6 +3,7 @@
 from kgen.model.graph import Graph
 from kgen.model.layer_store import LayerStore
 from kgen.model.passes.activations import fuse_activations
+from kgen.model.passes.attention import fuse_attention
 from kgen.model.passes.chains import fuse_chains
 from kgen.model.passes.layers import make_layers
 from kgen.model.passes.layout import lay_out
@@ -18,6 +19,7 @@ _BEFORE_LAYERS = (
     merge_quantizations,
     dequantize_after_moves,
     fold_into_weights,
+    fuse_attention,
     fuse_chains,
     move_after_epilogues,
     make_tables,

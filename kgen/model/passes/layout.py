@@ -124,6 +124,10 @@ class _Layout:
                 return (self._dense(x, order),), order
             case op.Multiply():
                 return tuple(map(self._as_matrices, node.inputs)), plain_order(rank)
+            case op.Attend():
+                # The heads of a query go side by side, as the projection after them reads them.
+                order = (*range(rank - 3), rank - 2, rank - 3, rank - 1) if rank > 2 else (0, 1)
+                return tuple(map(self._as_rows, node.inputs)), order
             case op.Take(axis):
                 added = rank - len(own)
                 order = tuple(
@@ -225,6 +229,12 @@ class _Layout:
         sides = zip(x.shape[-2:], x.strides[-2:], strict=True)
         has_runs = any(always_equal(stride, 1) and not always_equal(size, 1) for size, stride in sides)
         return x if has_runs and min(map(when_large, x.strides)) >= 0 else self._dense(x)
+
+    def _as_rows(self, x: Value) -> Value:
+        """The same for a kernel that needs contiguous rows."""
+        return (
+            x if always_equal(x.strides[-1], 1) and min(map(when_large, x.strides)) >= 0 else self._dense(x)
+        )
 
     def _publish(self, x: Value) -> Value:
         """Each output needs memory of its own."""

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from kgen.families.dtypes import FLOAT_DTYPES
 from kgen.model.graph import Graph, Node, Origin, Value
-from kgen.model.operations import Dequantize, Operation, Weighted
+from kgen.model.operations import Compute, Dequantize, Operation, Weighted
 from kgen.model.refusals import Refusals
 from kgen.model.sizes import with_rank
 from kgen.ops.quant import Quant
@@ -65,6 +66,24 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
             rewriter.visit(node, rule)
     refusals.raise_any()
     return replace(graph, outputs=tuple(map(rewriter.current, graph.outputs))).with_nodes(rewriter.nodes)
+
+
+def single_operation(node: Node) -> tuple[str, Value, Value] | None:
+    """If all that it computes is one operation on two operands. A number is a constant of float32."""
+    if not isinstance(node.operation, Compute):
+        return None
+    *leaves, last = node.operation.form.nodes
+    if not len(leaves) == len(last.operands) == 2 or node.output.dtype not in FLOAT_DTYPES:
+        return None
+    if not all(each.operation in ("input", "constant") for each in leaves):
+        return None
+    first, second = (
+        node.inputs[int(each.value)]
+        if each.operation == "input"
+        else Value.of_constant(np.array(each.value, np.float32))
+        for each in (leaves[index] for index in last.operands)
+    )
+    return last.operation, first, second
 
 
 def per_channel(constant: Value, y: Value, layer: Weighted) -> Array | None:

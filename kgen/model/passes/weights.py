@@ -7,7 +7,7 @@ import numpy as np
 from kgen.model.constants import QuantizedConstant
 from kgen.model.graph import Graph, Node, Value
 from kgen.model.operations import Compute, Weighted
-from kgen.model.passes.rewrite import Rewriter, per_channel, rewrite
+from kgen.model.passes.rewrite import Rewriter, per_channel, rewrite, single_operation
 from kgen.model.sizes import same_shape
 from kgen.ops.types import Array
 
@@ -16,19 +16,13 @@ _COMMUTES = {"add": True, "multiply": True, "subtract": False, "divide": False}
 
 def _by_a_constant(node: Node, x: Value, layer: Weighted) -> tuple[str, Array] | None:
     """The node's one operation on `x`, and its other operand for each channel."""
-    assert isinstance(node.operation, Compute)
-    *leaves, last = node.operation.form.nodes
-    if len(leaves) != 2 or last.operation not in _COMMUTES or node.output.dtype != x.dtype:
+    if not (found := single_operation(node)) or found[0] not in _COMMUTES or node.output.dtype != x.dtype:
         return None
-    operands = [node.inputs[int(each.value)] if each.operation == "input" else each for each in leaves]
-    first, second = (operands[index] for index in last.operands)
-    if second is x and _COMMUTES[last.operation]:
+    operation, first, second = found
+    if second is x and _COMMUTES[operation]:
         first, second = second, first
-    if first is not x or not all(each.operation in ("input", "constant") for each in leaves):
-        return None
-    other = second if isinstance(second, Value) else Value.of_constant(np.array(second.value, np.float32))
-    numbers = per_channel(other, x, layer)
-    return None if numbers is None else (last.operation, numbers)
+    numbers = per_channel(second, x, layer) if first is x else None
+    return None if numbers is None else (operation, numbers)
 
 
 def _folded(layer: Weighted, operation: str, numbers: Array) -> Weighted | None:
@@ -52,7 +46,7 @@ def _fold(rewriter: Rewriter, node: Node) -> Value | None:
     (x,), source = computed, rewriter.sole_source(computed[0])
     if not (source and isinstance(source.operation, Weighted) and same_shape(x.shape, node.output.shape)):
         return None
-    change = x.dtype != "int32" and _by_a_constant(node, x, source.operation)
+    change = _by_a_constant(node, x, source.operation)
     layer = change and _folded(source.operation, *change)
     return rewriter.add(layer, source.inputs, node.output, source.origin) if layer else None
 
