@@ -14,6 +14,7 @@ from harness.tools import Build, require
 from kgen.codegen.files import LINK_UNITS
 from kgen.codegen.render import render_folder
 from kgen.codegen.templates import environment, isa_of
+from kgen.families.attention import AttentionSpec
 from kgen.families.binary import BinarySpec
 from kgen.families.cast import CastSpec
 from kgen.families.conv import ConvSpec
@@ -63,6 +64,7 @@ SANITIZED = [
     (StrassenSpec, {"stride": (2, 1)}),
     (WinogradSpec, {"filter": (5, 3), "stride": (1, 2)}),
     (MatmulSpec, {"dtype": "float16", "activation": "prelu"}),
+    (AttentionSpec, {"dtype": "float16"}),
 ]
 
 

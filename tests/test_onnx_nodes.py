@@ -19,7 +19,7 @@ def test_models_pass_nine_tenths_and_get_none_wrong(half):
     assert refusals.count(None) >= 0.9 * len(refusals) > 200
 
 
-@pytest.mark.parametrize("operator", ["Celu", "ReduceLogSumExp", "RotaryEmbedding"])
+@pytest.mark.parametrize("operator", ["Celu", "ReduceL1", "RotaryEmbedding"])
 def test_other_operators_run_as_their_definitions(operator):
     assert refusal_of(cases_by_operator()[operator][0]) is None
 

@@ -29,7 +29,7 @@ def sources(tmp_path, monkeypatch):
     (tmp_path / "matrix.toml").write_text(MATRIX.format(7))
     for name, factor in (("det", 2.0), ("cls", 3.0)):
         graph = Graph([1, 4])
-        graph.save(tmp_path / f"{name}.onnx", graph.Mul("x", factor))
+        graph.save(tmp_path / f"{name}.onnx", graph.Mul("x", [factor, 1.0, 2.0, 3.0]))
 
 
 @pytest.fixture

@@ -21,13 +21,15 @@ static void *call_often(void *wrong) {
         .cold_parts = 1 + turn % 5, .warm_parts = 1 + turn % 5, .input_count = 1, .buffer_count = 2,
     };
     job->buffers[0] = job->buffers[1] = (kgen_extent){sizeof(int), COUNT};
-    const kgen_job *const jobs[] = {job, job};
+    const kgen_job jobs[] = {*job, *job};
     const kgen_place places[] = {{1, 0}, {2, 0}, {2, 0}, {0, 0}};
     char *const bases[] = {(char *)values[0], (char *)values[1], (char *)values[2]};
     *(int *)wrong += kgen_launch(job, (void *[]){values[0], values[1]}) != (fails ? KGEN_BAD_PART : 0);
     const int before = values[0][turn % COUNT];
     if (!fails) {
-      *(int *)wrong += kgen_launch_steps(jobs, 2, places, bases, NULL) || values[0][turn % COUNT] != before + 3;
+      size_t failed;
+      *(int *)wrong += kgen_launch_steps(jobs, 2, places, bases, NULL, &failed);
+      *(int *)wrong += values[0][turn % COUNT] != before + 3;
     }
     if (turn % 50 == 0) kgen_set_threads(2 + turn % 3);
     if (turn % 7 == 0) nanosleep(&(struct timespec){.tv_nsec = 2 * AWAKE_NANOSECONDS}, NULL);

@@ -18,9 +18,9 @@ typedef struct {
 // terms[batch][gate][size], for the gates from `first` on.
 KGEN_INLINE void multiply_state(const recurrent_call *call, const float *state, size_t first, float *terms) {
   const size_t size = call->shape->size;
-  const kgen_matmul_shape product = {.rows = call->shape->batch, .depth = size, .columns = (GATES - first) * size,
-                                     .a.pitch = size, .b.pitch = GATES * size};
-  matmul_run(&PRODUCT, &product, state, call->weights + first * size, call->bias + first * size, terms,
+  const kgen_matmul_shape sides = {.rows = call->shape->batch, .depth = size, .columns = (GATES - first) * size,
+                                   .a.pitch = size, .b.pitch = GATES * size};
+  matmul_run(&PRODUCT, &sides, state, call->weights + first * size, call->bias + first * size, terms,
              call->workspace, 0, 1);
 }
 

@@ -34,8 +34,8 @@ KGEN_INLINE float fused(float a, float b, float c) {
 #if defined(__GNUC__) && defined(FP_FAST_FMAF)
   return __builtin_fmaf(a, b, c);
 #else
-  const double product = (double)a * b, sum = product + c, from_c = sum - product;
-  const double error = (product - (sum - from_c)) + (c - from_c);
+  const double exact = (double)a * b, sum = exact + c, from_c = sum - exact;
+  const double error = (exact - (sum - from_c)) + (c - from_c);
   union { double value; uint64_t bits; } odd = {sum};
   const bool is_inexact = error > 0 || error < 0, is_too_large = is_inexact && (error < 0) != (sum < 0);
   odd.bits = (odd.bits - is_too_large) | is_inexact;
