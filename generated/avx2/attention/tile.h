@@ -27,6 +27,7 @@ KGEN_INLINE void attention_tile(size_t rows, left_matrix left, const float *pane
     }
   }
   KGEN_UNROLL for (size_t i = 0; i < rows * TILE_VECTORS; i++) {
+    FENCE(acc[i / TILE_VECTORS][i % TILE_VECTORS]);
     store_float32(sums + i * LANES, acc[i / TILE_VECTORS][i % TILE_VECTORS]);
   }
 }
