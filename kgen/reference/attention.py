@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kgen.ops.types import Array
+from kgen.reference.conv import Array
 
 
 def attention(q: Array, k: Array, v: Array, mask: Array | None, is_causal: bool, scale: float) -> Array:
