@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 import pytest
-from harness.tiers import case, one_of_each_kind
+from harness.tiers import BEST, case, one_of_each_kind
 from harness.tools import BUILDS, Build
 
 from kgen.runtime.cpu.host import host
@@ -25,6 +25,8 @@ def kernels_of(name, simde=False):
     specs, by_symbol = [row.spec for row in rows_for(Build(name).target.name)], defaultdict(list)
     quick = one_of_each_kind(specs)
     sampled = quick | one_of_each_kind(reversed(specs), finer_kinds_of)
+    # A recurrent layer compiles a whole matmul and an expression again.
+    quick -= {spec.symbol for spec in specs if spec.family == "recurrent" and name != BEST}
     for spec in specs:
         if (name in COMMITTED and not simde) or spec.symbol in sampled:
             by_symbol[spec.symbol].append(spec)

@@ -42,7 +42,7 @@ def exported_result(cli, path, build, x, *sizes):
 @pytest.mark.parametrize(
     ("network", "name"),
     [
-        case(network, name, is_quick=name == "neondot")
+        case(network, name, is_quick=False)
         for network, name in [
             (residual, BEST),
             (mobile, "neondot"),
@@ -75,7 +75,7 @@ def test_float32_gives_the_same_bits_on_the_host(cli, tmp_path, make):
 @pytest.mark.parametrize(
     ("make", "options"),
     [
-        case(encoder, "--size tokens=7 --batch 2", is_quick=True),
+        case(encoder, "--size tokens=7 --batch 2", is_quick=False),
         case(detector, "--size height=12 --size width=20", is_quick=False),
         case(listener, "--size x_1=64 --size state_1=1 --value rate=16000", is_quick=False),
     ],
@@ -90,6 +90,7 @@ def test_so_do_models_with_free_sizes_and_several_inputs(cli, tmp_path, make, op
     assert exported_result(cli, path, Build(BEST), arguments, *options.split()) == expected
 
 
+@pytest.mark.matrix
 def test_a_fixed_input_is_a_constant(cli, tmp_path):
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 21]>

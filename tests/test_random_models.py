@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from harness.random_graphs import RandomGraph, reference
+from harness.tiers import first_is_quick
 
 import kgen
 from kgen.families import alternatives
@@ -30,7 +31,7 @@ def outcome(graph, path):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", first_is_quick(range(4)))
 def test_each_is_right_or_refused(tmp_path, monkeypatch, seed):
     # The values make every direct sum exact. Winograd's on floats are not, and would break ties otherwise.
     monkeypatch.setattr(
